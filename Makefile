@@ -1,0 +1,43 @@
+# Each target installs what it needs into .venv, as an editable install.
+PYTHON ?= python3
+BIN := .venv/bin
+# A folder with multi30k/ and wmt14/, for a machine that cannot download them.
+DATA ?= $(KERAS_TRANSFORMER_TEST_DATA)
+BENCHMARK_DATA = $(if $(DATA),--multi30k "$(DATA)/multi30k" --news "$(DATA)"/wmt14/newstest2014.en "$(DATA)"/wmt14/newstest2014.de)
+
+.PHONY: install demo test test-serving lint benchmark
+
+install: .venv/installed
+
+demo: .venv/installed
+	$(BIN)/python examples/demo.py
+
+test: .venv/installed-test
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
+
+test-serving: .venv/installed-test .venv-serving/installed
+	KERAS_TRANSFORMER_SERVING_PYTHON="$(CURDIR)/.venv-serving/bin/python" $(BIN)/python -m pytest tests/serving
+
+lint: .venv/installed-test
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+
+benchmark: .venv/installed-benchmark
+	@$(BIN)/python -m benchmarks.speed $(BENCHMARK_DATA) $(ARGS)
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable .
+	@touch $@
+
+.venv/installed-%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	@touch $@ .venv/installed
+
+.venv-serving/installed: tests/serving/requirements.txt
+	$(PYTHON) -m venv .venv-serving
+	.venv-serving/bin/python -m pip install --quiet --requirement $<
+	@touch $@

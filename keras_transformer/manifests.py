@@ -1,0 +1,63 @@
+"""The JSON file that gives a stored format its version, and the files beside it their checksums."""
+
+import hashlib
+import json
+import operator
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from keras_transformer.errors import InputError
+from keras_transformer.files import StrPath, atomic_file
+
+
+def write_versioned(
+    folder: StrPath, name: str, version: int, fields: Mapping[str, Any], files: Mapping[str, bytes] = {}
+) -> None:
+    """Write `files` into `folder`, and then the manifest `name`, which holds `fields`."""
+    checksums = {file: hashlib.sha256(content).hexdigest() for file, content in files.items()}
+    manifest = (
+        json.dumps(
+            {"format_version": version, **fields, "files": checksums}, indent=2, default=operator.index
+        )
+        + "\n"
+    )
+    for file, content in [*files.items(), (name, manifest.encode())]:
+        with atomic_file(Path(folder, file)) as temporary:
+            temporary.write_bytes(content)
+
+
+def read_versioned(folder: StrPath, name: str, version: int) -> tuple[dict[str, Any], dict[str, bytes]]:
+    """The fields and the files that `write_versioned` wrote, unless they are damaged or too new."""
+    path = Path(folder, name)
+    try:
+        fields = json.loads(_read(path))
+        found, checksums = int(fields["format_version"]), dict(fields.get("files", {}))
+    except InputError:
+        raise
+    except (ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{path} is damaged: it is not the JSON that was written.") from error
+    require_readable(str(path), found, version)
+    files = {file: _read(Path(folder, Path(file).name)) for file in checksums}
+    for file, content in files.items():
+        if hashlib.sha256(content).hexdigest() != checksums[file]:
+            raise InputError(f"{Path(folder, file)} is damaged: its checksum differs from that in {name}.")
+    return fields, files
+
+
+class NewerFormatError(InputError):
+    """Something that a later release stored. It is not damaged, so nothing may fall back from it."""
+
+
+def require_readable(subject: str, found: int, newest_known: int) -> None:
+    if found > newest_known:
+        raise NewerFormatError(
+            f"{subject} has format version {found}, which is newer than this release of keras_transformer "
+            f"reads ({newest_known}). Upgrade the package."
+        )
+
+
+def _read(path: Path) -> bytes:
+    if not path.is_file():
+        raise InputError(f"{path} is missing, so {path.parent} is incomplete.")
+    return path.read_bytes()
