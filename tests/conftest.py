@@ -1,0 +1,60 @@
+"""Fixtures that tests share. The trained ones are built once, and their folder is shared among workers."""
+
+import os
+import signal
+
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+
+import pytest
+from filelock import FileLock
+from toys import toy_corpus, toy_model
+
+from keras_transformer import Tokenizer, Translator, make_dataset, tune_process
+
+tune_process()
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background jobs ignore it.
+
+
+@pytest.fixture(scope="session")
+def built_once(tmp_path_factory):
+    """`built_once(name, build)` gives a path that `build(path)` has filled."""
+    root = tmp_path_factory.getbasetemp()
+    root = root.parent if "PYTEST_XDIST_WORKER" in os.environ else root
+
+    def get(name, build):
+        with FileLock(root / f"{name}.lock"):
+            if not (root / name).exists():
+                build(root / name)
+        return root / name
+
+    return get
+
+
+@pytest.fixture(scope="session")
+def tokenizer():
+    return Tokenizer.train(toy_corpus(2000), 400)
+
+
+@pytest.fixture(scope="session")
+def model_folder(built_once, tokenizer):
+    """A MODEL that has learned `toy_corpus`. Do not change it."""
+
+    def train(folder):
+        model = toy_model(tokenizer.vocabulary_size, recipe="small_corpus", normalize_first=True)
+        model.compile()
+        model.fit(make_dataset(toy_corpus(4000), tokenizer, batch_tokens=300), epochs=8, verbose=0)
+        Translator(model, tokenizer).save(folder)
+
+    return built_once("model", train)
+
+
+@pytest.fixture(scope="session")
+def translator(model_folder):
+    """Do not change its weights."""
+    return Translator.load(model_folder)
+
+
+@pytest.fixture(scope="session")
+def export_folder(built_once, translator):
+    """The folder that holds version 1 of `translator`. Do not change it."""
+    return built_once("export", translator.export)

@@ -1,0 +1,46 @@
+import numpy as np
+import pytest
+import reference
+from numpy.testing import assert_allclose, assert_array_equal
+
+from keras_transformer.layers import SinusoidalPositionalEmbedding
+
+IDS = np.array([[3, 1, 4, 0], [2, 6, 0, 0]])
+
+
+def table_of(layer):
+    layer.build()
+    return layer.embeddings.numpy()
+
+
+@pytest.mark.parametrize("hidden_dim", [8, 7])
+def test_equals_the_paper(hidden_dim):
+    layer = SinusoidalPositionalEmbedding(9, hidden_dim)
+    table = table_of(layer)
+    assert_allclose(layer(IDS), [reference.embed(table, row) for row in IDS], atol=1e-5)
+
+
+def test_marian_layout_and_zero_padding():
+    layer = SinusoidalPositionalEmbedding(9, 8, 6, "halves", zero_padding_embedding=True)
+    tokens = table_of(layer)[IDS] * 8**0.5 * (IDS != 6)[..., None]
+    signal = reference.positional_encoding(4, 8)
+    outputs = layer(IDS)
+    assert_allclose(outputs, tokens + np.hstack([signal[:, 0::2], signal[:, 1::2]]), atol=1e-5)
+    assert_array_equal(outputs._keras_mask, IDS != 6)
+
+
+def test_positions_can_restart():
+    layer = SinusoidalPositionalEmbedding(9, 8)
+    packed = layer(np.array([[3, 1, 2, 6]]), np.array([[0, 1, 0, 1]]))
+    assert_allclose(np.reshape(packed, (2, 2, 8)), layer(IDS[:, :2]))
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-3), ("mixed_bfloat16", 0.03)])
+def test_positions_have_no_limit_and_large_ids_are_not_rounded(dtype, tolerance):
+    layer, ids = SinusoidalPositionalEmbedding(1000, 4, dtype=dtype), np.full(5000, 999)
+    expected = reference.embed(table_of(layer), ids)
+    assert_allclose(layer(ids[None].astype("float32"))[0].numpy().astype("float32"), expected, atol=tolerance)
+
+
+def test_scaled_embeddings_start_with_unit_variance():
+    assert np.std(table_of(SinusoidalPositionalEmbedding(1000, 64)) * 8) == pytest.approx(1, abs=0.02)
