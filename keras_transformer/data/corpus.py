@@ -1,0 +1,96 @@
+"""A parallel corpus: sentence pairs that stream from one file, or from two aligned files."""
+
+import unicodedata
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from keras_transformer.data.readers.formats import FORMATS, OpenPairs, open_one_file, open_two_files
+from keras_transformer.data.readers.options import Pair, ReadOptions
+from keras_transformer.errors import InputError, require
+from keras_transformer.files import StrPath
+
+
+class Corpus:
+    """`(source, target)` strings, stripped and in NFC. Each iteration reads the files again.
+
+    Attributes:
+        paths: The file or files.
+        empty_pairs: How many pairs the last full pass dropped because a side was empty.
+    """
+
+    def __init__(self, open_pairs: OpenPairs, paths: Sequence[Path], *, reverse: bool = False) -> None:
+        self.paths = tuple(paths)
+        self.empty_pairs = 0
+        self._open_pairs, self._reverse = open_pairs, reverse
+
+    def __iter__(self) -> Iterator[Pair]:
+        empty_pairs = 0
+        for source, target in self._open_pairs():
+            source = unicodedata.normalize("NFC", source.strip())
+            target = unicodedata.normalize("NFC", target.strip())
+            if source and target:
+                yield (target, source) if self._reverse else (source, target)
+            else:
+                empty_pairs += 1
+        self.empty_pairs = empty_pairs
+
+    def __repr__(self) -> str:
+        return f"Corpus({', '.join(repr(str(path)) for path in self.paths)})"
+
+
+def read_corpus(
+    path: StrPath,
+    target_path: StrPath | None = None,
+    *,
+    source_language: str | None = None,
+    target_language: str | None = None,
+    columns: Sequence[int | str] | None = None,
+    reverse: bool = False,
+    format: str | None = None,
+    encoding: str | None = None,
+) -> Corpus:
+    """Open a parallel corpus. Any file may be gzipped.
+
+    Args:
+        path: A tab-separated, CSV, JSON Lines or TMX file with both languages; or the source side as
+            plain text, WMT SGML, IWSLT XML or IWSLT `train.tags.*`.
+        target_path: The target side, if `path` is the source side.
+        source_language: A code or name, such as `"en"`, `"en-US"` or `"English"`. It chooses the source
+            in a file that names its languages, and has no effect on other files.
+        target_language: The same for the target.
+        columns: The source's and the target's column or JSON key, as names or as numbers from 1.
+        reverse: Swap the direction that the files and `columns` give. The two language arguments
+            always describe the pairs that come out.
+        format: One of `text`, `sgml`, `xml`, `tags`, `tsv`, `csv`, `jsonl` and `tmx`. By default it
+            is told from each file's name and beginning.
+        encoding: The encoding of files that have no byte-order mark and are not evidently UTF-8.
+
+    Raises:
+        InputError: If a file is missing, ambiguous or has no pairs, or the sides differ in length.
+    """
+    require(format is None or format in FORMATS, "format", f"one of {', '.join(FORMATS)}", format)
+    if reverse:
+        source_language, target_language = target_language, source_language
+    options = ReadOptions(source_language, target_language, _parse_columns(columns), encoding)
+    if target_path is None:
+        paths = [Path(path)]
+        open_pairs = open_one_file(paths[0], format, options)
+    else:
+        paths = [Path(path), Path(target_path)]
+        open_pairs = open_two_files(paths[0], paths[1], format, options)
+    corpus = Corpus(open_pairs, paths, reverse=reverse)
+    if next(iter(corpus), None) is None:
+        reason = f": all {corpus.empty_pairs} have an empty side" if corpus.empty_pairs else ""
+        raise InputError(f"There are no sentence pairs in {' and '.join(map(str, paths))}{reason}.")
+    return corpus
+
+
+def _parse_columns(columns: Sequence[int | str] | None) -> tuple[int | str, int | str] | None:
+    if columns is None:
+        return None
+    rule = "two names, or two numbers from 1"
+    require(isinstance(columns, tuple | list) and len(columns) == 2, "columns", rule, columns)
+    names = [str(column).strip() for column in columns]
+    source, target = (int(name) if name.isdecimal() else name for name in names)
+    require(source and target, "columns", rule, columns)
+    return source, target

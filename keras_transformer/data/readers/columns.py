@@ -1,0 +1,152 @@
+"""Choosing the source and the target among named fields: a table's header, or a JSON object's keys."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from keras_transformer.data.readers.languages import (
+    choose_languages,
+    fold,
+    is_same_language,
+    language_tag,
+    tag_or_name,
+)
+from keras_transformer.data.readers.options import ReadOptions
+from keras_transformer.errors import InputError
+
+_SIDES = ("source", "target")
+_ROLES = {
+    **dict.fromkeys(["source", "src", "original", "input"], "source"),
+    **dict.fromkeys(["target", "tgt", "trg", "translation", "translated", "output", "reference"], "target"),
+}
+_ROLE_AND_LANGUAGE = re.compile(rf"({'|'.join(_ROLES)})(?:[ _-]*\(?([^()]+)\)?)?")
+_FILLER = re.compile(r"^(?:text|sentence|segment)s?[ _-]+|[ _-]*(?:text|sentence|segment)s?$")
+# One ASCII word with a digit in it: `7`, `-1.24`, `s1`, `doc_3:12`, a date or a UUID.
+_NUMBER_OR_ID = re.compile(r"(?=\D*\d)[\w.,:/#%+|@=()\[\]-]+", re.ASCII)
+_MISSING_NUMBERS = {"-", "na", "n/a", "nan", "none", "null"}
+
+
+def is_header(names: Sequence[str], options: ReadOptions) -> bool:
+    """Whether `names` has both roles, two languages, one of each, or the columns that the user named."""
+    named = {fold(column) for column in options.columns or () if isinstance(column, str)}
+    if named:
+        return named <= {fold(name) for name in names}
+    languages = language_columns(names, options)
+    meanings = {languages.get(index) or role(name) for index, name in enumerate(names)} - {None}
+    return len(meanings) >= 2 or set(_SIDES) <= set(map(role, names))
+
+
+def role(name: str) -> str | None:
+    """Give `source` or `target` for a name that says which side it is."""
+    return _meaning(name)[0]
+
+
+def language_columns(names: Sequence[str], options: ReadOptions) -> dict[int, str]:
+    """Map the index of each field that is named after a language to its tag."""
+    asked = _asked_languages(options)
+    tags = (tag_or_name(name) if tag_or_name(name) in asked else _meaning(name)[1] for name in names)
+    return {index: tag for index, tag in enumerate(tags) if tag}
+
+
+def are_numbers_or_ids(values: Iterable[str]) -> bool:
+    """Whether a column holds numbers or ids and nothing else, but for a minority of marks such as `NA`."""
+    present = [fold(value) for value in values if value.strip()]
+    others = [value for value in present if not _NUMBER_OR_ID.fullmatch(value)]
+    return 2 * len(others) < len(present) and _MISSING_NUMBERS.issuperset(others)
+
+
+def choose_columns(
+    names: Sequence[str], rows: Sequence[Sequence[str]], options: ReadOptions, place: str
+) -> tuple[int, int]:
+    """Give the indices of the source and the target: by `columns`, else by name among the fields of text.
+
+    `rows` is a sample of the values. It tells row numbers under `id` or `No` from Indonesian and Norwegian.
+    """
+    if options.columns:
+        source, target = (_find(column, names, place) for column in options.columns)
+        if source == target:
+            raise InputError(f"{place}: --columns names column {source + 1} twice.")
+        return source, target
+
+    numeric = [
+        index
+        for index in range(len(names))
+        if are_numbers_or_ids(row[index] for row in rows if index < len(row))
+    ]
+    usable = ["" if index in numeric else fold(name) for index, name in enumerate(names)]
+    # Beside two other fields, `id` is a key far more often than it is Indonesian.
+    if sum(map(bool, usable)) > 2 and "id" not in _asked_languages(options):
+        usable = ["" if name == "id" else name for name in usable]
+    sources, targets = _candidates(usable, options, place)
+    if len(sources) != 1 or len(targets) != 1:
+        reason = f" ({names[numeric[0]][:30]!r} holds only numbers or ids)" if numeric else ""
+        raise InputError(
+            f"{place}: cannot tell the source and the target among {_listed(names)}{reason}. "
+            "Choose them with --columns A,B."
+        )
+    return sources[0], targets[0]
+
+
+def _candidates(names: Sequence[str], options: ReadOptions, place: str) -> list[list[int]]:
+    """The fields that may be the source, and those that may be the target."""
+    languages = language_columns(names, options)
+    has_two_languages = len(set(languages.values())) >= 2
+    by_role = [[index for index, name in enumerate(names) if role(name) == side] for side in _SIDES]
+    if has_two_languages and (_asked_languages(options) or not all(by_role)):
+        return _by_language(languages, options, place)
+    if all(by_role):
+        # Beside a column that is named after a language, `Source` and `Reference` may be citations.
+        with_role = {*by_role[0], *by_role[1]}
+        return by_role if languages.keys() <= with_role or with_role <= languages.keys() else [[], []]
+    with_role = {*by_role[0], *by_role[1]} - languages.keys()
+    if len(languages) == len(with_role) == 1 and sum(map(bool, names)) == 2:
+        [(index, tag)], [other] = languages.items(), with_role
+        side = _side_of_language(tag, 1 if by_role[0] else 0, options)
+        if side is not None:
+            return [[index], [other]] if side == 0 else [[other], [index]]
+    return [[], []]
+
+
+def _by_language(languages: dict[int, str], options: ReadOptions, place: str) -> list[list[int]]:
+    tags = list(dict.fromkeys(languages.values()))
+    asked = options.source_language, options.target_language
+    sides = []
+    for wanted, matches in zip(asked, choose_languages(tags, *asked, place), strict=True):
+        best = matches[:1] if wanted and tag_or_name(wanted) in matches else matches
+        sides.append([index for index, tag in languages.items() if tag in best])
+    return sides
+
+
+def _side_of_language(tag: str, free_side: int, options: ReadOptions) -> int | None:
+    """The side that the user asked for in this language, or else the free one if that is still open."""
+    asked = options.source_language, options.target_language
+    for side in (free_side, 1 - free_side):
+        if (wanted := asked[side]) and is_same_language(wanted, tag):
+            return side
+    return None if asked[free_side] else free_side
+
+
+def _asked_languages(options: ReadOptions) -> set[str]:
+    return {tag_or_name(name) for name in (options.source_language, options.target_language) if name}
+
+
+def _meaning(name: str) -> tuple[str | None, str | None]:
+    """The role and the language in a name such as `source_text`, `German` or `Target (de)`."""
+    name = _FILLER.sub("", fold(name).strip('"'))
+    if match := _ROLE_AND_LANGUAGE.fullmatch(name):
+        language = match[2] and language_tag(match[2])
+        if not match[2] or (language and language != "id"):
+            return _ROLES[match[1]], language
+    return None, language_tag(name)
+
+
+def _find(column: int | str, names: Sequence[str], place: str) -> int:
+    folded = [fold(name) for name in names]
+    if isinstance(column, int) and column <= len(names):
+        return column - 1
+    if isinstance(column, str) and fold(column) in folded:
+        return folded.index(fold(column))
+    raise InputError(f"{place}: --columns asks for {column!r}, but the fields are {_listed(names)}.")
+
+
+def _listed(names: Sequence[str]) -> str:
+    return ", ".join(f"{number} {name[:30]!r}" for number, name in enumerate(names[:20], 1))

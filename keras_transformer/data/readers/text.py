@@ -1,0 +1,191 @@
+"""From bytes to lines: the one place that knows about gzip, encodings and line ends."""
+
+import codecs
+import gzip
+import itertools
+import re
+import zlib
+from collections.abc import Iterable, Iterator
+from io import BufferedIOBase
+from pathlib import Path
+
+from keras_transformer.data.readers.notices import notice_once
+from keras_transformer.errors import InputError, require
+
+CHUNK_BYTES = 1 << 18
+MAX_LINE_BYTES = 10_000_000
+# A few characters of GBK or Shift JIS can be valid UTF-8 by chance.
+_UTF8_EVIDENCE_CHARACTERS = 8
+
+_GZIP_SIGNATURE = b"\x1f\x8b"
+_OTHER_SIGNATURES = {
+    _GZIP_SIGNATURE: "gzip data; unpack it first",
+    b"PK\x03\x04": "a zip archive or an Office file; unpack it, or save it as CSV or plain text",
+    b"\xfd7zXZ": "an xz archive; unpack it first",
+    b"\x28\xb5\x2f\xfd": "a Zstandard archive; unpack it first",
+    b"%PDF-": "a PDF file; save its text as plain text",
+}
+# UTF-32 comes first because its little-endian mark starts with that of UTF-16.
+_BYTE_ORDER_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32-le",
+    codecs.BOM_UTF32_BE: "utf-32-be",
+    codecs.BOM_UTF16_LE: "utf-16-le",
+    codecs.BOM_UTF16_BE: "utf-16-be",
+    codecs.BOM_UTF8: "utf-8",
+}
+_XML_ENCODING = re.compile(rb"""<\?xml[^>]*\sencoding\s*=\s*["'](?!utf)([\w.-]+)""", re.IGNORECASE)
+
+
+def read_lines(path: Path, encoding: str | None) -> Iterator[str]:
+    """Iterate over the lines of a file, without their line ends."""
+    return itertools.chain.from_iterable(split_lines(read_text(path, encoding), str(path)))
+
+
+def read_text(path: Path, encoding: str | None) -> Iterator[str]:
+    """Iterate over the text of a file, in pieces of bounded size."""
+    with open_file(path) as file:
+        yield from decode(read_chunks(file, str(path)), str(path), encoding)
+
+
+def open_file(path: Path) -> BufferedIOBase:
+    """Open a file for reading, or say plainly why that fails."""
+    try:
+        return path.open("rb")
+    except FileNotFoundError:
+        raise InputError(f"{path} does not exist.") from None
+    except OSError as error:
+        reason = "it is a folder; give the name of a file" if path.is_dir() else error.strerror
+        raise InputError(f"Cannot read {path}: {reason}.") from None
+
+
+def read_chunks(file: BufferedIOBase, name: str) -> Iterator[bytes]:
+    """Yield bytes as they arrive, unpacked if they are gzipped, whatever the file is called."""
+    try:
+        start = file.peek(2) if hasattr(file, "peek") else None
+        if start == b"":  # A terminal gives its end of input only once.
+            return
+        if start and start.startswith(_GZIP_SIGNATURE):
+            file = gzip.GzipFile(fileobj=file, mode="rb")
+        while chunk := file.read1(CHUNK_BYTES):
+            yield chunk
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise InputError(f"{name} is a damaged or incomplete gzip file: {error}.") from None
+
+
+def decode(chunks: Iterator[bytes], name: str, encoding: str | None) -> Iterator[str]:
+    """Yield the text of each chunk. A byte-order mark or evident UTF-8 overrules `encoding`."""
+    require(encoding is None or _is_encoding(encoding), "encoding", "a text encoding like cp1252", encoding)
+    head = next(chunks, b"")
+    while _is_part_of_mark(head) and (more := next(chunks, b"")):
+        head += more
+    for signature, description in _OTHER_SIGNATURES.items():
+        if head.startswith(signature):
+            raise InputError(f"{name}, line 1: this is not text but {description}.")
+
+    encoding = _choose_encoding(head, encoding)
+    decoder = codecs.getincrementaldecoder(encoding)()
+    may_be_utf8 = not codecs.lookup(encoding).name.startswith("utf")
+    line, began_as_utf8 = 1, False
+    for chunk in itertools.chain([head], chunks, [b""]):
+        if may_be_utf8 and not chunk.isascii():
+            may_be_utf8 = False
+            chunk, is_utf8 = _probe_utf8(chunk, chunks, encoding)
+            if is_utf8:
+                notice_once(f"{name} is valid UTF-8, so it is read as that and not as {encoding}.")
+                encoding, decoder, began_as_utf8 = "utf-8", codecs.getincrementaldecoder("utf-8")(), True
+        try:
+            text = decoder.decode(chunk, final=not chunk)
+        except UnicodeError as error:
+            raise _undecodable(error, name, line, encoding, began_as_utf8) from None
+        if "\0" in text:
+            raise _binary(name, line + text.count("\n", 0, text.index("\0")))
+        yield text.removeprefix("\ufeff") if chunk is head else text
+        line += text.count("\n")
+
+
+def split_lines(texts: Iterable[str], name: str) -> Iterator[list[str]]:
+    """Yield the lines that each piece of text completes. Only LF and CRLF end a line."""
+    unfinished: list[str] = []
+    unfinished_bytes = line_count = 0
+    for text in texts:
+        lines = text.split("\n")
+        unfinished.append(lines[0])
+        unfinished_bytes += len(lines[0].encode())
+        if unfinished_bytes > MAX_LINE_BYTES:
+            raise InputError(
+                f"{name}, line {line_count + 1}: the line is over {MAX_LINE_BYTES // 10**6} MB long. "
+                "Give text with a line break after each sentence or paragraph."
+            )
+        rest = lines.pop()
+        if lines:
+            lines[0] = "".join(unfinished)
+            unfinished, unfinished_bytes = [rest], len(rest.encode())
+            line_count += len(lines)
+        # Files joined with `cat` keep their byte-order marks, each at the start of a line.
+        yield [line.removesuffix("\r").removeprefix("\ufeff") for line in lines]
+    if last := "".join(unfinished):
+        yield [last.removesuffix("\r").removeprefix("\ufeff")]
+
+
+def _is_part_of_mark(head: bytes) -> bool:
+    return any(mark.startswith(head) and mark != head for mark in _BYTE_ORDER_MARKS)
+
+
+def _is_encoding(name: str) -> bool:
+    try:
+        "text".encode(name)
+    except (LookupError, ValueError):
+        return False
+    return True
+
+
+def _choose_encoding(head: bytes, requested: str | None) -> str:
+    for mark, encoding in _BYTE_ORDER_MARKS.items():
+        if head.startswith(mark):
+            return encoding
+    if requested:
+        return requested
+    if (declared := _XML_ENCODING.match(head)) and _is_encoding(declared[1].decode()):
+        return declared[1].decode()
+    # In UTF-16 without a mark, every other byte of Latin text is zero.
+    even_zeros, odd_zeros = head[0::2].count(0), head[1::2].count(0)
+    if max(even_zeros, odd_zeros) > len(head) / 4 + 8 * min(even_zeros, odd_zeros):
+        return "utf-16-be" if even_zeros > odd_zeros else "utf-16-le"
+    return "utf-8"
+
+
+def _probe_utf8(chunk: bytes, chunks: Iterator[bytes], legacy: str) -> tuple[bytes, bool]:
+    """Judge the first chunk that is not ASCII, after extending it if it ends inside its first character."""
+    decoder = codecs.getincrementaldecoder("utf-8")()
+    try:
+        text = decoder.decode(chunk)
+        while text.isascii():
+            chunk += (more := next(chunks, b""))
+            text += decoder.decode(more, final=not more)
+    except UnicodeDecodeError:
+        return chunk, False
+    is_multibyte = len("日".encode(legacy, "ignore")) > 1
+    evidence = len(text) - len(text.encode("ascii", "ignore"))
+    return chunk, not is_multibyte or evidence >= _UTF8_EVIDENCE_CHARACTERS
+
+
+def _undecodable(error: UnicodeError, name: str, line: int, encoding: str, began_as_utf8: bool) -> InputError:
+    if isinstance(error, UnicodeDecodeError):
+        line += error.object[: error.start].decode(encoding, "replace").count("\n")
+        if "\0" in error.object.decode(encoding, "replace"):
+            return _binary(name, line)
+    if began_as_utf8:
+        return InputError(
+            f"{name}, line {line}: this is not UTF-8, but earlier lines are. Save it all as UTF-8."
+        )
+    return InputError(
+        f"{name}, line {line}: this is not {encoding.upper()} text. Name its encoding with --encoding, "
+        "such as cp1252, gb18030 or shift_jis, or save it as UTF-8."
+    )
+
+
+def _binary(name: str, line: int) -> InputError:
+    return InputError(
+        f"{name}, line {line}: this is binary data, not text: it has NUL bytes. If it is text, "
+        "remove them or name its encoding with --encoding, such as utf-16-le."
+    )

@@ -1,0 +1,145 @@
+"""A corpus as token ids on disk: tokenised once, then memory-mapped."""
+
+import hashlib
+import itertools
+import logging
+import shutil
+import tempfile
+import weakref
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import numpy as np
+from tqdm import tqdm
+
+from keras_transformer.data.tokenizer import Tokenizer, as_strings
+from keras_transformer.data.vocabulary import checked_pair
+from keras_transformer.errors import InputError, require
+from keras_transformer.files import StrPath, publish, staging_folder
+from keras_transformer.manifests import NewerFormatError, read_versioned, write_versioned
+
+FORMAT_VERSION = 1
+_MANIFEST = "tokens.json"
+_PAIRS_A_CHUNK = 10_000
+
+logger = logging.getLogger(__name__)
+
+
+class TokenStore:
+    """The ids of every pair, without start and end tokens. Axis 1 is source, then target.
+
+    Attributes:
+        lengths: `(pairs, 2)`, the number of ids.
+        fingerprint: a digest of the text and the vocabulary.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        fields, _ = read_versioned(folder, _MANIFEST, FORMAT_VERSION)
+        for name, size in fields["sizes"].items():
+            if not (folder / name).is_file() or (folder / name).stat().st_size != size:
+                raise InputError(f"{folder / name} is damaged.")
+        self.fingerprint: str = fields["fingerprint"]
+        self.lengths = np.fromfile(folder / "lengths", np.int32).reshape(-1, 2)
+        self._starts = np.cumsum(self.lengths, axis=0, dtype=np.int64) - self.lengths
+        self._ids = [
+            np.memmap(folder / name, fields["dtype"], "r") if fields["sizes"][name] else np.zeros(0, np.int32)
+            for name in ("source", "target")
+        ]
+
+    @classmethod
+    def of(
+        cls, pairs: Iterable[tuple[str, str]], tokenizer: Tokenizer, cache: StrPath | None
+    ) -> "TokenStore":
+        """Tokenise `pairs`, unless `cache` already holds this text in this vocabulary."""
+        is_folder = cache is None or Path(cache).is_dir() or not Path(cache).exists()
+        require(is_folder, "cache", "a folder, not a file", cache)
+        if cache is None:
+            folder = Path(tempfile.mkdtemp(prefix="keras_transformer-"))
+            try:
+                _write(folder, pairs, tokenizer)
+            except BaseException:
+                shutil.rmtree(folder)
+                raise
+            store = cls(folder)
+            weakref.finalize(store, shutil.rmtree, folder, ignore_errors=True)
+            return store
+        # Reading is many times faster than tokenising, so the text itself is the key, not a file's date.
+        if not isinstance(pairs, Iterator) and any(Path(cache).glob(f"*/{_MANIFEST}")):
+            digest = _Digest(tokenizer)
+            for sides in _chunks(pairs):
+                digest.add(sides)
+            if cached := cls._cached(Path(cache, digest.value())):
+                return cached
+        with staging_folder(cache) as staging:
+            folder = Path(cache, _write(staging, pairs, tokenizer))
+            if cached := cls._cached(folder):
+                return cached
+            try:
+                publish(staging, folder)
+            except OSError:
+                if not (folder / _MANIFEST).is_file():  # If it is there, another process was quicker.
+                    raise
+        return cls(folder)
+
+    @classmethod
+    def _cached(cls, folder: Path) -> "TokenStore | None":
+        if not folder.exists():
+            return None
+        try:
+            return cls(folder)
+        except NewerFormatError:
+            raise
+        except InputError as error:
+            logger.warning(f"Tokenising again: {error}")
+            shutil.rmtree(folder)
+            return None
+
+    def ids(self, side: int, pairs: np.ndarray, positions: np.ndarray) -> np.ndarray:
+        """The id at each position of each pair's source (side 0) or target (side 1)."""
+        return self._ids[side][self._starts[pairs, side] + positions]
+
+
+class _Digest:
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        self._hash = hashlib.sha256(tokenizer.fingerprint().encode())
+
+    def add(self, sides: tuple[tuple[str, ...], ...]) -> None:
+        for texts in sides:
+            self._hash.update(np.fromiter(map(len, texts), np.int64).tobytes())
+            self._hash.update("".join(texts).encode(errors="surrogatepass"))
+
+    def value(self) -> str:
+        return self._hash.hexdigest()[:32]
+
+
+def _chunks(pairs: Iterable[tuple[str, str]]) -> Iterator[tuple[tuple[str, ...], ...]]:
+    """Some sources and their targets at a time."""
+    checked = (checked_pair(pair, index) for index, pair in enumerate(pairs))
+    while chunk := list(itertools.islice(checked, _PAIRS_A_CHUNK)):
+        yield tuple(zip(*chunk, strict=True))
+
+
+def _write(folder: Path, pairs: Iterable[tuple[str, str]], tokenizer: Tokenizer) -> str:
+    """Fill `folder`, and return the fingerprint."""
+    dtype = "uint16" if tokenizer.vocabulary_size <= 2**16 else "int32"
+    digest = _Digest(tokenizer)
+    with (
+        (folder / "source").open("wb") as sources,
+        (folder / "target").open("wb") as targets,
+        (folder / "lengths").open("wb") as lengths,
+        tqdm(desc="Tokenising", unit=" pairs", unit_scale=True, delay=5, mininterval=2) as progress,
+    ):
+        for sides in _chunks(pairs):
+            digest.add(sides)
+            counts = []
+            for file, texts in zip((sources, targets), sides, strict=True):
+                stripped = as_strings([text.strip() for text in texts])
+                ids = tokenizer.tokenize(stripped, target=file is targets)
+                file.write(ids.values.numpy().astype(dtype).tobytes())
+                counts.append(np.diff(ids.row_splits.numpy()))
+            lengths.write(np.stack(counts, axis=1).astype(np.int32).tobytes())
+            progress.update(len(sides[0]))
+    sizes = {name: (folder / name).stat().st_size for name in ("source", "target", "lengths")}
+    fields = {"fingerprint": digest.value(), "dtype": dtype, "sizes": sizes}
+    write_versioned(folder, _MANIFEST, FORMAT_VERSION, fields)
+    return digest.value()
