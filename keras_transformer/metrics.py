@@ -1,0 +1,26 @@
+"""Token accuracy."""
+
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from keras_transformer.layers.base import serializable
+from keras_transformer.losses import score_tokens, token_weights
+
+
+@serializable
+class TokenAccuracy(keras.metrics.Mean):
+    """The share of real tokens whose label has the highest logit."""
+
+    def __init__(self, padding_id: int = 0, name: str = "accuracy", dtype: Any = "float32") -> None:
+        super().__init__(name=name, dtype=dtype)
+        self.padding_id = padding_id
+
+    def update_state(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> None:
+        labels = tf.convert_to_tensor(y_true)
+        correct = score_tokens(tf.convert_to_tensor(y_pred), labels).correct
+        super().update_state(correct, token_weights(labels, sample_weight, self.padding_id))
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "padding_id": self.padding_id}

@@ -1,0 +1,93 @@
+"""Learning rate schedules. Steps count from 0, as a Keras optimizer's `iterations` do."""
+
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from keras_transformer.errors import require
+from keras_transformer.layers.base import require_positive, serializable
+
+
+def _inverse_square_root(step: tf.Tensor, warmup_steps: int) -> tf.Tensor:
+    progress = (tf.cast(step, tf.float32) + 1) / warmup_steps
+    return tf.minimum(progress, tf.math.rsqrt(progress))
+
+
+def _warmup_hold_decay(step: tf.Tensor, warmup_steps: int, total_steps: tf.Tensor | int) -> tf.Tensor:
+    step, total = tf.cast(step, tf.float32), tf.cast(total_steps, tf.float32)
+    rising = (step + 1) / tf.clip_by_value(0.15 * total, 1, warmup_steps)
+    falling = tf.maximum(total - step, 1) / (0.5 * total)
+    return tf.minimum(tf.minimum(rising, falling), 1)
+
+
+@serializable
+class InverseSquareRoot(keras.optimizers.schedules.LearningRateSchedule):
+    """Equation 3: a linear rise to `peak_rate`, then a fall with the step's inverse square root.
+
+    The paper's peak is `(hidden_dim * warmup_steps) ** -0.5`.
+    """
+
+    def __init__(self, peak_rate: float, warmup_steps: int = 4000) -> None:
+        require(peak_rate > 0, "peak_rate", "positive", peak_rate)
+        require_positive(warmup_steps=warmup_steps)
+        self.peak_rate = peak_rate
+        self.warmup_steps = warmup_steps
+
+    def __call__(self, step: tf.Tensor) -> tf.Tensor:
+        return self.peak_rate * _inverse_square_root(step, self.warmup_steps)
+
+    def get_config(self) -> dict[str, Any]:
+        return {"peak_rate": self.peak_rate, "warmup_steps": self.warmup_steps}
+
+
+@serializable
+class WarmupHoldDecay(keras.optimizers.schedules.LearningRateSchedule):
+    """A linear rise to `peak_rate`, a hold until half-way, and a linear fall that stops short of zero.
+
+    The rise takes `warmup_steps` or 15% of the run, whichever is shorter.
+    """
+
+    def __init__(self, peak_rate: float, total_steps: int, warmup_steps: int = 300) -> None:
+        require(peak_rate > 0, "peak_rate", "positive", peak_rate)
+        require_positive(total_steps=total_steps, warmup_steps=warmup_steps)
+        self.peak_rate = peak_rate
+        self.total_steps = total_steps
+        self.warmup_steps = warmup_steps
+
+    def __call__(self, step: tf.Tensor) -> tf.Tensor:
+        return self.peak_rate * _warmup_hold_decay(step, self.warmup_steps, self.total_steps)
+
+    def get_config(self) -> dict[str, Any]:
+        return {
+            "peak_rate": self.peak_rate,
+            "total_steps": self.total_steps,
+            "warmup_steps": self.warmup_steps,
+        }
+
+
+@serializable
+class FittedSchedule(InverseSquareRoot):
+    """`WarmupHoldDecay` over whatever run `fit` announces; `InverseSquareRoot` while there is none.
+
+    The run is held in a variable, so that another `fit` needs no new compilation.
+    """
+
+    def __init__(
+        self, peak_rate: float, warmup_steps: int = 300, first_step: int = 0, total_steps: int = 0
+    ) -> None:
+        super().__init__(peak_rate, warmup_steps)
+        self._run = tf.Variable([first_step, total_steps], dtype=tf.int64, trainable=False)
+
+    def announce(self, first_step: int, total_steps: int | None) -> None:
+        self._run.assign([first_step, total_steps or 0])
+
+    def __call__(self, step: tf.Tensor) -> tf.Tensor:
+        first_step, total_steps = tf.unstack(self._run)
+        step_of_run = tf.maximum(tf.cast(step, tf.int64) - first_step, 0)
+        known = _warmup_hold_decay(step_of_run, self.warmup_steps, tf.maximum(total_steps, 1))
+        return tf.where(total_steps > 0, self.peak_rate * known, super().__call__(step))
+
+    def get_config(self) -> dict[str, Any]:
+        first_step, total_steps = self._run.numpy().tolist()
+        return {**super().get_config(), "first_step": first_step, "total_steps": total_steps}
