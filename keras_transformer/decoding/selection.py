@@ -1,0 +1,65 @@
+"""Finding the best continuations of a beam among all of its `beam_size * vocabulary_size`."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+IMPOSSIBLE = -1e9  # Finite, so that sums and scores stay valid JSON.
+
+
+class Continuations(NamedTuple):
+    """Each is `(batch, beam_size)`, best first."""
+
+    log_probabilities: tf.Tensor
+    parents: tf.Tensor
+    tokens: tf.Tensor
+
+
+def best_continuations(
+    logits: tf.Tensor, log_probabilities: tf.Tensor, banned_ids: Sequence[int]
+) -> Continuations:
+    """The top `beam_size` of `log_probabilities[..., None] + log_softmax(logits)`, found in two stages.
+
+    The best k entries lie in the k chunks of the vocabulary with the best maxima. So only the maxima and
+    those few chunks are ranked, and only they are ever normalised. The result is exact.
+
+    Args:
+        logits: `(batch * beam_size, vocabulary_size)`.
+        log_probabilities: `(batch, beam_size)`, of the hypotheses so far.
+        banned_ids: tokens that are never chosen. They keep their share of the probability.
+    """
+    beam_size, vocabulary_size = log_probabilities.shape[1], logits.shape[1]
+    chunk = _chunk_size(vocabulary_size)
+    num_chunks = -(-vocabulary_size // chunk)
+    if padding := num_chunks * chunk - vocabulary_size:
+        logits = tf.pad(logits, [(0, 0), (0, padding)], constant_values=IMPOSSIBLE)
+    chunks = tf.reshape(logits, (-1, beam_size * num_chunks, chunk))
+    maxima = tf.reshape(tf.reduce_max(chunks, -1), (-1, num_chunks))
+    highest = tf.reduce_max(maxima, -1, keepdims=True)
+    log_total = highest + tf.math.log(tf.reduce_sum(tf.exp(logits - highest), -1, keepdims=True))
+    offsets = tf.reshape(log_probabilities, (-1, 1)) - log_total
+
+    # A chunk may owe its rank to a banned token, so as many more are kept as could.
+    spare = len({token // chunk for token in banned_ids})
+    count = beam_size * min(1 + spare, num_chunks)
+    kept = tf.math.top_k(tf.reshape(maxima + offsets, (-1, beam_size * num_chunks)), count).indices
+    kept_parents, kept_chunks = kept // num_chunks, kept % num_chunks
+
+    bans = np.zeros(num_chunks * chunk, np.float32)
+    bans[[*banned_ids, *range(vocabulary_size, len(bans))]] = 4 * IMPOSSIBLE
+    candidates = (
+        tf.gather(chunks, kept, batch_dims=1)
+        + tf.gather(tf.reshape(offsets, (-1, beam_size, 1)), kept_parents, batch_dims=1)
+        + tf.gather(bans.reshape(num_chunks, chunk), kept_chunks)
+    )
+    best, places = tf.math.top_k(tf.reshape(candidates, (-1, count * chunk)), beam_size)
+    chosen = tf.gather(kept, places // chunk, batch_dims=1)
+    tokens = chosen % num_chunks * chunk + places % chunk
+    return Continuations(best, chosen // num_chunks, tokens)
+
+
+def _chunk_size(vocabulary_size: int) -> int:
+    """About 64; if possible a divisor of the vocabulary's size, so that the logits need no padding."""
+    return min(range(32, 129), key=lambda size: (vocabulary_size % size > 0, size % 8 > 0, abs(size - 64)))

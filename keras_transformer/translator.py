@@ -1,0 +1,152 @@
+"""The front door for strings."""
+
+import dataclasses
+import itertools
+import logging
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from keras_transformer.data.tokenizer import Tokenizer
+from keras_transformer.data.vocabulary import checked_pair
+from keras_transformer.decoding.execution import Executor
+from keras_transformer.decoding.options import SearchOptions
+from keras_transformer.decoding.text_graph import TextGraph
+from keras_transformer.errors import InputError, require
+from keras_transformer.files import StrPath, atomic_folder
+from keras_transformer.model import Transformer
+from keras_transformer.plots.attention import Attention
+from keras_transformer.plots.recording import record
+from keras_transformer.storage import locating, saved_model
+from keras_transformer.storage.model_folder import Stored, save_model_folder
+
+EXPORT_FORMATS = ("savedmodel", "ctranslate2")
+_ROWS_A_CALL = 2000
+
+logger = logging.getLogger(__name__)
+
+
+class Hypothesis(NamedTuple):
+    translation: str
+    score: float  # The log-probability over the length penalty, summed over the sentences.
+    truncated: bool  # The source, or the best translation, hit a limit.
+
+
+class PairScore(NamedTuple):
+    log_probability: float
+    token_count: int  # The target's tokens and the end token.
+    truncated: bool
+
+
+class Translator:
+    """A model and its tokenizer, from strings to strings. It follows the model's weights as they train.
+
+    Args:
+        **options: `beam_size`, `length_penalty` and the other fields of `SearchOptions`. They are stored
+            with the model. Each method also takes them, for that call alone.
+    """
+
+    _starts_warm = False
+
+    def __init__(self, model: Transformer, tokenizer: Tokenizer, **options: Any) -> None:
+        require(isinstance(model, Transformer), "model", "a Transformer", model)
+        require(isinstance(tokenizer, Tokenizer), "tokenizer", "a Tokenizer", tokenizer)
+        model.require_vocabulary(tokenizer.vocabulary_size, tokenizer.padding_id)
+        self.model = model
+        self.tokenizer = tokenizer
+        self.options = SearchOptions().replace(**options)
+        self._executors: dict[SearchOptions, Executor] = {}
+
+    @classmethod
+    def load(cls, path: StrPath, checkpoint: str | None = None, **options: Any) -> "Translator":
+        """Open a training folder, an export, one version of an export, or what `save` wrote.
+
+        Args:
+            checkpoint: for a training folder, "best" (the default), "last" or "average".
+        """
+        model, tokenizer, stored_options = locating.load_model(path, checkpoint)
+        return cls(model, tokenizer, **{**dataclasses.asdict(stored_options), **options})
+
+    def translate(self, texts: Iterable[str], **options: Any) -> list[str]:
+        """One translation for each text. One that hits a length limit is cut, with a warning."""
+        results = [best for (best,) in self.translate_nbest(texts, 1, **options)]
+        if cut := [index for index, result in enumerate(results) if result.truncated]:
+            logger.warning(
+                f"{len(cut):,} of {len(results):,} texts hit a length limit, first at index {cut[0]}."
+            )
+        return [result.translation for result in results]
+
+    def translate_nbest(
+        self, texts: Iterable[str], n: int | None = None, **options: Any
+    ) -> list[list[Hypothesis]]:
+        """The `n` best translations of each text, best first. `n` is at most the beam size, its default."""
+        require(not isinstance(texts, str | bytes), "texts", "a list of strings, not one string", texts)
+        beam_size = self.options.replace(**options).beam_size
+        n = beam_size if n is None else n
+        require(isinstance(n, int) and 1 <= n <= beam_size, "n", f"from 1 to beam_size={beam_size}", n)
+        executor = self._executor(options)
+        results = []
+        for chunk in _chunks(texts):
+            for text in chunk:
+                require(isinstance(text, str), "texts", "strings", text)
+            columns = (column.numpy().tolist() for column in executor.translate(chunk, n))
+            for translations, scores, truncated in zip(*columns, strict=True):
+                pairs = zip(translations, scores, strict=True)
+                results.append([Hypothesis(text.decode(), score, truncated) for text, score in pairs])
+        return results
+
+    def score(self, sources: Iterable[str], targets: Iterable[str], **options: Any) -> list[PairScore]:
+        """How likely the model finds each target as the translation of its source."""
+        for name, texts in (("sources", sources), ("targets", targets)):
+            require(not isinstance(texts, str | bytes), name, "a list of strings, not one string", texts)
+        sources, targets = list(sources), list(targets)
+        if len(sources) != len(targets):
+            raise InputError(f"There are {len(sources):,} sources but {len(targets):,} targets.")
+        executor = self._executor(options)
+        results: list[PairScore] = []
+        for chunk in _chunks(map(checked_pair, zip(sources, targets, strict=True), itertools.count())):
+            columns = executor.score(*zip(*chunk, strict=True))
+            results += map(PairScore, *(column.numpy().tolist() for column in columns))
+        return results
+
+    def attention(self, sentence: str, **options: Any) -> Attention:
+        """Translate one sentence, and give the weights of every head in every layer as it does so."""
+        require(isinstance(sentence, str) and sentence.strip(), "sentence", "a string with text", sentence)
+        return record(self._executor(options).graph, sentence)
+
+    def export(
+        self, folder: StrPath, format: str = "savedmodel", quantization: str | None = None, **options: Any
+    ) -> Path:
+        """Write the model for serving, and return where it is.
+
+        Args:
+            format: "savedmodel" writes the next numbered version in `folder`, for TF Serving.
+                "ctranslate2" writes `folder` itself, which must be new.
+            quantization: "int8", for CTranslate2.
+        """
+        require(format in EXPORT_FORMATS, "format", f"in {EXPORT_FORMATS}", format)
+        stored = Stored(self.model, self.tokenizer, self.options.replace(**options))
+        if format == "ctranslate2":
+            from keras_transformer.storage.ctranslate2_model import export_ctranslate2
+
+            return export_ctranslate2(stored, folder, quantization)
+        require(quantization is None, "quantization", "None for a SavedModel", quantization)
+        return saved_model.export(stored, folder)
+
+    def save(self, folder: StrPath) -> None:
+        """Write the model and the tokenizer to a new folder, for `load`. It is quicker than an export."""
+        with atomic_folder(folder) as staging:
+            save_model_folder(staging, Stored(self.model, self.tokenizer, self.options))
+
+    def _executor(self, overrides: dict[str, Any]) -> Executor:
+        options = self.options.replace(**overrides)
+        if options not in self._executors:
+            graph = TextGraph(self.model, self.tokenizer, options)
+            self._executors[options] = Executor(graph, self._starts_warm)
+        return self._executors[options]
+
+
+def _chunks(items: Iterable[Any]) -> Iterator[list[Any]]:
+    iterator = iter(items)
+    while chunk := list(itertools.islice(iterator, _ROWS_A_CALL)):
+        yield chunk
