@@ -1,0 +1,49 @@
+"""Translate through TF Serving's REST API, with the standard library alone.
+
+python examples/serving/rest_client.py "A dog runs." "Two men talk."
+"""
+
+import argparse
+import json
+import sys
+import urllib.error
+import urllib.request
+
+ROWS_A_REQUEST = 64  # `max_batch_size` in batching.config.
+
+
+def translate(texts: list[str], url: str, model: str) -> list[dict]:
+    """For each text, its `translation`, `score` and `truncated`."""
+    results = []
+    for start in range(0, len(texts), ROWS_A_REQUEST):
+        body = {"signature_name": "translate", "instances": texts[start : start + ROWS_A_REQUEST]}
+        request = urllib.request.Request(
+            f"{url}/v1/models/{model}:predict",
+            json.dumps(body).encode(),
+            {"Content-Type": "application/json"},
+        )
+        with urllib.request.urlopen(request, timeout=60) as response:
+            results += json.load(response)["predictions"]
+    return results
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description="Translate through TF Serving's REST API.")
+    parser.add_argument("texts", nargs="+", metavar="TEXT")
+    parser.add_argument("--url", default="http://localhost:8501")
+    parser.add_argument("--model", default="multi30k-en-de")
+    arguments = parser.parse_args()
+    try:
+        results = translate(arguments.texts, arguments.url.rstrip("/"), arguments.model)
+    except urllib.error.HTTPError as error:
+        sys.exit(f"The server answered {error.code}: {error.read().decode(errors='replace')}")
+    except OSError as error:
+        sys.exit(f"No answer from {arguments.url}: {error}")
+    for number, result in enumerate(results, 1):
+        print(result["translation"])
+        if result["truncated"]:
+            print(f"Text {number} was cut at a limit.", file=sys.stderr)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""What is kept on disk: model folders, SavedModels, and other tools' formats."""

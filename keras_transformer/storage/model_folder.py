@@ -1,0 +1,115 @@
+"""A model and its tokenizer as plain data: JSON, a SentencePiece model and safetensors.
+
+Nothing in such a folder is code. Checkpoints and imported models are model folders, and an export
+holds the same description beside TensorFlow's own weights.
+"""
+
+import zlib
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from keras_transformer.data.tokenizer import Tokenizer
+from keras_transformer.decoding.options import SearchOptions
+from keras_transformer.errors import InputError
+from keras_transformer.files import atomic_file
+from keras_transformer.manifests import read_versioned, write_versioned
+from keras_transformer.model import Transformer
+
+FORMAT_VERSION = 1
+MANIFEST = "model.json"
+WEIGHTS = "weights.safetensors"
+
+
+class Stored(NamedTuple):
+    """Everything that translating takes."""
+
+    model: Transformer
+    tokenizer: Tokenizer
+    options: SearchOptions
+
+
+def save_model_folder(folder: Path, stored: Stored, weights: Mapping[str, np.ndarray] | None = None) -> None:
+    """Write into `folder`, which the caller stages. `weights`, by name, stand in for the model's own."""
+    weights = weights_of(stored.model) if weights is None else weights
+    with atomic_file(folder / WEIGHTS) as temporary:
+        # `save_file` would hide a full disk behind an error of its own.
+        temporary.write_bytes(safetensors.numpy.save(dict(weights)))
+    write_description(folder, stored, weights)
+
+
+def load_model_folder(folder: Path) -> Stored:
+    return read_description(folder, _read_weights(folder).__getitem__)
+
+
+def load_weights(folder: Path) -> dict[str, np.ndarray]:
+    """The weights alone, by name, checked against their checksums."""
+    fields, _ = read_versioned(folder, MANIFEST, FORMAT_VERSION)
+    read = _read_weights(folder).__getitem__
+    return {name: _checked(folder, fields, name, read) for name in fields["weights"]}
+
+
+def weights_of(model: Transformer) -> dict[str, np.ndarray]:
+    return {name: np.ascontiguousarray(weight.numpy()) for name, weight in model.named_weights().items()}
+
+
+def write_description(folder: Path, stored: Stored, weights: Mapping[str, np.ndarray]) -> None:
+    """Write all but the weights, of which it keeps checksums."""
+    architecture = stored.model.architecture()
+    if not isinstance(architecture["activation"], str):
+        raise InputError("Only a model with one of Keras's own activations can be stored as plain data.")
+    stored.tokenizer.save(folder)
+    fields = {
+        "architecture": architecture,
+        "search": vars(stored.options),
+        "weights": {name: _checksum(value) for name, value in weights.items()},
+    }
+    write_versioned(folder, MANIFEST, FORMAT_VERSION, fields)
+
+
+def read_description(folder: Path, read_weight: Callable[[str], np.ndarray]) -> Stored:
+    """Build the float32 model that `folder` describes, with the weights that `read_weight` gives by name."""
+    fields, _ = read_versioned(folder, MANIFEST, FORMAT_VERSION)
+    tokenizer = Tokenizer.load(folder)
+    try:
+        # Keras would take a dictionary here as the description of an object to import.
+        if not all(isinstance(value, str | int | float) for value in fields["architecture"].values()):
+            raise ValueError("the architecture holds more than plain values")
+        model = Transformer(**fields["architecture"], dtype="float32")
+        options = SearchOptions(**fields["search"])
+        if set(fields["weights"]) != set(model.named_weights()):
+            raise ValueError("the architecture does not match the weights")
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise InputError(f"{folder / MANIFEST} is damaged: {error}") from error
+    for name, weight in model.named_weights().items():
+        value = _checked(folder, fields, name, read_weight)
+        if value.shape != tuple(weight.shape):
+            raise InputError(f"{folder / MANIFEST} is damaged: the architecture does not match {name}.")
+        weight.assign(value)
+    return Stored(model, tokenizer, options)
+
+
+def _read_weights(folder: Path) -> dict[str, np.ndarray]:
+    try:
+        return safetensors.numpy.load_file(folder / WEIGHTS)
+    except (OSError, safetensors.SafetensorError) as error:
+        raise InputError(f"{folder / WEIGHTS} is damaged or missing: {error}") from error
+
+
+def _checked(
+    folder: Path, fields: dict[str, Any], name: str, read: Callable[[str], np.ndarray]
+) -> np.ndarray:
+    try:
+        if _checksum(value := read(name)) == fields["weights"][name]:
+            return value
+    except KeyError:
+        pass
+    raise InputError(f"The weights that belong to {folder / MANIFEST} are damaged: {name} has changed.")
+
+
+def _checksum(value: np.ndarray) -> int:
+    return zlib.crc32(np.ascontiguousarray(value).data)

@@ -1,0 +1,89 @@
+"""What the exported graph holds, read from its protocol buffer."""
+
+import pytest
+import tensorflow as tf
+from tensorflow.core.protobuf import saved_model_pb2
+
+# Add an op only if the server links it: every kernel of TensorFlow's core, and some of tensorflow-text's.
+TEXT_OPS = "NormalizeUTF8 SentencepieceDetokenizeOp SentencepieceOp SentencepieceTokenizeOp"
+CORE_OPS = """
+    Add AddV2 All Any ArgMax Assert AssignVariableOp BatchMatMulV2 BatchMatMulV3 BiasAdd BroadcastTo Cast
+    ConcatV2 Const Cos Cumsum DisableCopyOnRead Equal Exp ExpandDims Fill FloorDiv FloorMod GatherNd
+    GatherV2 Greater GreaterEqual Identity IdentityN If Less LessEqual Log LogSoftmax LogicalAnd LogicalNot
+    LogicalOr MatMul Max Maximum Mean MergeV2Checkpoints Min Minimum Mul Neg NoOp NotEqual OneHot Pack Pad
+    PadV2 PartitionedCall Placeholder Pow Prod Range ReadVariableOp RealDiv Relu Reshape ResourceGather
+    RestoreV2 Rsqrt SaveV2 SegmentMin Select SelectV2 Shape ShardedFilename Sign Sin Size Slice Softmax
+    Split SplitV Square Squeeze StatefulPartitionedCall StatelessIf StatelessWhile StaticRegexFullMatch
+    StaticRegexReplace StridedSlice StringJoin StringLength StringSplitV2 StringStrip Sub Substr Sum
+    TensorScatterUpdate Tile TopKV2 Transpose UnicodeTranscode Unpack UnsortedSegmentMax UnsortedSegmentSum
+    VarHandleOp Where While ZerosLike
+"""
+
+
+@pytest.fixture(scope="module")
+def meta_graph(export_folder):
+    content = (export_folder / "1" / "saved_model.pb").read_bytes()
+    (meta_graph,) = saved_model_pb2.SavedModel.FromString(content).meta_graphs
+    return meta_graph
+
+
+@pytest.fixture(scope="module")
+def nodes(meta_graph):
+    functions = meta_graph.graph_def.library.function
+    return [*meta_graph.graph_def.node, *(node for function in functions for node in function.node_def)]
+
+
+def test_every_op_is_one_that_the_server_links(nodes):
+    ops = {node.op for node in nodes}
+    assert {"SentencepieceTokenizeOp", "TopKV2"} <= ops  # The walk reaches into functions and loops.
+    assert ops - {*TEXT_OPS.split(), *CORE_OPS.split()} == set()
+
+
+def test_nothing_is_marked_for_xla_or_tied_to_a_gpu(meta_graph, nodes):
+    for item in [*nodes, *meta_graph.graph_def.library.function]:
+        assert [name for name, value in item.attr.items() if "xla" in name.lower() and value.b] == []
+    assert [node.device for node in nodes if "GPU" in node.device.upper()] == []
+
+
+def test_no_custom_gradient_is_left_to_warn_about(nodes):
+    assert [node.name for node in nodes if "_gradient_op_type" in node.attr] == []
+
+
+def test_the_only_assertion_is_on_the_number_of_rows(nodes):
+    (assertion,) = [node for node in nodes if node.op == "Assert"]
+    assert len(assertion.attr["T"].list.type) == 1  # A fixed message, and no user's text.
+
+
+def test_the_tokenizer_is_always_called_with_the_same_flags(meta_graph):
+    flags = set()
+    for function in meta_graph.graph_def.library.function:
+        by_name = {node.name: node for node in function.node_def}
+        for node in function.node_def:
+            if node.op in ("SentencepieceTokenizeOp", "SentencepieceDetokenizeOp"):
+                inputs = [by_name.get(name.split(":")[0]) for name in node.input if name[0] != "^"]
+                flags.add(tuple(flag.attr["value"].tensor.bool_val[0] for flag in inputs[-3:]))
+    assert flags == {(False, False, False)}  # add_bos, add_eos and reverse.
+
+
+def test_the_signatures_have_their_documented_names_types_and_shapes(meta_graph):
+    def described(tensors):
+        return {
+            name: (tf.as_dtype(info.dtype).name, tf.TensorShape(info.tensor_shape).as_list())
+            for name, info in tensors.items()
+        }
+
+    strings, floats, flags = ("string", [None]), ("float32", [None]), ("bool", [None])
+    translate = ({"text": strings}, {"translation": strings, "score": floats, "truncated": flags})
+    n_best = {"translations": ("string", [None, 4]), "scores": ("float32", [None, 4]), "truncated": flags}
+    scores = {"log_probability": floats, "token_count": ("int32", [None]), "truncated": flags}
+    assert meta_graph.meta_info_def.tags == ["serve"]
+    assert {
+        name: (described(signature.inputs), described(signature.outputs))
+        for name, signature in meta_graph.signature_def.items()
+        if not name.startswith("__")
+    } == {
+        "serving_default": translate,
+        "translate": translate,
+        "translate_nbest": ({"text": strings}, n_best),
+        "score": ({"source": strings, "target": strings}, scores),
+    }
