@@ -1,0 +1,1 @@
+"""Runs that can be left alone: their configuration, callbacks and distribution."""

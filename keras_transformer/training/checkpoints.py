@@ -1,0 +1,230 @@
+"""Saving a run as it goes, resuming it exactly, and averaging its last checkpoints (section 6.1)."""
+
+import contextlib
+import json
+import logging
+import math
+import time
+import zlib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from keras_transformer.data.dataset import Batches
+from keras_transformer.decoding.options import SearchOptions
+from keras_transformer.errors import InputError
+from keras_transformer.files import StrPath
+from keras_transformer.fitting.runs import Resuming
+from keras_transformer.layers.base import require_positive
+from keras_transformer.storage.model_folder import Stored, load_model_folder, load_weights, weights_of
+from keras_transformer.storage.training_folder import Record, TrainingFolder, read_optimizer, read_record
+from keras_transformer.training.distribution import from_every_worker
+from keras_transformer.training.identity import identity_of, require_same_run
+from keras_transformer.training.periodic import Periodic
+from keras_transformer.training.signals import DeferredSignals, leave
+from keras_transformer.training.validation import Scores, Validation
+
+logger = logging.getLogger(__name__)
+
+
+class Checkpoints(Periodic, Resuming):
+    """Makes `folder` a training folder, from which the same `fit` resumes and `Translator.load` reads.
+
+    It also saves at each best `Validation`, and on Ctrl-C or SIGTERM, after which the program ends.
+    A loss that is not finite stops the run.
+
+    Args:
+        every: the interval in steps. The default is after each epoch.
+        keep: how many of the last checkpoints stay, beside the best. It is at least `average`.
+        average: at the end, store the mean of this many last checkpoints. 1 stores none.
+        **options: `beam_size`, `length_penalty` and the other search options to store with the model.
+    """
+
+    def __init__(
+        self,
+        folder: StrPath | TrainingFolder,
+        *,
+        every: int | None = None,
+        keep: int = 3,
+        average: int = 1,
+        **options: Any,
+    ) -> None:
+        super().__init__(every)
+        require_positive(keep=keep, average=average)
+        self._folder = folder if isinstance(folder, TrainingFolder) else TrainingFolder(folder)
+        self._keep, self._average = max(keep, average), average
+        self._options = SearchOptions().replace(**options)
+        self._signals = DeferredSignals()
+
+    @contextlib.contextmanager
+    def resume(self, model: Any, batches: Batches, others: list[Any]) -> Iterator[None]:
+        self.set_model(model)
+        self._stored = Stored(model, batches.tokenizer, self._options)
+        self._steps_per_epoch = batches.steps_per_epoch(model.distribute_strategy.num_replicas_in_sync)
+        self._validation = next((other for other in others if isinstance(other, Validation)), None)
+        self._identity = identity_of(model, batches, self._validation)
+        self._given_rate = None if (rate := self._rate_variable()) is None else float(rate.numpy())
+        self._history: list[dict[str, Any]] = []
+        self._saved_step, self._started = 0, time.monotonic()
+        with self._folder.locked() if self.is_chief else contextlib.nullcontext():
+            if self._folder.checkpoints():
+                self._restore()
+            else:
+                model.step = 0  # A model that was trained before begins a run of its own here.
+                model.optimizer.iterations.assign(0)
+            self._restore_validation()
+            self._require_agreement()
+            if self.is_chief:
+                self._folder.set_damaged_aside()
+            with self._signals:
+                yield
+
+    def on_train_begin(self, logs: Any = None) -> None:
+        self._write_history()
+        step = self.model.step
+        if step >= self.params["epochs"] * self.params["steps"] or self._is_out_of_patience():
+            logger.warning(f"Resumed from step {step}: the run is already complete.")
+        elif step:  # At this level it shows in a script that has not set logging up.
+            logger.warning(f"Resumed from step {step}")
+
+    def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
+        if not math.isfinite(self.model.last_step().loss):
+            raise self._diverged("The loss is")
+        is_best = False
+        if scores := self._present_scores():
+            self._add_to_history(scores)
+            is_best = self._validation is not None and self._validation.best() is scores
+        signal = max(from_every_worker(self.model.distribute_strategy, self._signals.received))
+        is_regular = self.is_due(batch) or self.model.stop_training
+        if is_regular or is_best or signal:
+            self._save(is_regular)
+        if signal:
+            logger.warning(f"Stopped and saved at step {self.model.step}. Run the same command to resume.")
+            leave(signal)
+
+    def on_train_end(self, logs: Any = None) -> None:
+        if self.model.step != self._saved_step:  # Another callback stopped the run after an epoch.
+            self._save(is_regular=True)
+        if self.is_chief:
+            self._save_average()
+            self._folder.prune(self._keep)
+        from_every_worker(self.model.distribute_strategy, 0)  # A worker that left would abort the chief.
+
+    def _restore(self) -> None:
+        def read(path: Path) -> tuple[Record, Stored, list[np.ndarray]]:
+            return read_record(path), load_model_folder(path), read_optimizer(path)
+
+        if (found := next(self._folder.intact(self._folder.checkpoints(), read), None)) is None:
+            raise InputError(f"Every checkpoint in {self._folder.path} is damaged. Train into a new folder.")
+        record, stored, optimizer = found
+        require_same_run(record.identity, self._identity, self._folder.path)
+        self.model.set_weights(stored.model.get_weights())
+        for variable, value in zip(self.model.optimizer.variables, optimizer, strict=True):
+            # A constant rate is among the variables. One that the user has changed since must stand.
+            if variable is not self._rate_variable() or self._given_rate == record.given_rate:
+                variable.assign(value)
+        self.model.dropout_seed = record.dropout_seed
+        self.model.step = self._saved_step = record.step
+        # The average of a finished run came later, so its record has one validation more.
+        averages = self._folder.records("average").values()
+        latest = next((average for average in averages if average.step == record.step), record)
+        self._history = latest.history
+        self._started -= 60 * latest.minutes
+
+    def _rate_variable(self) -> Any:
+        return next((v for v in self.model.optimizer.variables if v.name == "learning_rate"), None)
+
+    def _restore_validation(self) -> None:
+        if self._validation is not None:
+            rows = [row for row in self._history if not row["average_of"]]
+            self._validation.history = [Scores(*(row[name] for name in Scores._fields)) for row in rows]
+            self.model.stop_training = self._is_out_of_patience()
+
+    def _require_agreement(self) -> None:
+        state = zlib.crc32(json.dumps([self.model.step, self._identity]).encode())
+        if len(set(from_every_worker(self.model.distribute_strategy, state))) > 1:
+            raise InputError(
+                "The workers differ in their corpus, their options or their last checkpoint. "
+                f"Give each the same command, with {self._folder.path} on a file system that they share."
+            )
+
+    def _save(self, is_regular: bool) -> None:
+        weights = weights_of(self.model)
+        if not all(np.isfinite(value).all() for value in weights.values()):
+            raise self._diverged("The weights are")
+        if self.is_chief:
+            optimizer = [np.asarray(variable.numpy()) for variable in self.model.optimizer.variables]
+            self._write(self._record(self._present_scores(), is_regular), weights, optimizer)
+            self._folder.prune(self._keep)
+        self._saved_step = self.model.step
+
+    def _save_average(self) -> None:
+        regular = {path: record.step for path, record in self._folder.records().items() if record.is_regular}
+        chosen = list(regular)[: self._average]
+        wanted = sorted(regular[path] for path in chosen), self._history
+        made = [(old.average_of, old.history) for old in self._folder.records("average").values()]
+        if len(chosen) < 2 or wanted in made:
+            return
+        steps: list[int] = []
+        sums: dict[str, Any] = dict.fromkeys(self.model.named_weights(), 0.0)
+        for step, weights in self._folder.intact(chosen, lambda path: (regular[path], load_weights(path))):
+            steps.insert(0, step)
+            sums = {name: total + weights[name].astype(np.float64) for name, total in sums.items()}
+        if len(steps) < 2:
+            return
+        mean = {name: (total / len(steps)).astype(np.float32) for name, total in sums.items()}
+        scores = None
+        if self._validation is not None:
+            scores, _ = self._validation.measure(mean)
+            logger.info(f"Validation of the average of {len(steps)} checkpoints: {scores}")
+            self._add_to_history(scores, steps)
+        self._write(self._record(scores, is_regular=False)._replace(average_of=steps), mean)
+
+    def _record(self, scores: Scores | None, is_regular: bool) -> Record:
+        rank = self._validation.rank(scores) if self._validation is not None and scores else None
+        progress = self.model.step, self._minutes(), self.model.dropout_seed
+        return Record(*progress, self._identity, self._history, rank, is_regular, given_rate=self._given_rate)
+
+    def _write(
+        self, record: Record, weights: Mapping[str, np.ndarray], optimizer: list[np.ndarray] | None = None
+    ) -> None:
+        with self._writing():
+            self._folder.add(record, self._stored, weights, optimizer)
+
+    def _add_to_history(self, scores: Scores, average_of: list[int] | None = None) -> None:
+        when = {"step": scores.step, "epoch": scores.step / self._steps_per_epoch, "minutes": self._minutes()}
+        self._history.append({**when, **scores._asdict(), "average_of": average_of})
+        self._write_history()
+
+    def _write_history(self) -> None:
+        if self.is_chief:
+            with self._writing():
+                self._folder.write_history(self._history)
+
+    @contextlib.contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            problem = f"Cannot save step {self.model.step} in {self._folder.path}: {error.strerror or error}."
+            raise OSError(error.errno, f"{problem} {self._advice('Make room')}") from error
+
+    def _diverged(self, subject: str) -> InputError:
+        advice = self._advice("Lower the learning rate or clip the gradients")
+        return InputError(f"{subject} not finite at step {self.model.step}, so training stopped. {advice}")
+
+    def _advice(self, remedy: str) -> str:
+        unharmed = f"The checkpoint of step {self._saved_step} is unharmed. " if self._saved_step else ""
+        return f"{unharmed}{remedy}, and run again."
+
+    def _present_scores(self) -> Scores | None:
+        history = self._validation.history if self._validation is not None else []
+        return history[-1] if history and history[-1].step == self.model.step else None
+
+    def _is_out_of_patience(self) -> bool:
+        return self._validation is not None and self._validation.is_out_of_patience()
+
+    def _minutes(self) -> float:
+        return (time.monotonic() - self._started) / 60

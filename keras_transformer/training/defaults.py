@@ -1,0 +1,58 @@
+"""What `train` picks for the options that were left out. Sizes are words of both sides together."""
+
+from typing import Any
+
+from keras_transformer.data.dataset import MAX_LENGTH
+from keras_transformer.training.configuration import Configuration
+
+FIXED = {
+    "seed": 0,
+    "max_length": MAX_LENGTH,
+    "label_smoothing": 0.1,
+    "accumulation_steps": 1,
+    "precision": "float32",
+    "keep_checkpoints": 3,
+    "average_checkpoints": 5,
+    "monitor": "bleu",
+    "patience": 0,
+}
+
+_REFERENCE_WORDS, _REFERENCE_EPOCHS = 670_000, 10  # Multi30k's 29,000 pairs.
+_TARGET_TOKENS_A_WORD = 0.68
+
+
+def for_corpus(given: Configuration, words: int, characters: int) -> dict[str, Any]:
+    """`characters` is the number of different ones, each of which needs a place in the vocabulary."""
+    preset = given.preset or ("tiny" if words < 5_000_000 else "small" if words < 50_000_000 else "base")
+    usual_batch = {"tiny": 1600, "small": 4000, "base": 8000, "big": 8000}[preset]
+    batch_tokens = given.batch_tokens or min(usual_batch, max(400, round(words / 100, -2)))
+    epochs = given.epochs or _within(5, _REFERENCE_EPOCHS * (_REFERENCE_WORDS / words) ** 0.3, 100)
+    if given.init_from:  # The model brings its own size, vocabulary and dropout.
+        return {"epochs": 3, "batch_tokens": int(batch_tokens)}
+
+    passes = given.steps * batch_tokens / (words * _TARGET_TOKENS_A_WORD) if given.steps else epochs
+    usual_vocabulary = 8000 if words < 5_000_000 else 16_000 if words < 50_000_000 else 32_000
+    choices = {
+        "preset": preset,
+        "epochs": epochs,
+        "vocabulary_size": min(usual_vocabulary, int(round(400 + 2 * characters + words / 20, -2))),
+        "batch_tokens": int(batch_tokens),
+        "token_dropout": 0.0,
+    }
+    if preset in ("tiny", "small"):  # The more often a pair is seen, the more there is to overfit.
+        choices["dropout"] = 0.1 if passes <= 8 else 0.2 if passes <= 60 else 0.3
+        choices["token_dropout"] = 0.0 if passes <= 20 else 0.1
+    return choices
+
+
+def for_length(total_steps: int, steps_per_epoch: int) -> dict[str, Any]:
+    """Intervals in steps. Validation comes after whole epochs, unless an epoch is very long."""
+    epochs_between = -(-max(100, total_steps // 20) // steps_per_epoch)
+    return {
+        "checkpoint_every": _within(20, total_steps / 20, 1000),
+        "validate_every": min(epochs_between * steps_per_epoch, 5000),
+    }
+
+
+def _within(lowest: int, value: float, highest: int) -> int:
+    return min(max(lowest, round(value)), highest)

@@ -1,0 +1,49 @@
+"""What makes a run the same run, so that resuming with anything else is refused."""
+
+from pathlib import Path
+from typing import Any
+
+from keras_transformer.data.dataset import Batches
+from keras_transformer.errors import InputError
+from keras_transformer.model import Transformer
+from keras_transformer.training.validation import Validation
+
+_FREE_TO_CHANGE = ("dropout", "token_dropout", "recipe")
+
+
+def identity_of(model: Transformer, batches: Batches, validation: Validation | None) -> dict[str, Any]:
+    """Plain values, each under the words that a refusal names it by. Causes come before their effects."""
+    optimizer = getattr(model.optimizer, "inner_optimizer", model.optimizer)
+    architecture = {
+        name: value for name, value in model.architecture().items() if name not in _FREE_TO_CHANGE
+    }
+    return {
+        "vocabulary": batches.tokenizer.fingerprint(),
+        "architecture": architecture,
+        "corpus": batches.identity["corpus"],
+        "batching": {name: value for name, value in batches.identity.items() if name != "corpus"},
+        "number of replicas": model.distribute_strategy.num_replicas_in_sync,
+        "optimizer": {"class": type(optimizer).__name__, "variables": len(model.optimizer.variables)},
+        "validation (its corpus, monitor or beam size)": None
+        if validation is None
+        else validation.identity(),
+    }
+
+
+def require_same_run(stored: dict[str, Any], present: dict[str, Any], folder: Path) -> None:
+    for part, value in present.items():
+        if (before := stored.get(part)) != value:
+            detail = ""
+            if isinstance(value, dict) and isinstance(before, dict):
+                changed = [name for name in value if before.get(name) != value[name]]
+                detail = "".join(
+                    f" ({name} was {before.get(name)} and is {value[name]})" for name in changed[:1]
+                )
+            raise changed_run(folder, f"the {part} has changed{detail}")
+
+
+def changed_run(folder: Path, change: str) -> InputError:
+    return InputError(
+        f"Cannot resume the run in {folder}: {change}. Undo that, or train into a new folder; "
+        "--init-from starts a new run from this one's weights."
+    )

@@ -1,0 +1,86 @@
+"""Flags, TOML files, the automatic choices and the paper's recipes."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from keras_transformer import InputError
+from keras_transformer.training import assembly, defaults
+from keras_transformer.training.configuration import OPTIONS, Configuration
+from keras_transformer_cli.parser import make_parser
+
+ROOT = Path(__file__).parents[2]
+
+
+def test_keys_flags_and_documentation_agree():
+    flags = vars(make_parser().parse_args(["train"]))
+    assert flags == {"command": "train", "config": None, **dict.fromkeys(OPTIONS)}
+    assert set(OPTIONS) <= set(re.findall(r"`(\w+)`", (ROOT / "docs/training.md").read_text()))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("learning_rat = 1", "unknown key 'learning_rat'. Did you mean 'learning_rate'"),
+        ("batch-tokens = 1", "Did you mean 'batch_tokens'"),
+        ("[model]\nnum_layers = 1", r"table \[model\]"),
+        ("epochs = 1\nseed =", "not a TOML file"),
+        ('epochs = "5"', "`epochs` must be an integer"),
+        ("epochs = true", "`epochs` must be an integer"),
+        ("steps = 0", "`steps` must be positive"),
+        ("learning_rate = nan", "`learning_rate` must be positive"),
+        ("dropout = 1", "below 1"),
+        ('preset = "huge"', "one of base, big"),
+        ("train = []", "one file of pairs"),
+        ("epochs = 1\nsteps = 1", "not both"),
+    ],
+)
+def test_a_bad_file_is_explained(tmp_path, text, message):
+    (tmp_path / "run.toml").write_text(text)
+    with pytest.raises(InputError, match=f"run.toml.*{message}"):
+        Configuration.read(tmp_path / "run.toml")
+
+
+def test_a_configuration_is_read_as_it_was_written(tmp_path):
+    options = Configuration(train=['a "b"\\ 狗🐕.tsv'], learning_rate=1e-5, reverse=False, dropout=0)
+    options.write(tmp_path / "run.toml")
+    assert Configuration.read(tmp_path / "run.toml") == options
+
+
+def test_what_is_given_wins_and_epochs_displace_steps():
+    filled = Configuration(epochs=2, dropout=0).filled({"steps": 9, "dropout": 0.3, "seed": 4})
+    assert filled == Configuration(epochs=2, dropout=0, seed=4)
+
+
+def test_choices_for_a_corpus_of_29000_short_pairs():
+    short = defaults.for_corpus(Configuration(preset="tiny", epochs=5), 667_000, 100)
+    keys = ("vocabulary_size", "batch_tokens", "dropout", "token_dropout")
+    assert [short[key] for key in keys] == [8000, 1600, 0.1, 0]
+    free = defaults.for_corpus(Configuration(), 667_000, 100)
+    assert free["preset"] == "tiny"
+    assert free["epochs"] == 10
+    recipe = Configuration.read(ROOT / "recipes/multi30k.toml")
+    long = defaults.for_corpus(Configuration(epochs=recipe.epochs), 667_000, 100)
+    assert (long["dropout"], long["token_dropout"]) == (recipe.dropout, recipe.token_dropout)
+
+
+@pytest.mark.parametrize("words", [4, 4000, 10**6, 10**7, 10**9])
+def test_the_choices_are_valid_for_any_size(words):
+    Configuration(**defaults.for_corpus(Configuration(), words, 80), **defaults.for_length(words, words // 4))
+
+
+@pytest.mark.parametrize(
+    ("name", "steps", "average", "width", "dropout"),
+    [("base", 100_000, 5, 512, 0.1), ("big", 300_000, 20, 1024, 0.3)],
+)
+def test_the_recipes_are_the_papers(name, steps, average, width, dropout):
+    options = assembly.completed(Configuration.read(ROOT / f"recipes/wmt14-{name}.toml"), None)
+    assert (options.vocabulary_size, options.batch_tokens, options.warmup_steps) == (37_000, 25_000, 4000)
+    assert (options.steps, options.average_checkpoints) == (steps, average)
+    assert (options.hidden_dim, options.dropout, options.label_smoothing) == (width, dropout, 0.1)
+    assert (options.optimizer, options.schedule, options.learning_rate) == (
+        "adam",
+        "inverse_square_root",
+        None,
+    )

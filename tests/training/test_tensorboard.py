@@ -1,0 +1,94 @@
+"""What the callbacks measure, as TensorBoard's own reader sees it."""
+
+import html
+import math
+import re
+
+import keras
+import numpy as np
+import pytest
+import sacrebleu
+from tensorboard.plugin_util import markdown_to_safe_html
+from toys import toy_corpus
+
+from keras_transformer import Transformer, make_dataset
+from keras_transformer.callbacks import AttentionImages, Checkpoints, TrainingCurves, Validation
+
+
+def test_curves_are_right_and_continue_over_a_resume(new_model, dataset, read_events, tmp_path):
+    steps = {}
+
+    def train(last_step):
+        def note(batch, logs):
+            steps[model.step] = model.last_step()
+            if model.step == last_step:
+                raise RuntimeError
+
+        model = new_model()
+        curves = TrainingCurves(tmp_path / "logs", every=2, hyperparameters={"corpus": ["toy"]})
+        callbacks = [
+            curves,
+            Checkpoints(tmp_path, every=4),
+            keras.callbacks.LambdaCallback(on_train_batch_end=note),
+        ]
+        model.fit(dataset, steps_per_epoch=9, callbacks=callbacks, verbose=0)
+
+    with pytest.raises(RuntimeError):
+        train(7)
+    train(None)
+    curves = read_events(tmp_path / "logs/training")
+    assert {tag: [step for step, _ in points] for tag, points in curves.items()} == {
+        tag: [2, 4, 6, 8, 9]
+        for tag in ("loss", "perplexity", "accuracy", "learning_rate", "gradient_norm", "tokens_per_second")
+    }
+    loss, surprise, correct, tokens, norm, _ = np.add(steps[5], steps[6])
+    expected = [
+        loss / tokens,
+        math.exp(surprise / tokens),
+        correct / tokens,
+        steps[6].learning_rate,
+        norm / 2,
+    ]
+    tags = ("loss", "perplexity", "accuracy", "learning_rate", "gradient_norm")
+    assert [dict(curves[tag])[6] for tag in tags] == pytest.approx(expected, rel=1e-5)
+    assert "_hparams_/session_start_info" in read_events(tmp_path / "logs")
+
+
+def test_validation_samples_and_attention(translator, read_events, tmp_path):
+    markup = "<b>x</b> | *y* [z](u) `w` &amp; \\"
+    pairs = [*toy_corpus(3, seed=5), ("Big red dog runs here today.", markup)]
+    sources, references = map(list, zip(*pairs, strict=True))
+    model, tokenizer = Transformer(**translator.model.architecture()), translator.tokenizer
+    model.set_weights(translator.model.get_weights())
+    model.compile(
+        keras.optimizers.SGD(0.0), keras.losses.SparseCategoricalCrossentropy(True), run_eagerly=True
+    )
+    dataset = make_dataset(pairs, tokenizer)
+    callbacks = [
+        Validation(pairs, tokenizer, log_dir=tmp_path),
+        AttentionImages(tokenizer, ["Dog."], tmp_path),
+    ]
+    logs = model.fit(dataset, callbacks=callbacks, verbose=0).history
+
+    events = read_events(tmp_path / "validation")
+    translations = translator.translate(sources, beam_size=1)
+    bleu = sacrebleu.corpus_bleu(translations, [references]).score
+    assert 0 < bleu < 100
+    assert logs["val_bleu"] == [pytest.approx(bleu)]
+    assert events["bleu"] == [(1, pytest.approx(bleu))]
+    assert events["chrf"] == [(1, pytest.approx(sacrebleu.corpus_chrf(translations, [references]).score))]
+    assert events["loss"] == [(1, pytest.approx(logs["loss"][0], rel=1e-4))]
+
+    cells = re.findall("<td>(.*?)</td>", markdown_to_safe_html(events["samples"][0][1]))
+    assert "<" not in "".join(cells)
+    assert list(map(html.unescape, cells[-3:])) == [sources[-1], translations[-1], markup]
+    ((step, (*_, png)),) = read_events(tmp_path / "attention")["attention/1"]
+    assert (step, png[:4]) == (1, b"\x89PNG")
+
+
+@pytest.mark.parametrize("size", [1, 3])
+def test_a_first_validation_rounds_as_later_ones_do(translator, size):
+    """A resumed run's first validation is a later one of the unbroken run."""
+    validation = Validation(toy_corpus(size, seed=5), translator.tokenizer)
+    validation.set_model(translator.model)
+    assert len({validation.measure()[0] for _ in range(8)}) == 1

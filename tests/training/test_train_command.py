@@ -1,0 +1,112 @@
+"""`keras-transformer train`, in this process."""
+
+import json
+import tomllib
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from toys import toy_corpus
+
+from keras_transformer import Translator
+from keras_transformer_cli import main
+
+
+@pytest.fixture(autouse=True)
+def corpus(tmp_path, monkeypatch):
+    """Works in a folder that holds `toy.tsv`, and without compiling, since the runs are a few steps long."""
+    monkeypatch.chdir(tmp_path)
+    Path("toy.tsv").write_text("".join(f"{source}\t{target}\n" for source, target in toy_corpus(30)))
+    tf.config.run_functions_eagerly(True)
+    yield Path("toy.tsv")
+    tf.config.run_functions_eagerly(False)
+
+
+pytestmark = pytest.mark.filterwarnings("ignore:Even though the `tf.config.experimental_run_functions")
+
+
+@pytest.fixture
+def train(capsys):
+    def run(flags, status=0):
+        assert main(["train", *flags.split()]) == status
+        return capsys.readouterr()
+
+    return run
+
+
+def resolved(folder):
+    return tomllib.loads(Path(folder, "resolved.toml").read_text())
+
+
+def test_a_run_from_a_file_and_flags_goes_on_and_refuses_changes(train, corpus):
+    Path("run.toml").write_text(
+        'train = "toy.tsv"\nnum_layers = 1\nhidden_dim = 64\nsteps = 99\nbeam_size = 2'
+    )
+    command = "--config run.toml --output run --hidden-dim 16"
+    result, notices = train(f"{command} --epochs 2 --batch-tokens 900")
+    assert result.startswith("The best model in")
+    assert result.count("\n") == 1
+    for notice in ("30 pairs", "Picked", "--preset tiny", "Held out", "Step 2 of 2", "left", "Validation at"):
+        assert notice in notices
+    first, translator = resolved("run"), Translator.load("run")
+    assert (first["hidden_dim"], first["epochs"], first["dropout"], first["optimizer"]) == (
+        16,
+        2,
+        0.1,
+        "muon",
+    )
+    assert (translator.model.hidden_dim, translator.options.beam_size) == (16, 2)
+
+    again, notices = train(f"{command} --epochs 2")
+    assert again == result
+    assert "already complete" in notices
+
+    assert "`hidden_dim` was 16 and is now 64" in train("--config run.toml --output run", 2).err
+    assert "`vocabulary_size` was" in train("--output run --vocabulary-size 301", 2).err
+    Path("other.tsv").write_text(corpus.read_text().replace("hund", "wolf"))
+    assert "the corpus has changed" in train("--output run --train other.tsv", 2).err
+    assert resolved("run") == first
+
+    assert "Resumed from step 2\n" in train("--output run --epochs 9").err
+    assert resolved("run") == {**first, "epochs": 9}  # A new run of this length would get more dropout.
+    rows = json.loads(Path("run/history.json").read_text())["validations"]
+    assert [(row["epoch"], row["average_of"]) for row in rows] == [(2, None), (9, None), (9, [2, 9])]
+
+
+def test_fine_tuning_begins_a_new_run_from_the_weights(train, translator):
+    Translator(translator.model, translator.tokenizer, length_penalty=1.5).save("start")
+    flags = "--train toy.tsv --output run --init-from start --steps 1"
+    assert "leave `hidden_dim` out" in train(f"{flags} --hidden-dim 64", 2).err
+    train(f"{flags} --dropout 0.1")
+
+    tuned = Translator.load("run")
+    assert tuned.tokenizer.fingerprint() == translator.tokenizer.fingerprint()
+    assert tuned.model.architecture() == {**translator.model.architecture(), "dropout": 0.1}
+    assert tuned.options.length_penalty == 1.5
+    # The first step of a fresh Adam moves a weight by the learning rate.
+    moved = np.abs(tuned.model.get_weights()[0] - translator.model.get_weights()[0])
+    assert moved.max() == pytest.approx(0.0001, rel=0.01)
+
+    train("--train toy.tsv --output next --init-from run --steps 1")
+    assert [path.name for path in Path("next/checkpoints").iterdir()] == ["step-00000001"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--train toy.tsv", "--output"),
+        ("--output run", "--train"),
+        ("--output run --train missing.tsv", "missing.tsv"),
+        ("--output run --config missing.toml", "missing.toml"),
+        ("--output toy.tsv --train toy.tsv", "Give a new folder"),
+        ("--output run --train toy.tsv --init-from nowhere", "nowhere does not exist"),
+        ("--output run --train toy.tsv --num-heads 3", "a divisor of hidden_dim=128"),
+        ("--output run --train toy.tsv --length-penalty 11", "between 0 and 10"),
+    ],
+)
+def test_a_mistake_is_explained_before_long_work(train, flags, message):
+    result, notices = train(flags, 2)
+    assert not result
+    assert message in notices.splitlines()[-1]
+    assert "Learning the vocabulary" not in notices
