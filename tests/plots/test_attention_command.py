@@ -1,0 +1,36 @@
+import argparse
+import sys
+from unittest import mock
+
+import pytest
+
+from keras_transformer.commands.attention import run
+from keras_transformer.errors import InputError
+
+
+@pytest.fixture
+def load(monkeypatch, attention):
+    """Stands in for `Translator.load`."""
+    module = mock.Mock()
+    module.Translator.load.return_value.attention.return_value = attention
+    monkeypatch.setitem(sys.modules, "keras_transformer.translator", module)
+    return module.Translator.load
+
+
+def arguments(output, kind=None, layer=None, word=None):
+    options = {"output": output, "kind": kind, "layer": layer, "word": word}
+    return argparse.Namespace(model="model", checkpoint=None, sentence="Hi.", **options)
+
+
+def test_saves_the_picture_and_prints_the_translation(load, attention, tmp_path, capsys):
+    options = {"kind": "decoder", "layer": 1, "word": "Skater"}
+    run(arguments(tmp_path / "page.html", **options))
+    load.return_value.attention.assert_called_once_with("Hi.")
+    assert (tmp_path / "page.html").read_text(encoding="utf-8") == attention.html(**options)
+    assert capsys.readouterr().out == "Ein Skater springt.\n"
+
+
+def test_refuses_a_wrong_suffix_before_loading(load):
+    with pytest.raises(InputError, match="must end in"):
+        run(arguments("picture.gif"))
+    load.assert_not_called()
