@@ -1,0 +1,165 @@
+"""Where models come from, and those that are refused."""
+
+import datetime
+import fnmatch
+import json
+import shutil
+import sys
+
+import numpy as np
+import pytest
+import safetensors.numpy
+from marian_models import edit_json, train_pieces
+
+from keras_transformer import InputError, Translator, import_marian
+from keras_transformer_cli import main
+
+
+@pytest.fixture
+def hub(monkeypatch, marian_copy, tmp_path):
+    """A stand-in for the Hub that holds `marian_copy` as "owner/model". Gives the folder of downloads."""
+    import huggingface_hub
+
+    downloads = tmp_path / "downloads"
+    downloads.mkdir()
+
+    def snapshot_download(name, allow_patterns):
+        if name != "owner/model":
+            raise RuntimeError("404\nNot Found")
+        for path in marian_copy.iterdir():
+            if any(fnmatch.fnmatch(path.name, pattern) for pattern in allow_patterns):
+                shutil.copy(path, downloads)
+        return str(downloads)
+
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", snapshot_download)
+    return downloads
+
+
+def test_marian_command_needs_no_pytorch(marian_folder, tmp_path, monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "torch", None)
+    monkeypatch.setitem(sys.modules, "transformers", None)
+    command = ["import-marian", str(marian_folder), str(tmp_path / "model")]
+    assert main(command) == 0
+    assert Translator.load(tmp_path / "model").translate([">>deu<< Red dog."]) == ["Rot hund."]
+    assert main(command) == 2
+    assert "already exists" in capsys.readouterr().err
+
+
+def test_marian_downloads_only_what_it_needs(hub, marian_copy):
+    (marian_copy / "pytorch_model.bin").write_bytes(b"the same weights again")
+    edit_json(marian_copy / "config.json", scale_embedding=False)
+    with pytest.raises(InputError, match="scale_embedding"):
+        import_marian("owner/model")
+    assert not (hub / "model.safetensors").exists()
+    edit_json(marian_copy / "config.json", scale_embedding=True)
+    assert import_marian("owner/model").model.hidden_dim == 32
+    assert not (hub / "pytorch_model.bin").exists()
+
+
+def test_marian_that_is_not_there(hub, marian_copy, monkeypatch):
+    with pytest.raises(InputError, match=r"owner/other is not a folder, and could not .*: 404 Not Found"):
+        import_marian("owner/other")
+    with pytest.raises(InputError, match="neither a folder nor a name"):
+        import_marian("./missing")
+    with pytest.raises(InputError, match="is a file"):
+        import_marian(marian_copy / "config.json")
+    monkeypatch.setitem(sys.modules, "huggingface_hub", None)
+    with pytest.raises(InputError, match="pip install huggingface_hub"):
+        import_marian("owner/model")
+
+
+@pytest.mark.parametrize(
+    ("file", "key", "value"),
+    [
+        ("config", "model_type", "bart"),
+        ("config", "activation_function", "gelu_new"),
+        ("config", "normalize_before", True),
+        ("config", "normalize_embedding", True),
+        ("config", "static_position_embeddings", False),
+        ("config", "decoder_attention_heads", 4),
+        ("config", "decoder_ffn_dim", 32),
+        ("config", "decoder_vocab_size", 50),
+        ("config", "d_model", "32"),
+        ("config", "dropout", 1),
+        ("config", "pad_token_id", 3),
+        ("generation_config", "eos_token_id", [0, 5]),
+        ("generation_config", "decoder_start_token_id", 9999),
+        ("generation_config", "bad_words_ids", [[4, 5]]),
+        ("generation_config", "suppress_tokens", [9999]),
+        ("generation_config", "do_sample", True),
+        ("generation_config", "no_repeat_ngram_size", 3),
+        ("generation_config", "forced_bos_token_id", 0),
+        ("tokenizer_config", "separate_vocabs", True),
+        ("tokenizer_config", "sp_model_kwargs", {"enable_sampling": True}),
+        ("tokenizer_config", "added_tokens_decoder", {"7": {"content": "<eop>"}}),
+        ("special_tokens_map", "additional_special_tokens", ["<eop>"]),
+        ("added_tokens", "<eop>", 7),
+    ],
+    ids=str,
+)
+def test_marian_settings_are_refused_by_name(marian_copy, tmp_path, file, key, value):
+    edit_json(marian_copy / f"{file}.json", **{key: value})
+    with pytest.raises(InputError) as error:
+        import_marian(marian_copy, tmp_path / "output")
+    assert f"{key}={json.dumps(value)} from {marian_copy / file}.json" in str(error.value)
+    assert list(tmp_path.iterdir()) == [marian_copy]
+
+
+def test_marian_dropout_that_we_lack_is_announced(marian_copy, caplog):
+    edit_json(marian_copy / "config.json", attention_dropout=0.1, dropout=0.2)
+    assert import_marian(marian_copy).model.architecture()["dropout"] == 0.2
+    assert "attention_dropout=0.1" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "name", ["config.json", "vocab.json", "source.spm", "target.spm", "model.safetensors"]
+)
+def test_marian_damaged_or_missing_files_are_named(marian_copy, name):
+    path = marian_copy / name
+    for content in (path.read_bytes()[:-40], b""):
+        path.write_bytes(content)
+        with pytest.raises(InputError, match=name):
+            import_marian(marian_copy)
+    path.unlink()
+    with pytest.raises(InputError, match=name):
+        import_marian(marian_copy)
+
+
+def test_marian_vocabularies_are_refused(marian_copy):
+    (marian_copy / "target.spm").write_bytes(train_pieces(["a dog"], vocab_size=300, byte_fallback=True))
+    with pytest.raises(InputError, match=r"target\.spm uses byte_fallback"):
+        import_marian(marian_copy)
+    edit_json(marian_copy / "vocab.json", **{"<s>": 0})
+    with pytest.raises(InputError, match="must give one to each id"):
+        import_marian(marian_copy)
+
+
+@pytest.mark.parametrize(
+    ("name", "tensor", "message"),
+    [
+        ("encoder.layers.1.fc1.bias", None, "lack encoder.layers.1.fc1.bias"),
+        ("encoder.layers.1.fc1.bias", np.zeros(3), r"is \(3,\), but config.json says \(64,\)"),
+        ("encoder.layers.1.fc1.bias", np.full(64, np.nan), "not finite"),
+        ("encoder.layer_norm.weight", np.ones(32), "hold encoder.layer_norm.weight"),
+        ("decoder.embed_positions.weight", np.zeros((512, 32)), "is not Marian's sinusoids"),
+    ],
+)
+def test_marian_tensors_are_refused_by_name(marian_copy, name, tensor, message):
+    tensors = {**safetensors.numpy.load_file(marian_copy / "model.safetensors"), f"model.{name}": tensor}
+    tensors = {key: value for key, value in tensors.items() if value is not None}
+    safetensors.numpy.save_file(tensors, marian_copy / "model.safetensors")
+    with pytest.raises(InputError, match=message):
+        import_marian(marian_copy)
+
+
+def test_marian_pickles_give_tensors_only(marian_copy, monkeypatch):
+    import torch
+
+    (marian_copy / "model.safetensors").unlink()
+    torch.save({"saved": datetime.date(2020, 1, 1)}, marian_copy / "pytorch_model.bin")
+    with pytest.raises(InputError, match="more than named tensors") as error:
+        import_marian(marian_copy)
+    assert "Weights only load failed" in str(error.value.__cause__)
+    monkeypatch.setitem(sys.modules, "torch", None)
+    with pytest.raises(InputError, match="pip install 'torch"):
+        import_marian(marian_copy)
