@@ -1,0 +1,50 @@
+"""The Transformer of "Attention Is All You Need", for machine translation with Keras 3."""
+
+import importlib
+import sys
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+# Each public name and its module, imported on first use: the layers alone need no text libraries.
+_PUBLIC = {
+    "InputError": "errors",
+    "Tokenizer": "data.tokenizer",
+    "Transformer": "model",
+    "Translator": "translator",
+    "evaluate": "evaluation",
+    "generated_corpus": "data.generated",
+    "hold_out": "data.holdout",
+    "import_marian": "marian",
+    "load_multi30k": "data.multi30k",
+    "make_dataset": "data.dataset",
+    "read_corpus": "data.corpus",
+    "tune_process": "process",
+}
+_MODULES = ("callbacks", "layers", "losses", "metrics", "schedules")
+__all__ = [*_PUBLIC, *_MODULES]
+
+if TYPE_CHECKING:
+    from keras_transformer.data.corpus import read_corpus as read_corpus
+    from keras_transformer.data.dataset import make_dataset as make_dataset
+    from keras_transformer.data.tokenizer import Tokenizer as Tokenizer
+    from keras_transformer.model import Transformer as Transformer
+    from keras_transformer.translator import Translator as Translator
+
+
+def __getattr__(name: str) -> Any:
+    if name in _MODULES:
+        return importlib.import_module(f"{__name__}.{name}")
+    if name in _PUBLIC:
+        return getattr(importlib.import_module(f"{__name__}.{_PUBLIC[name]}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
+
+
+# Importing the model registers every class with Keras. Under `python -m keras_transformer` that must wait
+# until the command has parsed its arguments and set up TensorFlow's logging.
+if not (sys.argv[:1] == ["-m"] and sys.orig_argv[-len(sys.argv)] in (__name__, f"-m{__name__}")):
+    importlib.import_module(f"{__name__}.model")

@@ -1,0 +1,69 @@
+"""Where a command's results and its progress go."""
+
+import contextlib
+import gzip
+import json
+import sys
+from collections.abc import Iterator
+from typing import Any, TextIO
+
+from tqdm import tqdm
+
+from keras_transformer.errors import InputError
+from keras_transformer.files import atomic_file
+
+QUIET_SECONDS = 3.0  # Shorter work shows no progress.
+LOG_INTERVAL_SECONDS = 30.0
+
+# JSON may hold these as they are, but many readers of lines would take them for line ends.
+_LINE_ENDS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
+
+
+@contextlib.contextmanager
+def open_output(path: str | None) -> Iterator[TextIO]:
+    """Standard output, or a UTF-8 file that appears only if the block succeeds. `.gz` compresses it."""
+    if path is None or path == "-":
+        yield sys.stdout
+        return
+    opener: Any = gzip.open if path.lower().endswith(".gz") else open
+    with contextlib.ExitStack() as stack:
+        try:
+            temporary = stack.enter_context(atomic_file(path))
+            file = stack.enter_context(
+                opener(temporary, "wt", encoding="utf-8", errors="backslashreplace", newline="\n")
+            )
+        except OSError as error:
+            reason = "part of its path is a file" if isinstance(error, FileExistsError) else error.strerror
+            raise InputError(f"Cannot write {path}: {reason}.") from error
+        yield file
+
+
+def json_line(**fields: Any) -> str:
+    return json.dumps(fields, ensure_ascii=False).translate(_LINE_ENDS)
+
+
+def progress_bar(total: int | None, unit: str, results: TextIO | None = None) -> tqdm:
+    """Progress and time left on stderr: a bar at a terminal, and an occasional line in a log.
+
+    There is none while `results` scroll by on a terminal.
+    """
+    live = sys.stderr.isatty()
+    return tqdm(
+        total=total,
+        unit=unit,
+        bar_format="{n:,} {unit}" + (" of {total:,}, {remaining} left" if total else " in {elapsed}"),
+        file=sys.stderr if live else _Log(),
+        disable=results is not None and results.isatty(),
+        delay=QUIET_SECONDS,
+        mininterval=0.2 if live else LOG_INTERVAL_SECONDS,
+        miniters=1,
+        leave=False,
+    )
+
+
+class _Log:
+    """Turns each redrawing of a bar into a line of its own."""
+
+    def write(self, text: str) -> None:
+        if text.strip():
+            print(text.strip(), file=sys.stderr, flush=True)

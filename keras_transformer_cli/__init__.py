@@ -1,0 +1,43 @@
+"""The `keras-transformer` command. It stands outside the package, whose import loads TensorFlow."""
+
+import argparse
+import importlib
+import os
+import sys
+from collections.abc import Sequence
+
+from keras_transformer_cli.console import notices_on_stderr, quiet_start
+from keras_transformer_cli.parser import make_parser
+from keras_transformer_cli.start_up import quick_imports
+
+USER_ERROR, INTERRUPTED = 2, 130
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run one command, and return its exit status."""
+    arguments = make_parser().parse_args(argv)
+    try:
+        with notices_on_stderr():
+            return _run(arguments)
+    except KeyboardInterrupt:
+        return INTERRUPTED
+
+
+def _run(arguments: argparse.Namespace) -> int:
+    with quiet_start():
+        with quick_imports():
+            package = importlib.import_module("keras_transformer")
+            package.tune_process()
+            importlib.import_module("keras_transformer.model")
+        command = importlib.import_module(f"keras_transformer.commands.{arguments.command}")
+    try:
+        status = command.run(arguments)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        # Python flushes once more on its way out, and would complain.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    except (package.InputError, OSError) as error:
+        print(f"keras-transformer: error: {error}", file=sys.stderr)
+        return USER_ERROR
+    return status or 0

@@ -1,0 +1,70 @@
+"""What the terminal shows: results on stdout; our notices and real errors, but no chatter, on stderr."""
+
+import contextlib
+import faulthandler
+import io
+import logging
+import os
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+_NVIDIA_DEVICE = Path("/dev/nvidiactl")
+
+
+@contextlib.contextmanager
+def notices_on_stderr() -> Iterator[None]:
+    """Show the package's notices, and write results in UTF-8 whatever the locale."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+    logger = logging.getLogger("keras_transformer")
+    handlers, level, propagate = logger.handlers, logger.level, logger.propagate
+    logger.handlers, logger.propagate = [logging.StreamHandler(sys.stderr)], False
+    logger.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        logger.handlers, logger.propagate = handlers, propagate
+        logger.setLevel(level)
+
+
+@contextlib.contextmanager
+def quiet_start() -> Iterator[None]:
+    """Hold back what TensorFlow's C++ code writes while it loads, and show it only if loading fails.
+
+    Setting `TF_CPP_MIN_LOG_LEVEL` turns this off.
+    """
+    if "TF_CPP_MIN_LOG_LEVEL" in os.environ:
+        yield
+        return
+    os.environ["TF_CPP_MIN_LOG_LEVEL"] = "2"
+    with _stderr_held():
+        yield
+        # The search for a GPU logs an error on every machine that has none.
+        gpus = sys.modules["tensorflow"].config.list_physical_devices("GPU")
+    if not gpus and _NVIDIA_DEVICE.exists() and "CUDA_VISIBLE_DEVICES" not in os.environ:
+        logging.getLogger("keras_transformer").warning(
+            "TensorFlow cannot use this machine's GPU. Run with TF_CPP_MIN_LOG_LEVEL=0 to see why."
+        )
+
+
+@contextlib.contextmanager
+def _stderr_held() -> Iterator[None]:
+    terminal = os.dup(2)
+    # A crash takes the held text with it, so at least its traceback goes to the terminal.
+    if reports_crashes := not faulthandler.is_enabled():
+        faulthandler.enable(terminal)
+    with tempfile.TemporaryFile() as held:
+        os.dup2(held.fileno(), 2)
+        try:
+            yield
+        except Exception:
+            held.seek(0)
+            os.write(terminal, held.read())
+            raise
+        finally:
+            if reports_crashes:
+                faulthandler.disable()
+            os.dup2(terminal, 2)
+            os.close(terminal)

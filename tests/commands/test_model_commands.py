@@ -1,0 +1,99 @@
+"""`evaluate`, `score`, `export` and `attention`, and the mistakes that all commands on a model refuse."""
+
+import json
+from pathlib import Path
+from unittest import mock
+
+import pytest
+
+from keras_transformer import InputError, Translator
+from keras_transformer.commands import pairs
+from keras_transformer.evaluation import compare
+from keras_transformer_cli import main
+
+SOURCES = ["Red dog runs here.", "Big cat sings today.", "Green bird sings."]
+TARGETS = ["Rot hund rennt hier.", "Groß katze singt heute.", "Ein\u2028Vogel."]
+
+
+@pytest.fixture(autouse=True)
+def files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(pairs, "PAIRS_A_PART", 2)
+    Path("en").write_text("\n".join(["No target.", *SOURCES]), encoding="utf-8")
+    Path("de").write_text("\n".join(["", *TARGETS]), encoding="utf-8")
+    Path("short").write_text("Hund.\n")
+    Path("binary").write_bytes(b"Dog.\n\x01\x02\0\x03")
+    Path("latin").write_bytes(b"Dog.\n" * 3000 + b"Gr\xfcn.\n")
+
+
+def test_evaluate(model_folder, translator, capsys):
+    expected = compare(translator.translate(SOURCES), TARGETS)
+    assert 0 < expected.bleu < 100
+    assert main(["evaluate", str(model_folder), "en", "de", "--json"]) == 0
+    out, err = capsys.readouterr()
+    assert json.loads(out) == {"bleu": expected.bleu, "chrf": expected.chrf, "signature": expected.signature}
+    assert "left out: 1." in err
+    assert main(["evaluate", str(model_folder), "en", "de"]) == 0
+    assert capsys.readouterr().out.startswith(f"BLEU {expected.bleu:.2f}\nchrF {expected.chrf:.2f}\n")
+
+
+def test_score_writes_each_pair_on_a_line_of_its_own(model_folder, translator):
+    assert main(["score", str(model_folder), "en", "de", "--output", "scores"]) == 0
+    rows = [json.loads(line) for line in Path("scores").read_text(encoding="utf-8").splitlines()]
+    assert [(row["source"], row["target"]) for row in rows] == list(zip(SOURCES, TARGETS, strict=True))
+    expected = [score.log_probability for score in translator.score(SOURCES, TARGETS)]
+    assert [row["log_probability"] for row in rows] == pytest.approx(expected, abs=1e-4)
+
+
+def test_export_prints_the_version_and_stores_its_options(model_folder, capsys):
+    flags = ["--beam-size", "1", "--length-penalty", "0", "--max-row-tokens", "99", "--no-split-sentences"]
+    assert main(["export", str(model_folder), "served", *flags]) == 0
+    assert capsys.readouterr().out == f"{Path('served/1')}\n"
+    stored = vars(Translator.load("served").options)
+    expected = {"beam_size": 1, "length_penalty": 0, "max_row_tokens": 99, "split_sentences": False}
+    assert stored.items() >= expected.items()
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "translate M --input en",
+        "evaluate M en de",
+        "score M en de",
+        "export M out",
+        "attention M Dog. --output a.html",
+    ],
+)
+def test_the_checkpoint_is_passed_on(monkeypatch, command):
+    monkeypatch.setattr(Translator, "load", load := mock.Mock(side_effect=InputError("stop")))
+    assert main([*command.split(), "--checkpoint", "last"]) == 2
+    load.assert_called_once_with("M", "last")
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("translate M --input absent", "absent does not exist"),
+        ("translate M --input .", "it is a folder"),
+        ("translate M --input binary", "binary, line 2: this is binary data"),
+        ("translate M --input latin", "latin, line 3001: this is not UTF-8"),
+        ("translate M --input en --encoding nonsense", "a text encoding"),
+        ("translate M --input en --output .", "is a folder"),
+        ("translate M --input en --output de/out", "Cannot write de/out: part of its path is a file"),
+        ("translate M --input en --beam-size 0", "beam_size=0"),
+        ("translate M --input en --n-best 0", "n_best=0"),
+        ("evaluate M en absent", "absent does not exist"),
+        ("evaluate M en de --length-penalty nan", "length_penalty=nan"),
+        ("score M en short", "short"),
+        ("export M en", "en is a file"),
+        ("export M out --quantization int8", "needs --format ctranslate2"),
+        ("attention M Dog. --output a.gif", "must end in"),
+    ],
+)
+def test_a_mistake_gets_one_message_before_the_model_is_loaded(monkeypatch, capsys, command, message):
+    monkeypatch.setattr(Translator, "load", mock.Mock(side_effect=AssertionError("loaded")))
+    assert main(command.split()) == 2
+    out, err = capsys.readouterr()
+    assert (out, err.count("\n")) == ("", 1)
+    assert err.startswith("keras-transformer: error: ")
+    assert message in err
