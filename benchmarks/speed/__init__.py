@@ -1,0 +1,1 @@
+"""Our speed against PyTorch, stock Keras and CTranslate2. Run it with `make benchmark`."""

@@ -1,0 +1,124 @@
+"""The work that all contenders share. It is prepared once, in a folder."""
+
+import json
+import random
+from pathlib import Path
+
+import numpy as np
+
+VOCABULARY_SIZE = 8000
+BASE_VOCABULARY_SIZE = 32_000
+BASE_SENTENCES, BASE_OUTPUT_TOKENS = 128, 30
+DROPOUT = 0.1
+BATCH_TOKENS = 1600
+SIZES = {  # Layers, width, heads, inner width, pre-norm.
+    "tiny": (4, 128, 4, 256, True),
+    "base": (6, 512, 8, 2048, False),
+}
+
+
+def prepare(folder: str, multi30k: str | None, news: list[str] | None, model: str) -> object:
+    """Write the tokenised corpus, the sentences to translate, and each model in every format."""
+    import keras
+
+    from keras_transformer import Tokenizer, Transformer, Translator, load_multi30k, make_dataset, read_corpus
+
+    def work() -> int:
+        corpus, news_pairs = load_multi30k(multi30k), list(read_corpus(*(news or _download_news())))
+        train = list(corpus.train)
+        tokenizer = Tokenizer.train(train, VOCABULARY_SIZE)
+        tokenizer.save(Path(folder, "tokenizer"))
+        batches = make_dataset(train, tokenizer, batch_tokens=BATCH_TOKENS).batches
+        sources, targets = (tokenizer.encode(side) for side in zip(*train, strict=True))
+        save(folder, "train", train)
+        save(folder, "ids", [sources, targets, batches.target_tokens / batches.steps_per_epoch()])
+        save(folder, "tiny", [source for source, _ in corpus.test])
+        save(folder, "base", [source for source, _ in random.Random(0).sample(news_pairs, BASE_SENTENCES)])
+
+        keras.utils.set_random_seed(0)
+        wide = Tokenizer.train(news_pairs + train, BASE_VOCABULARY_SIZE)
+        base = Transformer.from_preset("base", wide.vocabulary_size)
+        translators = {
+            "tiny": Translator.load(model, beam_size=4, length_penalty=0.6, split_sentences=False),
+            "base": Translator(base, wide, max_output_tokens=BASE_OUTPUT_TOKENS, split_sentences=False),
+        }
+        for size, translator in translators.items():
+            translator.export(Path(folder, f"{size}-savedmodel"))
+            for quantization in ("float32", "int8"):
+                translator.export(Path(folder, f"{size}-{quantization}"), "ctranslate2", quantization)
+            sentences = load(folder, size)
+            outputs = translator.translate_nbest(sentences, 1)
+            if size == "base" and not all(best.truncated for (best,) in outputs):
+                raise RuntimeError("A random model ended a sentence early, so the lengths would differ.")
+            lengths = [
+                len(ids) + 1 for ids in translator.tokenizer.encode([o[0].translation for o in outputs])
+            ]
+            facts = {
+                "length_penalty": translator.options.length_penalty,
+                "vocabulary_size": translator.tokenizer.vocabulary_size,
+                "source_tokens": np.mean([len(ids) + 1 for ids in translator.tokenizer.encode(sentences)]),
+                "target_tokens": BASE_OUTPUT_TOKENS if size == "base" else np.mean(lengths),
+            }
+            save(folder, f"{size}-facts", facts)
+        save(folder, "greedy", translators["tiny"].translate(load(folder, "tiny"), beam_size=1))
+        return 1
+
+    return work
+
+
+def _download_news() -> list[str]:
+    import sacrebleu
+
+    return [
+        sacrebleu.get_source_file("wmt14/full", "en-de"),
+        sacrebleu.get_reference_files("wmt14/full", "en-de")[0],
+    ]
+
+
+def save(folder: str, name: str, value: object) -> None:
+    Path(folder, f"{name}.json").write_text(json.dumps(value))
+
+
+def load(folder: str, name: str) -> list:
+    return json.loads(Path(folder, f"{name}.json").read_text())
+
+
+def bucketed_batches(folder: str, count: int, widths: tuple[int, ...] = ()) -> list[tuple[np.ndarray, ...]]:
+    """`count` batches of (source, decoder input, labels), spread evenly over the corpus sorted by length.
+
+    They have as many real target tokens as ours. `widths` are the only lengths allowed, for XLA.
+    """
+    sources, targets, tokens = load(folder, "ids")
+    pairs = [([*source, 3], [*target, 3]) for source, target in zip(sources, targets, strict=True)]
+    groups: dict[int, list] = {}
+    for pair in sorted(pairs, key=lambda pair: (max(map(len, pair)), len(pair[1]), len(pair[0]))):
+        longest = max(map(len, pair))
+        groups.setdefault(min((width for width in widths if width >= longest), default=longest), []).append(
+            pair
+        )
+    batches = []
+    for width, group in groups.items():
+        rows = round(tokens / np.mean([len(target) for _, target in group]))
+        for start in range(0, len(group) - rows + 1, rows):
+            source, labels = (
+                _padded(side, width if widths else 0) for side in zip(*group[start:][:rows], strict=True)
+            )
+            batches.append((source, np.pad(labels[:, :-1], [(0, 0), (1, 0)], constant_values=2), labels))
+    return [batches[int((index + 0.5) * len(batches) / count)] for index in range(count)]
+
+
+def _padded(rows: tuple[list[int], ...], width: int) -> np.ndarray:
+    width = width or max(map(len, rows))
+    return np.array([row + [0] * (width - len(row)) for row in rows], np.int32)
+
+
+def position_table(length: int, width: int) -> np.ndarray:
+    angles = np.arange(length)[:, None] / 10000 ** (np.arange(0, width, 2) / width)
+    return np.stack([np.sin(angles), np.cos(angles)], -1).reshape(length, width).astype(np.float32)
+
+
+def forward_operations(size: str, vocabulary_size: int, source_tokens: float, target_tokens: float) -> float:
+    """The floating-point operations of the products with weight matrices, for one pass."""
+    layers, width, _, inner, _ = SIZES[size]
+    block = 6 * width**2 + 2 * width * inner  # A source token also gets each decoder block's key and value.
+    return 2 * (layers * block * (source_tokens + target_tokens) + vocabulary_size * width * target_tokens)
