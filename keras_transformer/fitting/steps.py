@@ -254,7 +254,8 @@ def _for_logits(loss: Any) -> Any:
 
 def _setting(loss: Any, name: str) -> Any:
     """An argument of a loss object, or None. Keras's own keep theirs only in their configuration."""
-    return loss.get_config().get(name) if isinstance(loss, keras.losses.Loss) else None
+    configuration = loss.get_config() if isinstance(loss, keras.losses.Loss) else {}
+    return configuration.get(name, getattr(loss, name, None))
 
 
 def _state(value: tf.Tensor) -> tf.Variable:

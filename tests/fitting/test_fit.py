@@ -23,6 +23,19 @@ ARRAYS = ((SOURCE, TARGET), LABELS)
 StockLoss = keras.losses.SparseCategoricalCrossentropy
 
 
+class UsersLoss(keras.losses.Loss):
+    """It keeps its settings as attributes, and leaves them out of its configuration."""
+
+    def __init__(self, from_logits, ignore_class=None):
+        super().__init__()
+        self.from_logits, self.ignore_class = from_logits, ignore_class
+
+    def call(self, y_true, y_pred):
+        return keras.losses.sparse_categorical_crossentropy(
+            y_true, y_pred, self.from_logits, self.ignore_class
+        )
+
+
 class Rates(keras.callbacks.Callback):
     def on_train_begin(self, logs=None):
         self.values = []
@@ -45,9 +58,10 @@ def rates_of_fit(model, *data, **options):
         (StockLoss(from_logits=True), 0, 0),
         (StockLoss(from_logits=True, ignore_class=0), 0, 0),
         (StockLoss(from_logits=True, ignore_class=3), 0, 3),
+        (UsersLoss(from_logits=True, ignore_class=3), 0, 3),
         (lambda y, logits: keras.losses.sparse_categorical_crossentropy(y, logits, True), 0, 0),
     ],
-    ids=["own", "name", "stock", "ignoring_padding", "ignoring_a_token", "function"],
+    ids=["own", "name", "stock", "ignoring_padding", "ignoring_a_token", "users", "function"],
 )
 def test_losses_are_averaged_over_real_tokens_whatever_the_batches(loss, smoothing, ignored):
     model = toy_model(11)
@@ -60,9 +74,10 @@ def test_losses_are_averaged_over_real_tokens_whatever_the_batches(loss, smoothi
     assert_allclose(model.fit(*ARRAYS, batch_size=2, verbose=0).history["loss"], [expected], 1e-5)
 
 
-def test_a_stock_loss_that_expects_probabilities_is_refused():
+@pytest.mark.parametrize("loss", [StockLoss(), UsersLoss(from_logits=False)], ids=["stock", "users"])
+def test_a_loss_that_expects_probabilities_is_refused(loss):
     with pytest.raises(InputError, match="from_logits"):
-        toy_model(11).compile("adam", StockLoss())
+        toy_model(11).compile("adam", loss)
 
 
 def test_metrics_are_averaged_over_real_tokens():
