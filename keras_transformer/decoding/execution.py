@@ -17,20 +17,22 @@ from keras_transformer.decoding.text_graph import Scores, TextGraph, Translation
 _EAGER_CHARACTERS = 400  # Running about this much text op by op takes as long as tracing does.
 _CHARACTERS_A_CALL = 50  # What a call costs besides its text.
 _LONG_SENTENCE = 1000  # In characters.
+_CALLS_BEFORE_XLA = 100  # Of one text each. Compiling takes as long as a few hundred of them do.
 _STRINGS = tf.TensorSpec((None,), tf.string)
 
 
 class Executor:
     """Runs a `TextGraph` op by op at first. Once there has been enough work, it traces a graph for lists
-    of texts, and has XLA compile the search for texts that come one at a time.
+    of texts. Once many texts have come one at a time, it has XLA compile the search for those.
 
-    The ways differ by rounding. With `warm` it leaves out the first, so that no call differs from the next.
+    The ways differ by rounding. With `warm` it does not wait, so that no call differs from the next.
     """
 
     def __init__(self, graph: TextGraph, warm: bool = False) -> None:
         self.graph = graph
         self._single = SingleSentence(graph)
         self._characters = _EAGER_CHARACTERS + 1 if warm else 0
+        self._single_calls = _CALLS_BEFORE_XLA if warm else 0
         self._traces: dict[object, Callable[..., Any]] = {}
         self._lock = threading.Lock()
 
@@ -39,8 +41,12 @@ class Executor:
         with self._lock:
             if not self._is_warm(texts):
                 return function(as_strings(texts))
-            if len(texts) == n == 1 and (result := self._single.translate(as_strings(texts))):
-                return result
+            if len(texts) == n == 1:
+                self._single_calls += 1
+                if self._single_calls > _CALLS_BEFORE_XLA and (
+                    result := self._single.translate(as_strings(texts))
+                ):
+                    return result
             return self._traced(n, function, texts)
 
     def score(self, sources: Sequence[str], targets: Sequence[str]) -> Scores:
