@@ -5,6 +5,7 @@ import json
 import os
 import sys
 import tempfile
+import time
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +14,10 @@ from benchmarks.speed.contest import Contender, contest
 
 CORES = len(os.sched_getaffinity(0))
 TRAINING_STEPS = {"tiny": 20, "base": 4}
-LATENCY_SENTENCES = 150
+LATENCY_SENTENCES = 150  # Enough for `Translator` to compile in the round that warms up.
+LEAST_AGREEMENT = 0.99
 # CTranslate2 can multiply through oneDNN or MKL, and picks by the processor's make, not always well.
-BACKENDS = ({"CT2_USE_MKL": "0"}, {"CT2_USE_MKL": "1", "CT2_USE_EXPERIMENTAL_PACKED_GEMM": "1"})
+BACKENDS = ({"CT2_USE_MKL": "0"}, {"CT2_USE_MKL": "1", "CT2_PACKED_GEMM": "1"})
 ONE_THREAD_AN_OP = {"TF_NUM_INTRAOP_THREADS": "1"}  # TF Serving's --tensorflow_intra_op_parallelism=1.
 
 Rows = list[dict[str, Any]]
@@ -40,7 +42,7 @@ def training(folder: str, size: str, rounds: int) -> Rows:
 def translation(folder: str, size: str, rounds: int) -> Rows:
     work = {"folder": folder, "size": size}
     layouts = [{"workers": CORES, "threads": 1}, {"workers": 1, "threads": CORES}]
-    batches = [{"batch": batch} for batch in (32, 16, 64)]
+    batches = [{"batch": batch} for batch in ((32, 64, 128) if size == "tiny" else (32, 16, 64))]
     contenders = [
         Contender("ours", "ours.translate", **work),
         Contender("our SavedModel", "ours.saved_model", **work),
@@ -104,6 +106,7 @@ def main() -> None:
 
     arguments.output.mkdir(parents=True, exist_ok=True)
     results: report.Results = {}
+    started = time.perf_counter()
     with tempfile.TemporaryDirectory() as folder:
         inputs = {"multi30k": arguments.multi30k, "news": arguments.news, "model": arguments.model}
         Contender("preparation", "workloads.prepare", folder=folder, **inputs).close()
@@ -116,10 +119,16 @@ def main() -> None:
 
         from benchmarks.speed.ctranslate import greedy_agreement
 
-        print(f"Greedy output equals CTranslate2's on {greedy_agreement(folder):.1%} of test2016.")
+        agreement = greedy_agreement(folder)
+    print(f"Greedy output equals CTranslate2's on {agreement:.1%} of test2016.")
     report.chart(results, arguments.output / "speed.png")
-    print(f"The results and a chart are in {arguments.output}.", file=sys.stderr)
+    minutes = (time.perf_counter() - started) / 60
+    print(
+        f"It took {minutes:.0f} minutes. The results and a chart are in {arguments.output}.", file=sys.stderr
+    )
     print(json.dumps(report.ratios(results)))
+    if agreement < LEAST_AGREEMENT:
+        raise SystemExit("The two engines translate differently, so their speeds cannot be compared.")
 
 
 if __name__ == "__main__":

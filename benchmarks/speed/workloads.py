@@ -86,7 +86,7 @@ def load(folder: str, name: str) -> list:
 def bucketed_batches(folder: str, count: int, widths: tuple[int, ...] = ()) -> list[tuple[np.ndarray, ...]]:
     """`count` batches of (source, decoder input, labels), spread evenly over the corpus sorted by length.
 
-    They have as many real target tokens as ours. `widths` are the only lengths allowed, for XLA.
+    They have as many real tokens as ours, on both sides. `widths` are the only lengths allowed, for XLA.
     """
     sources, targets, tokens = load(folder, "ids")
     pairs = [([*source, 3], [*target, 3]) for source, target in zip(sources, targets, strict=True)]
@@ -104,7 +104,13 @@ def bucketed_batches(folder: str, count: int, widths: tuple[int, ...] = ()) -> l
                 _padded(side, width if widths else 0) for side in zip(*group[start:][:rows], strict=True)
             )
             batches.append((source, np.pad(labels[:, :-1], [(0, 0), (1, 0)], constant_values=2), labels))
-    return [batches[int((index + 0.5) * len(batches) / count)] for index in range(count)]
+    ratio = sum(len(source) for source, _ in pairs) / sum(len(target) for _, target in pairs)
+
+    def skew(batch: tuple[np.ndarray, ...]) -> float:
+        return abs(np.count_nonzero(batch[0]) / np.count_nonzero(batch[2]) - ratio)
+
+    parts = np.array_split(range(len(batches)), count)
+    return [min((batches[index] for index in part), key=skew) for part in parts]
 
 
 def _padded(rows: tuple[list[int], ...], width: int) -> np.ndarray:
