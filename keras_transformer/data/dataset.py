@@ -123,7 +123,10 @@ class Batches:
         source, target = (tf.TensorSpec((self._rows_a_batch, width), tf.int32) for width in self._rows.widths)
         inputs = (source, target, source, target) if self._packed else (source, target)
         signature = (inputs, target, tf.TensorSpec(target.shape, tf.float32))
-        return tf.data.Dataset.from_generator(generate, output_signature=signature).prefetch(4)
+        options = tf.data.Options()
+        options.autotune.enabled = False  # Its thread can hold up the end of `fit` for many seconds.
+        dataset = tf.data.Dataset.from_generator(generate, output_signature=signature)
+        return dataset.prefetch(4).with_options(options)
 
     def _generate(self, step: int, replicas: range, num_replicas: int) -> Iterator[Any]:
         steps = self.steps_per_epoch(num_replicas)

@@ -68,6 +68,12 @@ def test_seeking_equals_iterating(tokenizer):
         assert read_pairs(sought, tokenizer) == read_pairs(batches[start : start + steps], tokenizer)
 
 
+def test_no_autotuner_runs_that_the_end_of_fit_would_wait_for(tokenizer):
+    dataset = make_dataset(PAIRS, tokenizer)
+    assert dataset.options().autotune.enabled is False
+    assert dataset.batches.stream(0).options().autotune.enabled is False
+
+
 def test_replicas_share_out_an_epoch(tokenizer):
     batches = make_dataset(PAIRS, tokenizer, batch_tokens=200).batches
     shares = [batches.stream(0, range(r, r + 1), 3).take(batches.steps_per_epoch(3)) for r in range(3)]
