@@ -13,7 +13,7 @@ from benchmarks.speed import report
 from benchmarks.speed.contest import Contender, contest
 
 CORES = len(os.sched_getaffinity(0))
-TRAINING_STEPS = {"tiny": 20, "base": 4}
+TRAINING_STEPS = {"tiny": 15, "base": 3}
 LATENCY_SENTENCES = 150  # Enough for `Translator` to compile in the round that warms up.
 LEAST_AGREEMENT = 0.99
 # CTranslate2 can multiply through oneDNN or MKL, and picks by the processor's make, not always well.
@@ -42,7 +42,7 @@ def training(folder: str, size: str, rounds: int) -> Rows:
 def translation(folder: str, size: str, rounds: int) -> Rows:
     work = {"folder": folder, "size": size}
     layouts = [{"workers": CORES, "threads": 1}, {"workers": 1, "threads": CORES}]
-    batches = [{"batch": batch} for batch in ((32, 64, 128) if size == "tiny" else (32, 16, 64))]
+    batches = [{"batch": batch} for batch in ((32, 64, 128) if size == "tiny" else (32, 16))]
     contenders = [
         Contender("ours", "ours.translate", **work),
         Contender("our SavedModel", "ours.saved_model", **work),
@@ -99,7 +99,7 @@ def main() -> None:
     parser.add_argument("--multi30k", help="a folder with Multi30k; the default downloads it")
     parser.add_argument("--news", nargs=2, help="newstest2014, English and German; the default downloads it")
     parser.add_argument("--model", default="savedmodels/multi30k-en-de", help="a trained `tiny`")
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--only", nargs="+", choices=report.TITLES, default=report.TITLES)
     parser.add_argument("--output", type=Path, default=Path("runs/benchmark"), help="for the table and chart")
     arguments = parser.parse_args()

@@ -62,7 +62,9 @@ def train(folder: str, size: str, steps: int, use_xla: bool) -> Callable[[], int
         lambda: (((source, target), labels, labels != 0) for source, target, labels in batches),
         output_signature=((ids, ids), ids, tf.TensorSpec((None, None), tf.float32)),
     )
-    dataset = dataset.apply(tf.data.experimental.assert_cardinality(steps)).prefetch(4)
+    options = tf.data.Options()
+    options.autotune.enabled = False  # Its thread can hold up the end of `fit`.
+    dataset = dataset.apply(tf.data.experimental.assert_cardinality(steps)).prefetch(4).with_options(options)
 
     def work() -> int:
         model.fit(dataset, shuffle=False, verbose=0)
