@@ -15,6 +15,11 @@ tune_process()
 signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background jobs ignore it.
 
 
+def pytest_collection_modifyitems(items):
+    """The quick folders go last, so that the workers finish together."""
+    items.sort(key=lambda item: bool({"data", "decoding", "layers"} & set(item.nodeid.split("/"))))
+
+
 @pytest.fixture(scope="session")
 def built_once(tmp_path_factory):
     """`built_once(name, build)` gives a path that `build(path)` has filled."""
