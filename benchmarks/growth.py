@@ -79,13 +79,13 @@ if __name__ == "__main__":
             "--output",
             f"{source}.out",
         ]
-        for lines in (1, 1, 1, 1500, 15_000):
+        for lines in (1, 1, 1, 1000, 10_000):
             if lines == 1:
                 run("`import tensorflow`", "-c", "import tensorflow")
             source.write_text(
                 "".join(f"{line}\n" for line in itertools.islice(itertools.cycle(sentences), lines))
             )
-            run(f"`translate`, {lines:,} lines, from a cold start", *translate)
+            run(f"`translate` from a cold start, lines: {lines:,}", *translate)
     for preset, count in (("tiny", 64), ("base", 8)):
         for tokens in (25, 250):
             run(
@@ -97,4 +97,4 @@ if __name__ == "__main__":
                 tokens,
             )
     for joined in (1, 10):
-        run(f"`tiny`: an epoch of the same text, {joined} sentences a pair", "-c", TRAIN, joined)
+        run(f"`tiny`: an epoch of the same text, sentences a pair: {joined}", "-c", TRAIN, joined)
