@@ -14,7 +14,7 @@ from benchmarks.speed.contest import Contender, contest
 
 CORES = len(os.sched_getaffinity(0))
 TRAINING_STEPS = {"tiny": 15, "base": 3}
-LATENCY_SENTENCES = 150  # Enough for `Translator` to compile in the round that warms up.
+LATENCY_SENTENCES = 150  # Enough for `Translator` to turn to XLA in the round that warms up.
 LEAST_AGREEMENT = 0.99
 # CTranslate2 can multiply through oneDNN or MKL, and picks by the processor's make, not always well.
 BACKENDS = ({"CT2_USE_MKL": "0"}, {"CT2_USE_MKL": "1", "CT2_PACKED_GEMM": "1"})
