@@ -8,12 +8,13 @@ import tensorflow as tf
 
 from keras_transformer.decoding.selection import IMPOSSIBLE, best_continuations
 from keras_transformer.layers.base import sizes
+from keras_transformer.layers.cache import Rows
 
 NO_TOKEN = -1
 
-# (tokens, position, ancestry, cache) to (logits, cache). The logits are `(batch * beam_size,
-# vocabulary_size)`. The cache is any nest of tensors with the batch first, and is never reordered.
-StepFunction = Callable[[tf.Tensor, tf.Tensor, tf.Tensor, Any], tuple[tf.Tensor, Any]]
+# (tokens, parents, rows, position, cache) to (logits, cache). The parents are places in the last step's beam,
+# and the logits are `(rows, vocabulary_size)`. The cache is any nest of tensors with the batch first.
+StepFunction = Callable[[tf.Tensor, tf.Tensor, Rows, tf.Tensor, Any], tuple[tf.Tensor, Any]]
 
 
 class Finished(NamedTuple):
@@ -26,14 +27,22 @@ class Finished(NamedTuple):
 class State(NamedTuple):
     """The search of each sentence. Every tensor has the batch first."""
 
-    tokens: tf.Tensor  # (batch, beam_size): each live hypothesis's latest token.
-    log_probabilities: tf.Tensor  # (batch, beam_size)
+    tokens: tf.Tensor  # (batch, beam_size): each hypothesis's latest token.
+    parents: tf.Tensor  # (batch, beam_size): the place that it had in the beam before that token.
+    log_probabilities: tf.Tensor  # (batch, beam_size): IMPOSSIBLE once it has ended or cannot win.
     ids: tf.Tensor  # (batch, beam_size, max_length)
-    ancestry: tf.Tensor  # Like `ids`: the place in the beam that its ancestor had at each step.
     limits: tf.Tensor  # (batch, 1): the most tokens that a hypothesis may have.
-    open: tf.Tensor  # (batch,): whether a live hypothesis could still be among the results.
     finished: Finished
     cache: Any
+
+    @property
+    def is_live(self) -> tf.Tensor:
+        return self.log_probabilities > IMPOSSIBLE / 2
+
+    @property
+    def open(self) -> tf.Tensor:
+        """`(batch,)`: whether a hypothesis could still be among the results."""
+        return tf.reduce_any(self.is_live, axis=1)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,32 +61,35 @@ class BeamSearch:
     length_penalty: float
 
     def run(self, cache: Any, limits: tf.Tensor, num_results: tf.Tensor | int) -> Finished:
-        """Search with dynamic shapes, and drop sentences from the batch as they are done.
+        """Search with dynamic shapes, for live hypotheses only, and drop sentences as they are done.
 
         Only the first `num_results` hypotheses of a sentence are final. The cache may grow.
         """
         state = self._begin(cache, limits, tf.reduce_max(limits))
         loosen = _loose_shapes(state)
 
-        def until_some_are_done(position: tf.Tensor, state: State, rows: tf.Tensor, results: Finished) -> Any:
-            # Dropping rows copies the cache, so it waits until an eighth of them can go.
-            max_open = tf.size(rows) * 7 // 8
+        def step(position: tf.Tensor, state: State) -> tuple[tf.Tensor, State]:
+            return position + 1, self._step(position, state, Rows.of(state.is_live), num_results)
+
+        def until_some_are_done(position: tf.Tensor, state: State, left: tf.Tensor, results: Finished) -> Any:
+            # Dropping sentences copies the cache, so it waits until a quarter of them can go.
+            max_open = tf.size(left) * 3 // 4
             position, state = tf.while_loop(
                 lambda position, state: tf.reduce_sum(tf.cast(state.open, tf.int32)) > max_open,
-                lambda position, state: (position + 1, self._step(position, state, num_results)),
+                step,
                 (position, state),
                 shape_invariants=(tf.TensorShape(()), loosen),
                 parallel_iterations=1,
             )
             results = tf.nest.map_structure(
-                lambda old, new: tf.tensor_scatter_nd_update(old, rows[:, None], new), results, state.finished
+                lambda old, new: tf.tensor_scatter_nd_update(old, left[:, None], new), results, state.finished
             )
             still_open = tf.where(state.open)[:, 0]
-            state, rows = tf.nest.map_structure(lambda x: tf.gather(x, still_open), (state, rows))
-            return position, state, rows, results
+            state, left = tf.nest.map_structure(lambda x: tf.gather(x, still_open), (state, left))
+            return position, state, left, results
 
         return tf.while_loop(
-            lambda position, state, rows, results: tf.size(rows) > 0,
+            lambda position, state, left, results: tf.size(left) > 0,
             until_some_are_done,
             (tf.constant(0), state, tf.range(tf.size(limits)), state.finished),
             shape_invariants=(tf.TensorShape(()), loosen, tf.TensorShape([None]), loosen.finished),
@@ -91,7 +103,7 @@ class BeamSearch:
         """
         _, state = tf.while_loop(
             lambda position, state: tf.reduce_any(state.open) & (position < steps),
-            lambda position, state: (position + 1, self._step(position, state, 1)),
+            lambda position, state: (position + 1, self._step(position, state, Rows(self.beam_size), 1)),
             (tf.constant(0), self._begin(cache, limits, steps)),
         )
         return state.finished, state.open
@@ -102,14 +114,13 @@ class BeamSearch:
         # All hypotheses start alike, so only the first may be continued.
         only_first = tf.one_hot(tf.zeros_like(limits), self.beam_size, 0.0, IMPOSSIBLE)
         finished = Finished(nothing, tf.fill(shape, IMPOSSIBLE))
-        tokens = tf.fill(shape, self.start_id)
-        return State(tokens, only_first, nothing, nothing, limits[:, None], limits > 0, finished, cache)
+        tokens, parents = tf.fill(shape, self.start_id), tf.fill(shape, 0)
+        return State(tokens, parents, only_first, nothing, limits[:, None], finished, cache)
 
-    def _step(self, position: tf.Tensor, state: State, num_results: Any) -> State:
+    def _step(self, position: tf.Tensor, state: State, rows: Rows, num_results: Any) -> State:
+        logits, cache = self.step(state.tokens, state.parents, rows, position, state.cache)
+        best = best_continuations(logits, state.log_probabilities, self.banned_ids, rows)
         is_now = tf.equal(tf.range(sizes(state.ids)[2]), position)
-        ancestry = tf.where(is_now, tf.range(self.beam_size)[:, None], state.ancestry)
-        logits, cache = self.step(state.tokens, position, ancestry, state.cache)
-        best = best_continuations(logits, state.log_probabilities, self.banned_ids)
         ids = tf.where(is_now, best.tokens[:, :, None], _choose(state.ids, best.parents))
 
         length = position + 1
@@ -119,12 +130,12 @@ class BeamSearch:
         scores, order = tf.math.top_k(tf.concat([state.finished.scores, scores], 1), self.beam_size)
         finished = Finished(_choose(tf.concat([state.finished.ids, ids], 1), order), scores)
 
-        live = tf.where(ended, IMPOSSIBLE, best.log_probabilities)
-        # Log-probabilities only fall, and the penalty is kindest at the length limit.
-        hope = live / self._penalty(state.limits) > tf.gather(scores, [num_results - 1], axis=1)
-        is_open = tf.reduce_any(hope & (live > IMPOSSIBLE / 2), axis=1)
-        ancestry = _choose(ancestry, best.parents)
-        return State(best.tokens, live, ids, ancestry, state.limits, is_open, finished, cache)
+        # Log-probabilities only fall, and the penalty is kindest at the length limit. Whatever takes the
+        # place of a hopeless hypothesis's continuations is less likely still, so no result depends on them.
+        best_case = best.log_probabilities / self._penalty(state.limits)
+        has_hope = best_case > tf.gather(scores, [num_results - 1], axis=1)
+        live = tf.where(has_hope & ~ended, best.log_probabilities, IMPOSSIBLE)
+        return State(best.tokens, best.parents, live, ids, state.limits, finished, cache)
 
     def _penalty(self, length: tf.Tensor) -> tf.Tensor:
         """The length penalty of Wu et al. (2016), which the paper uses."""

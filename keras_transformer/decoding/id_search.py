@@ -43,11 +43,11 @@ class IdSearch:
 
     def static(self, source_ids: tf.Tensor, steps: int) -> tuple[Finished, tf.Tensor]:
         """See `BeamSearch.run_static`."""
-        cache = stepping.begin(self._model, source_ids, steps * self._options.beam_size)
+        cache = stepping.begin(self._model, source_ids, self._options.beam_size, steps)
         return self._search(self.output_kernel()).run_static(cache, self._limits(source_ids), steps)
 
     def _portable(self, source_ids: tf.Tensor, num_results: tf.Tensor | int, kernel: tf.Tensor) -> Finished:
-        cache = stepping.begin(self._model, source_ids)
+        cache = stepping.begin(self._model, source_ids, self._options.beam_size)
         return self._search(kernel).run(cache, self._limits(source_ids), num_results)
 
     def _search(self, kernel: tf.Tensor | None) -> BeamSearch:

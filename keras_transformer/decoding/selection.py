@@ -6,6 +6,8 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from keras_transformer.layers.cache import Rows
+
 IMPOSSIBLE = -1e9  # Finite, so that sums and scores stay valid JSON.
 
 
@@ -18,7 +20,7 @@ class Continuations(NamedTuple):
 
 
 def best_continuations(
-    logits: tf.Tensor, log_probabilities: tf.Tensor, banned_ids: Sequence[int]
+    logits: tf.Tensor, log_probabilities: tf.Tensor, banned_ids: Sequence[int], rows: Rows
 ) -> Continuations:
     """The top `beam_size` of `log_probabilities[..., None] + log_softmax(logits)`, found in two stages.
 
@@ -26,32 +28,35 @@ def best_continuations(
     those few chunks are ranked, and only they are ever normalised. The result is exact.
 
     Args:
-        logits: `(batch * beam_size, vocabulary_size)`.
+        logits: `(rows, vocabulary_size)`.
         log_probabilities: `(batch, beam_size)`, of the hypotheses so far.
         banned_ids: tokens that are never chosen. They keep their share of the probability.
+        rows: whose the logits are. A hypothesis without a row must be IMPOSSIBLE.
     """
     beam_size, vocabulary_size = log_probabilities.shape[1], logits.shape[1]
     chunk = _chunk_size(vocabulary_size)
     num_chunks = -(-vocabulary_size // chunk)
     if padding := num_chunks * chunk - vocabulary_size:
         logits = tf.pad(logits, [(0, 0), (0, padding)], constant_values=IMPOSSIBLE)
-    chunks = tf.reshape(logits, (-1, beam_size * num_chunks, chunk))
+    chunks = tf.reshape(logits, (-1, chunk))
     maxima = tf.reshape(tf.reduce_max(chunks, -1), (-1, num_chunks))
     highest = tf.reduce_max(maxima, -1, keepdims=True)
     log_total = highest + tf.math.log(tf.reduce_sum(tf.exp(logits - highest), -1, keepdims=True))
-    offsets = tf.reshape(log_probabilities, (-1, 1)) - log_total
+    offsets = log_probabilities[:, :, None] - rows.spread(log_total, 1)
 
     # A chunk may owe its rank to a banned token, so as many more are kept as could.
     spare = len({token // chunk for token in banned_ids})
     count = beam_size * min(1 + spare, num_chunks)
-    kept = tf.math.top_k(tf.reshape(maxima + offsets, (-1, beam_size * num_chunks)), count).indices
+    ranks = tf.reshape(rows.spread(maxima, num_chunks) + offsets, (-1, beam_size * num_chunks))
+    kept = tf.math.top_k(ranks, count).indices
     kept_parents, kept_chunks = kept // num_chunks, kept % num_chunks
+    kept_rows = tf.gather(rows.spread(tf.range(tf.shape(logits)[0])), kept_parents, batch_dims=1)
 
     bans = np.zeros(num_chunks * chunk, np.float32)
     bans[[*banned_ids, *range(vocabulary_size, len(bans))]] = 4 * IMPOSSIBLE
     candidates = (
-        tf.gather(chunks, kept, batch_dims=1)
-        + tf.gather(tf.reshape(offsets, (-1, beam_size, 1)), kept_parents, batch_dims=1)
+        tf.gather(chunks, kept_rows * num_chunks + kept_chunks)
+        + tf.gather(offsets, kept_parents, batch_dims=1)
         + tf.gather(bans.reshape(num_chunks, chunk), kept_chunks)
     )
     best, places = tf.math.top_k(tf.reshape(candidates, (-1, count * chunk)), beam_size)

@@ -7,8 +7,8 @@ import tensorflow as tf
 
 from keras_transformer.decoding.text_graph import TextGraph, Translations
 
-# Each shape takes seconds to compile, so there are two: a padded source length, and the room for steps.
-_STEPS_BY_LENGTH = {32: 40, 96: 128}
+# Each shape takes seconds to compile, so there are few: a padded source length, and the room for steps.
+_STEPS_BY_LENGTH = {16: 24, 32: 40, 96: 128}
 
 
 class SingleSentence:

@@ -164,8 +164,8 @@ class MultiHeadAttention(Layer):
         outputs = self.attend(query, memory, with_head_axis(allowed), (batch, query_length), keep_and_drop)
         return (outputs, weights[self]) if return_attention_scores else outputs
 
-    # The two halves of `call`. A decoding step runs them apart, to keep the keys and values of earlier
-    # steps. Their inputs may be flat, `(batch * length, hidden_dim)`: `layout` is `(batch, length)`.
+    # The two halves of `call`. Decoding projects the encoder's output once, for all of its steps.
+    # Their inputs may be flat, `(batch * length, hidden_dim)`: `layout` is `(batch, length)`.
 
     def project(self, key: tf.Tensor, value: tf.Tensor, layout: tuple[Any, Any]) -> KeysAndValues:
         return KeysAndValues(

@@ -15,7 +15,7 @@ from keras_transformer.layers.base import (
     require_sequences,
     serializable,
 )
-from keras_transformer.layers.cache import Step, extend
+from keras_transformer.layers.cache import Step, attend, extend
 from keras_transformer.layers.feed_forward import FeedForward
 from keras_transformer.layers.masks import causal_mask, intersect, key_padding_mask
 from keras_transformer.layers.residual import Residual
@@ -137,17 +137,16 @@ class DecoderBlock(_Block):
     def step(
         self, inputs: tf.Tensor, history: KeysAndValues, memory: KeysAndValues, step: Step
     ) -> tuple[tf.Tensor, KeysAndValues]:
-        """`call` for one new token a hypothesis, `(batch * beam_size, hidden_dim)`; also the new history."""
-        layout = (-1, step.beam_size)
+        """`call` for one new token a hypothesis, `(rows, hidden_dim)`; also the new history."""
 
         def attend_to_history(hidden: tf.Tensor) -> tf.Tensor:
             nonlocal history
             heads = self.self_attention.sublayer
-            history = extend(history, heads.project(hidden, hidden, layout), step.position)
-            return heads.attend(hidden, history, step.history_mask, layout)
+            history = extend(heads, history, hidden, step)
+            return attend(heads, hidden, history, step.history_mask, step.rows)
 
         def attend_to_memory(hidden: tf.Tensor) -> tf.Tensor:
-            return self.cross_attention.sublayer.attend(hidden, memory, step.memory_mask, layout)
+            return attend(self.cross_attention.sublayer, hidden, memory, step.memory_mask, step.rows)
 
         hidden = self.self_attention.around(inputs, attend_to_history)
         hidden = self.cross_attention.around(hidden, attend_to_memory)

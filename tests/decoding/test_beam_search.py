@@ -18,23 +18,18 @@ def next_logits(table, ids):
     return table[sum(token * SIZE ** (place + 1) for place, token in enumerate(ids))]
 
 
-def step(tables, tokens, position, ancestry, cache):
-    """Like a model, it writes each step into a cache and finds a hypothesis's own by their ancestry."""
-    sentences, written = cache
-    places = tf.range(LONGEST)
-    written = tf.where(places == position, tokens[..., None], written)
-    width = tf.shape(ancestry)[2]
-    is_ancestor = tf.one_hot(ancestry, tokens.shape[1], dtype="int32")  # (batch, beam, time, beam)
-    prefixes = tf.reduce_sum(is_ancestor * tf.transpose(written, (0, 2, 1))[:, None, :width], -1)
-    codes = tf.reduce_sum(tf.where(places[:width] <= position, prefixes * SIZE ** places[:width], 0), -1)
+def step(tables, tokens, parents, rows, position, cache):
+    """Its cache has each hypothesis's prefix as one number, which it takes from the parent."""
+    sentences, codes = cache
+    codes = tf.gather(codes, parents, batch_dims=1) + tokens * SIZE**position
     logits = tf.gather(tf.gather(tables, sentences), codes, batch_dims=1)
-    return tf.reshape(logits, (-1, SIZE)), (sentences, written)
+    return rows.collect(tf.reshape(logits, (-1, SIZE))), (sentences, codes)
 
 
 def search(beam_size, alpha, count, how="eager", tables=TABLES, limits=LIMITS, function=step):
     searcher = BeamSearch(functools.partial(function, tables), START, END, [START], beam_size, alpha)
     arguments = (
-        (tf.range(len(limits)), tf.zeros((len(limits), beam_size, LONGEST), "int32")),
+        (tf.range(len(limits)), tf.zeros((len(limits), beam_size), "int32")),
         tf.constant(limits),
     )
 
@@ -95,3 +90,20 @@ def test_the_search_stops_once_nothing_can_win_and_the_batch_shrinks():
     results = search(2, 0.6, 1, tables=tables, limits=[5, 2, 4], function=counting)
     assert [len(ids) for ((_, ids),) in results] == [1, 2, 4]
     assert rows == [3, 2, 1, 1]
+
+
+@pytest.mark.parametrize(("count", "expected"), [(1, [1, 1]), (3, [1, 2, 1])])
+def test_only_hypotheses_that_may_be_among_the_results_are_computed(count, expected):
+    """A hypothesis goes on with 2, or ends, or rarely takes 3. After a first 2 it is all but sure to end."""
+    tables, computed = np.full_like(TABLES[:1], -30), []
+    tables[0, :, [2, END, 3]] = np.log([[0.7], [0.2], [0.1]])
+    tables[0, 2 * SIZE, END] = 10
+
+    def counting(*arguments):
+        logits, cache = step(*arguments)
+        computed.append(len(logits))
+        return logits, cache
+
+    (found,) = search(3, 0.0, count, tables=tables, limits=[3], function=counting)
+    assert [ids for _, ids in found] == [(2, END), (END,), (3, 2, 2)][:count]
+    assert computed == expected

@@ -41,14 +41,14 @@ def test_a_short_job_compiles_nothing_and_a_long_one_of_mixed_lengths_a_handful(
     for text in texts[:100]:
         translator.translate([text])
     assert traces == ["graph"]
-    for text in [*texts[:30], "dog " * 40, "dog " * 60, "dog " * 200]:
+    for text in ["dog", "dog " * 20, *texts[:30], "dog " * 40, "dog " * 60, "dog " * 200]:
         translator.translate([text])
-    assert traces == ["graph", (1, 32), (1, 96)]
+    assert traces == ["graph", (1, 16), (1, 32), (1, 96)]
 
 
-@pytest.mark.parametrize("words", [(1, 7, 31), (32, 95)], ids=["short", "long"])
+@pytest.mark.parametrize("words", [(1, 7, 15), (16, 31), (32, 95)], ids=["short", "medium", "long"])
 def test_the_compiled_search_equals_the_plain_one(translator, words):
-    graph = TextGraph(translator.model, translator.tokenizer, SearchOptions(max_output_tokens=30))
+    graph = TextGraph(translator.model, translator.tokenizer, SearchOptions(max_output_tokens=24))
     single = SingleSentence(graph)
     for count in words:
         text = tf.constant([" ".join((["dog", "cat", "runs"] * count)[:count])])

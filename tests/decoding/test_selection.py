@@ -5,6 +5,7 @@ import tensorflow as tf
 from numpy.testing import assert_allclose, assert_array_equal
 
 from keras_transformer.decoding.selection import IMPOSSIBLE, best_continuations
+from keras_transformer.layers.cache import Rows
 
 
 def assert_equals_plain_top_k(logits, so_far, banned):
@@ -13,8 +14,10 @@ def assert_equals_plain_top_k(logits, so_far, banned):
     totals[..., banned] = -np.inf
     totals = totals.reshape(batch, -1)
     order = np.argsort(-totals)[:, :beam_size]
+    is_live = so_far > IMPOSSIBLE
+    rows = Rows(beam_size) if is_live.all() else Rows.of(tf.constant(is_live))
     best = best_continuations(
-        tf.constant(logits.reshape(-1, size), "float32"), tf.constant(so_far, "float32"), banned
+        tf.constant(logits[is_live], "float32"), tf.constant(so_far, "float32"), banned, rows
     )
     assert_array_equal(best.parents * size + best.tokens, order)
     assert_allclose(best.log_probabilities, np.take_along_axis(totals, order, 1), atol=1e-4)
@@ -29,6 +32,7 @@ def test_two_stages_equal_one(size, beam_size, banned):
     banned = [token % size for token in banned]
     logits[::2, :, banned] += 20  # In every other sentence, the banned tokens lead their chunks.
     so_far[:2, 1:] = IMPOSSIBLE  # As in the first step.
+    so_far[2:4, :-1] = IMPOSSIBLE
     assert_equals_plain_top_k(logits, so_far, banned)
 
 
