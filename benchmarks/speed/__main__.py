@@ -6,6 +6,7 @@ import os
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +14,8 @@ from benchmarks.speed import report
 from benchmarks.speed.contest import Contender, contest
 
 CORES = len(os.sched_getaffinity(0))
-TRAINING_STEPS = {"tiny": 15, "base": 3}
-LATENCY_SENTENCES = 150  # Enough for `Translator` to turn to XLA in the round that warms up.
+TRAINING_STEPS = {"tiny": 12, "base": 2}
+LATENCY_SENTENCES = 150  # `Translator` turns to XLA in the first round, and meets every shape in the second.
 LEAST_AGREEMENT = 0.99
 # CTranslate2 can multiply through oneDNN or MKL, and picks by the processor's make, not always well.
 BACKENDS = ({"CT2_USE_MKL": "0"}, {"CT2_USE_MKL": "1", "CT2_PACKED_GEMM": "1"})
@@ -42,7 +43,7 @@ def training(folder: str, size: str, rounds: int) -> Rows:
 def translation(folder: str, size: str, rounds: int) -> Rows:
     work = {"folder": folder, "size": size}
     layouts = [{"workers": CORES, "threads": 1}, {"workers": 1, "threads": CORES}]
-    batches = [{"batch": batch} for batch in ((32, 64, 128) if size == "tiny" else (32, 16))]
+    batches = [{"batch": batch} for batch in ((128, 64, 256) if size == "tiny" else (16, 32, 8))]
     contenders = [
         Contender("ours", "ours.translate", **work),
         Contender("our SavedModel", "ours.saved_model", **work),
@@ -56,7 +57,7 @@ def latency(folder: str, size: str, rounds: int) -> Rows:
     work = {"folder": folder, "size": size, "one_by_one": LATENCY_SENTENCES}
     layouts = [{"workers": 1, "threads": threads} for threads in (1, CORES)]
     contenders = [
-        Contender("ours", "ours.translate", **work),
+        Contender("ours", "ours.translate", warm_ups=2, **work),
         *best_ctranslate2(work, layouts, [{"batch": 1}]),
     ]
     return contest(contenders, rounds)
@@ -91,6 +92,19 @@ def ceiling() -> Contender:
     return Contender(report.CEILING, "ours.matrix_products")
 
 
+def prepare(folder: str, arguments: argparse.Namespace) -> None:
+    """Write the work to `folder`. This is not timed, so the two models go side by side."""
+    Contender(
+        "preparation", "preparation.text", folder=folder, multi30k=arguments.multi30k, news=arguments.news
+    ).close()
+    with ThreadPoolExecutor() as pool:
+        tiny = pool.submit(
+            Contender, "preparing tiny", "preparation.tiny", folder=folder, model=arguments.model
+        )
+        Contender("preparing base", "preparation.base", folder=folder).close()
+        tiny.result().close()
+
+
 JOBS = {"train": training, "translate": translation, "latency": latency}
 
 
@@ -108,8 +122,7 @@ def main() -> None:
     results: report.Results = {}
     started = time.perf_counter()
     with tempfile.TemporaryDirectory() as folder:
-        inputs = {"multi30k": arguments.multi30k, "news": arguments.news, "model": arguments.model}
-        Contender("preparation", "workloads.prepare", folder=folder, **inputs).close()
+        prepare(folder, arguments)
         for name in arguments.only:
             job, size = name.split("_")
             results[name] = JOBS[job](folder, size, arguments.rounds)

@@ -24,9 +24,16 @@ ENVIRONMENT = {
 
 class Contender:
     """`function`, named as `module.function`, takes `settings` and returns a function that does one
-    round of work and gives the amount of it. The first round warms up and compiles."""
+    round of work and gives the amount of it. The first rounds warm up and compile."""
 
-    def __init__(self, name: str, function: str, environment: dict[str, str] | None = None, **settings: Any):
+    def __init__(
+        self,
+        name: str,
+        function: str,
+        environment: dict[str, str] | None = None,
+        warm_ups: int = 1,
+        **settings: Any,
+    ):
         self.name, self.settings = name, {**settings, **(environment or {})}
         self.rates: list[float] = []
         started = time.perf_counter()
@@ -39,7 +46,7 @@ class Contender:
         )
         self._reply()
         self.start_seconds = time.perf_counter() - started
-        self._first_seconds = self._round()["seconds"]
+        self._warm_ups = [self._round()["seconds"] for _ in range(warm_ups)]
         self._seconds: list[float] = []
 
     def measure(self) -> float:
@@ -52,6 +59,7 @@ class Contender:
         self._process.communicate()
 
     def summary(self) -> dict[str, Any]:
+        usual = statistics.median(self._seconds)
         return {
             "name": self.name,
             "median": statistics.median(self.rates),
@@ -59,7 +67,7 @@ class Contender:
             "high": max(self.rates),
             "peak_mb": self._last["peak_mb"],
             "start_seconds": self.start_seconds,
-            "compile_seconds": max(0, self._first_seconds - statistics.median(self._seconds)),
+            "compile_seconds": max(0, sum(seconds - usual for seconds in self._warm_ups)),
             "settings": self.settings,
         }
 

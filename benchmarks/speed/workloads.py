@@ -1,7 +1,6 @@
 """The work that all contenders share. It is prepared once, in a folder."""
 
 import json
-import random
 from pathlib import Path
 
 import numpy as np
@@ -15,64 +14,6 @@ SIZES = {  # Layers, width, heads, inner width, pre-norm.
     "tiny": (4, 128, 4, 256, True),
     "base": (6, 512, 8, 2048, False),
 }
-
-
-def prepare(folder: str, multi30k: str | None, news: list[str] | None, model: str) -> object:
-    """Write the tokenised corpus, the sentences to translate, and each model in every format."""
-    import keras
-
-    from keras_transformer import Tokenizer, Transformer, Translator, load_multi30k, make_dataset, read_corpus
-
-    def work() -> int:
-        corpus, news_pairs = load_multi30k(multi30k), list(read_corpus(*(news or _download_news())))
-        train = list(corpus.train)
-        tokenizer = Tokenizer.train(train, VOCABULARY_SIZE)
-        tokenizer.save(Path(folder, "tokenizer"))
-        batches = make_dataset(train, tokenizer, batch_tokens=BATCH_TOKENS).batches
-        sources, targets = (tokenizer.encode(side) for side in zip(*train, strict=True))
-        save(folder, "train", train)
-        save(folder, "ids", [sources, targets, batches.target_tokens / batches.steps_per_epoch()])
-        save(folder, "tiny", [source for source, _ in corpus.test])
-        save(folder, "base", [source for source, _ in random.Random(0).sample(news_pairs, BASE_SENTENCES)])
-
-        keras.utils.set_random_seed(0)
-        wide = Tokenizer.train(news_pairs + train, BASE_VOCABULARY_SIZE)
-        base = Transformer.from_preset("base", wide.vocabulary_size)
-        translators = {
-            "tiny": Translator.load(model, beam_size=4, length_penalty=0.6, split_sentences=False),
-            "base": Translator(base, wide, max_output_tokens=BASE_OUTPUT_TOKENS, split_sentences=False),
-        }
-        for size, translator in translators.items():
-            translator.export(Path(folder, f"{size}-savedmodel"))
-            for quantization in ("float32", "int8"):
-                translator.export(Path(folder, f"{size}-{quantization}"), "ctranslate2", quantization)
-            sentences = load(folder, size)
-            outputs = translator.translate_nbest(sentences, 1)
-            if size == "base" and not all(best.truncated for (best,) in outputs):
-                raise RuntimeError("A random model ended a sentence early, so the lengths would differ.")
-            lengths = [
-                len(ids) + 1 for ids in translator.tokenizer.encode([o[0].translation for o in outputs])
-            ]
-            facts = {
-                "length_penalty": translator.options.length_penalty,
-                "vocabulary_size": translator.tokenizer.vocabulary_size,
-                "source_tokens": np.mean([len(ids) + 1 for ids in translator.tokenizer.encode(sentences)]),
-                "target_tokens": BASE_OUTPUT_TOKENS if size == "base" else np.mean(lengths),
-            }
-            save(folder, f"{size}-facts", facts)
-        save(folder, "greedy", translators["tiny"].translate(load(folder, "tiny"), beam_size=1))
-        return 1
-
-    return work
-
-
-def _download_news() -> list[str]:
-    import sacrebleu
-
-    return [
-        sacrebleu.get_source_file("wmt14/full", "en-de"),
-        sacrebleu.get_reference_files("wmt14/full", "en-de")[0],
-    ]
 
 
 def save(folder: str, name: str, value: object) -> None:
