@@ -62,6 +62,7 @@ def _prune(
     """Drop the columns from which no hypothesis descends.
 
     A beam's hypotheses differ only in their last few tokens, so little more than one column a step is left.
+    A sentence that needs fewer columns than another keeps some unused ones, still masked.
     """
     is_used = tf.cast(tf.equal(tf.reduce_max(ancestry, 1), 0), tf.int32)
     kept = tf.math.top_k(is_used, tf.reduce_max(tf.reduce_sum(is_used, 1))).indices

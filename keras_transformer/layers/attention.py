@@ -164,7 +164,7 @@ class MultiHeadAttention(Layer):
         outputs = self.attend(query, memory, with_head_axis(allowed), (batch, query_length), keep_and_drop)
         return (outputs, weights[self]) if return_attention_scores else outputs
 
-    # The two halves of `call`. Decoding projects the encoder's output once, for all of its steps.
+    # The two halves of `call`. Decoding takes the first, to project the encoder's output once for all steps.
     # Their inputs may be flat, `(batch * length, hidden_dim)`: `layout` is `(batch, length)`.
 
     def project(self, key: tf.Tensor, value: tf.Tensor, layout: tuple[Any, Any]) -> KeysAndValues:

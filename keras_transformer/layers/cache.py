@@ -14,19 +14,23 @@ from keras_transformer.layers.attention import KeysAndValues, MultiHeadAttention
 
 
 class Rows(NamedTuple):
-    """Which places of the beams, `(batch, beam_size)`, get a row of a step's work. The others cost little."""
+    """Which places of the beams, `(batch, beam_size)`, get a row in a step's products with weights."""
 
     beam_size: int
     place_of_row: tf.Tensor | None = None  # (rows,), into the flattened beams. None means all, in order.
-    row_of_place: tf.Tensor | None = None  # (batch, beam_size). A place without a row borrows one.
+    row_of_place: tf.Tensor | None = (
+        None  # (batch, beam_size). A place without a row borrows its beam's first.
+    )
 
     @classmethod
     def of(cls, is_live: tf.Tensor) -> "Rows":
-        """A row for each true place, of which there must be one."""
-        flat = tf.reshape(is_live, (-1,))
-        rows = tf.maximum(tf.cumsum(tf.cast(flat, tf.int32)) - 1, 0)
-        beam_size = is_live.shape[1]
-        return cls(beam_size, tf.reshape(tf.where(flat), (-1,)), tf.reshape(rows, (-1, beam_size)))
+        """A row for each true place, of which there must be at least one."""
+        flat, beam_size = tf.reshape(is_live, (-1,)), is_live.shape[1]
+        places = tf.reshape(tf.where(flat), (-1,))
+        rows = tf.reshape(tf.cumsum(tf.cast(flat, tf.int32), exclusive=True), (-1, beam_size))
+        # Another sentence's row could bring a NaN, which no mask removes. Only a beam that is done gets one.
+        borrowed = tf.minimum(rows[:, :1], tf.size(places) - 1)
+        return cls(beam_size, places, tf.where(is_live, rows, borrowed))
 
     def collect(self, places: tf.Tensor) -> tf.Tensor:
         """`(batch * beam_size, ...)` to `(rows, ...)`."""

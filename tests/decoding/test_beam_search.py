@@ -107,3 +107,9 @@ def test_only_hypotheses_that_may_be_among_the_results_are_computed(count, expec
     (found,) = search(3, 0.0, count, tables=tables, limits=[3], function=counting)
     assert [ids for _, ids in found] == [(2, END), (END,), (3, 2, 2)][:count]
     assert computed == expected
+
+
+def test_a_sentence_whose_logits_turn_to_nan_leaves_the_others_alone():
+    tables = TABLES.copy()
+    tables[::2, 1:] = np.nan  # From the second step on.
+    assert search(3, 0.6, 3, tables=tables)[1::2] == search(3, 0.6, 3)[1::2]
