@@ -21,13 +21,15 @@ class SingleSentence:
     def translate(self, text: tf.Tensor) -> Translations | None:
         """The best translation of `(1,)` strings, or None unless it is one sentence that fits a shape."""
         source_ids, is_plain = self._prepare(text)
-        length = min((length for length in _STEPS_BY_LENGTH if length >= source_ids.shape[1]), default=None)
-        if length is None or not is_plain.numpy():
+        if not is_plain.numpy():
             return None
-        if length not in self._searches:
-            self._searches[length] = _trace(functools.partial(self._search, length), (1, None), tf.int32)
-        translations, is_done = self._searches[length](source_ids)
-        return translations if is_done.numpy() else None
+        for length in (length for length in _STEPS_BY_LENGTH if length >= source_ids.shape[1]):
+            if length not in self._searches:
+                self._searches[length] = _trace(functools.partial(self._search, length), (1, None), tf.int32)
+            translations, is_done = self._searches[length](source_ids)
+            if is_done.numpy():  # Otherwise it starts again with more room, which still beats the graph.
+                return translations
+        return None
 
     @functools.cached_property
     def _prepare(self) -> Any:

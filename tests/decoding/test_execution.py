@@ -55,14 +55,25 @@ def test_the_compiled_search_equals_the_plain_one(translator, words):
         assert_same(single.translate(text), graph.translate(text))
 
 
-def test_what_the_compiled_search_has_no_room_for_goes_to_the_graph(tokenizer):
+@pytest.fixture
+def endless_model(tokenizer):
     model = toy_model(tokenizer.vocabulary_size, output_bias=True)
-    model.output_bias.assign(-100 * np.eye(tokenizer.vocabulary_size)[tokenizer.end_id])  # It never ends.
-    graph = TextGraph(model, tokenizer, SearchOptions())
+    model.output_bias.assign(-100 * np.eye(tokenizer.vocabulary_size)[tokenizer.end_id])
+    return model
+
+
+def test_a_compiled_search_that_runs_out_of_room_starts_again_with_more(endless_model, tokenizer, traces):
+    graph, text = TextGraph(endless_model, tokenizer, SearchOptions()), tf.constant(["dog"])
+    assert_same(SingleSentence(graph).translate(text), graph.translate(text))
+    assert traces == [(1, 16), (1, 32), (1, 96)]
+
+
+def test_what_no_compiled_search_has_room_for_goes_to_the_graph(endless_model, tokenizer):
+    graph, long = TextGraph(endless_model, tokenizer, SearchOptions()), "dog " * 90
     single, executor = SingleSentence(graph), Executor(graph, warm=True)
-    for text in ["", "Dog runs. Cat sings.", "dog " * 96, "dog"]:
+    for text in ["", "Dog runs. Cat sings.", "dog " * 96, long]:
         assert single.translate(tf.constant([text])) is None
-    assert_same(executor.translate(["dog"], 1), graph.translate(tf.constant(["dog"])))
+    assert_same(executor.translate([long], 1), graph.translate(tf.constant([long])))
 
 
 def assert_same(actual, expected):
