@@ -11,7 +11,7 @@ from keras_transformer.decoding.options import SearchOptions
 from keras_transformer.model import Transformer
 
 _CACHE_BYTES = 2**28  # What the keys and values of one batch may take at its length limit.
-_MAX_HYPOTHESES = 128  # In a batch. More no longer speed up the products, and spill the logits from cache.
+_MAX_HYPOTHESES = 256  # In a batch, live or not. More no longer speed up the products.
 
 
 class IdSearch:

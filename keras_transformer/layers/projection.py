@@ -4,15 +4,16 @@ from typing import Any
 
 import tensorflow as tf
 
+from keras_transformer.layers import kernels
 from keras_transformer.layers.base import Layer, Shape, read, serializable, sizes
 
 
 def flat_matmul(inputs: tf.Tensor, matrix: tf.Tensor, transpose: bool = False) -> tf.Tensor:
     """Multiply the last axis by a matrix as one 2-D product, which is faster than a batch of them."""
     if inputs.shape.rank == 2:
-        return tf.matmul(inputs, matrix, transpose_b=transpose)
+        return kernels.batch_matmul(inputs, matrix, transpose)
     *leading, width = sizes(inputs)
-    outputs = tf.matmul(tf.reshape(inputs, (-1, width)), matrix, transpose_b=transpose)
+    outputs = kernels.batch_matmul(tf.reshape(inputs, (-1, width)), matrix, transpose)
     return tf.reshape(outputs, (*leading, outputs.shape[-1]))
 
 
