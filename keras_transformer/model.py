@@ -11,6 +11,7 @@ from keras_transformer.layers import Decoder, Encoder, SinusoidalPositionalEmbed
 from keras_transformer.layers.base import read, require_positive, serializable
 from keras_transformer.layers.dropout import Dropout
 from keras_transformer.layers.embedding import add_embeddings
+from keras_transformer.layers.kernels import batch_matmul
 from keras_transformer.layers.masks import key_padding_mask, segment_mask, segment_positions
 from keras_transformer.layers.projection import flat_matmul
 from keras_transformer.manifests import require_readable
@@ -152,8 +153,11 @@ class Transformer(TokenModel):
 
         A loop of small products runs faster with `kernel`, the `output_embeddings` transposed once.
         """
-        matrix = read(self.output_embeddings, hidden) if kernel is None else tf.cast(kernel, hidden.dtype)
-        logits = tf.cast(flat_matmul(hidden, matrix, transpose=kernel is None), tf.float32)
+        if kernel is None:
+            logits = flat_matmul(hidden, read(self.output_embeddings, hidden), transpose=True)
+        else:
+            logits = batch_matmul(hidden, tf.cast(kernel, hidden.dtype))
+        logits = tf.cast(logits, tf.float32)
         return logits if self.output_bias is None else logits + self.output_bias.value
 
     def padding_mask(self, source_ids: tf.Tensor) -> tf.Tensor:

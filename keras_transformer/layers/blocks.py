@@ -150,4 +150,4 @@ class DecoderBlock(_Block):
 
         hidden = self.self_attention.around(inputs, attend_to_history)
         hidden = self.cross_attention.around(hidden, attend_to_memory)
-        return self.feed_forward.around(hidden, self.feed_forward.sublayer.call), history
+        return self.feed_forward.around(hidden, self.feed_forward.sublayer.step), history

@@ -17,10 +17,10 @@ class Rows(NamedTuple):
     """Which places of the beams, `(batch, beam_size)`, get a row in a step's products with weights."""
 
     beam_size: int
-    place_of_row: tf.Tensor | None = None  # (rows,), into the flattened beams. None means all, in order.
-    row_of_place: tf.Tensor | None = (
-        None  # (batch, beam_size). A place without a row borrows its beam's first.
-    )
+    # (rows,), into the flattened beams. None means all, in order.
+    place_of_row: tf.Tensor | None = None
+    # (batch, beam_size). A place without a row borrows its beam's first.
+    row_of_place: tf.Tensor | None = None
 
     @classmethod
     def of(cls, is_live: tf.Tensor) -> "Rows":
@@ -71,7 +71,7 @@ def extend(heads: MultiHeadAttention, history: KeysAndValues, inputs: tf.Tensor,
         new = step.rows.spread(new, heads.num_heads, buffer.shape[3])
         return append(buffer, kernels.swap_middle_axes(new), step.position)
 
-    return KeysAndValues(*map(add, history, (heads.to_keys.call(inputs), heads.to_values.call(inputs))))
+    return KeysAndValues(*map(add, history, (heads.to_keys.step(inputs), heads.to_values.step(inputs))))
 
 
 def attend(
@@ -82,7 +82,7 @@ def attend(
     Each hypothesis is a query of length 1, to which the cache is broadcast. TensorFlow takes up to four
     times as long for one product with the whole beam as for these products with vectors.
     """
-    queries = rows.spread(heads.to_queries.call(inputs), heads.num_heads, 1, heads.key_dim)
+    queries = rows.spread(heads.to_queries.step(inputs), heads.num_heads, 1, heads.key_dim)
     keys, values = (tf.expand_dims(tensor, 1) for tensor in cached)
     attended = scaled_dot_product_attention(queries, keys, values, mask)
-    return heads.to_outputs.call(rows.collect(tf.reshape(attended, (-1, heads.num_heads * heads.value_dim))))
+    return heads.to_outputs.step(rows.collect(tf.reshape(attended, (-1, heads.num_heads * heads.value_dim))))

@@ -34,6 +34,10 @@ class FeedForward(Layer):
     def call(self, inputs: tf.Tensor) -> tf.Tensor:
         return self.contract.call(self.activation(self.expand.call(inputs)))
 
+    def step(self, rows: tf.Tensor) -> tf.Tensor:
+        """`call` for one new token a hypothesis, `(rows, hidden_dim)`."""
+        return self.contract.step(self.activation(self.expand.step(rows)))
+
     def get_config(self) -> dict[str, Any]:
         return {
             **super().get_config(),

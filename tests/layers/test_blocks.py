@@ -4,6 +4,7 @@ import keras
 import numpy as np
 import pytest
 import reference
+import tensorflow as tf
 from numpy.testing import assert_allclose
 
 from keras_transformer import InputError, layers
@@ -24,6 +25,20 @@ def test_equation_2():
     assert_allclose(relu(INPUTS), expected, atol=1e-5)
     expected = reference.feed_forward(random_weights(tanh, INPUTS), INPUTS, np.tanh)
     assert_allclose(tanh(INPUTS), expected, atol=1e-5)
+
+
+def test_feed_forward_can_be_vectorized():
+    layer = layers.FeedForward(12)
+    expected = reference.feed_forward(random_weights(layer, INPUTS), INPUTS)
+    for one in (layer, lambda sequence: layer(sequence[None])[0]):
+        found = tf.vectorized_map(one, tf.constant(INPUTS), fallback_to_while_loop=False)
+        assert_allclose(found, expected, atol=1e-5)
+
+
+def test_feed_forward_takes_a_ragged_matrix():
+    layer = layers.FeedForward(12)
+    expected = reference.feed_forward(random_weights(layer, INPUTS), INPUTS[0])
+    assert_allclose(layer(tf.RaggedTensor.from_tensor(INPUTS[0])).numpy(), expected, atol=1e-5)
 
 
 @both_norms

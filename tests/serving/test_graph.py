@@ -45,6 +45,13 @@ def test_nothing_is_marked_for_xla_or_tied_to_a_gpu(meta_graph, nodes):
     assert [node.device for node in nodes if "GPU" in node.device.upper()] == []
 
 
+def test_a_decoding_step_has_no_product_that_onednn_would_take(meta_graph):
+    functions = [{node.op for node in item.node_def} for item in meta_graph.graph_def.library.function]
+    steps = [ops for ops in functions if {"BatchMatMulV3", "TopKV2"} <= ops and "StatelessWhile" not in ops]
+    assert steps
+    assert [ops & {"MatMul", "BatchMatMulV2"} for ops in steps] == [set()] * len(steps)
+
+
 def test_no_custom_gradient_is_left_to_warn_about(nodes):
     assert [node.name for node in nodes if "_gradient_op_type" in node.attr] == []
 
