@@ -153,11 +153,10 @@ class Transformer(TokenModel):
 
         A loop of small products runs faster with `kernel`, the `output_embeddings` transposed once.
         """
-        if kernel is None:
-            logits = flat_matmul(hidden, read(self.output_embeddings, hidden), transpose=True)
-        else:
-            logits = batch_matmul(hidden, tf.cast(kernel, hidden.dtype))
-        logits = tf.cast(logits, tf.float32)
+        matrix = read(self.output_embeddings, hidden) if kernel is None else tf.cast(kernel, hidden.dtype)
+        is_step = kernel is not None and hidden.shape.rank == 2
+        multiply = batch_matmul if is_step else flat_matmul
+        logits = tf.cast(multiply(hidden, matrix, transpose=kernel is None), tf.float32)
         return logits if self.output_bias is None else logits + self.output_bias.value
 
     def padding_mask(self, source_ids: tf.Tensor) -> tf.Tensor:

@@ -38,6 +38,14 @@ def test_logits_equal_the_paper(model):
     assert_equals_the_paper(model)
 
 
+@pytest.mark.parametrize("leading", [(), (3,), (2, 3)])
+def test_logits_take_any_rank_with_or_without_a_kernel(model, leading):
+    hidden = np.random.default_rng(0).normal(size=(*leading, model.hidden_dim)).astype("float32")
+    kernel = model.output_embeddings.numpy().T
+    for given in (None, tf.constant(kernel)):
+        assert_allclose(model.logits(tf.constant(hidden), given), hidden @ kernel, atol=1e-4)
+
+
 def test_untied_embeddings_output_bias_and_a_deeper_decoder():
     model = toy_model(11, tie_embeddings=False, output_bias=True, num_decoder_layers=2)
     assert sum(weight.shape == (11, 32) for weight in model.weights) == 3
