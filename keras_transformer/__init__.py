@@ -9,16 +9,18 @@ __version__ = "0.1.0"
 # Each public name and its module, imported on first use: the layers alone need no text libraries.
 _PUBLIC = {
     "InputError": "errors",
-    "Tokenizer": "data.tokenizer",
+    "Tokenizer": "text.tokenizer",
     "Transformer": "model",
     "Translator": "translator",
     "evaluate": "evaluation",
+    "generate": "generation",
     "generated_corpus": "data.generated",
     "hold_out": "data.holdout",
-    "import_marian": "marian",
+    "import_marian": "pretrained",
     "load_multi30k": "data.multi30k",
     "make_dataset": "data.dataset",
     "read_corpus": "data.corpus",
+    "train": "training.run",
     "tune_process": "process",
 }
 _MODULES = ("callbacks", "layers", "losses", "metrics", "schedules")
@@ -27,8 +29,8 @@ __all__ = [*_PUBLIC, *_MODULES]
 if TYPE_CHECKING:
     from keras_transformer.data.corpus import read_corpus as read_corpus
     from keras_transformer.data.dataset import make_dataset as make_dataset
-    from keras_transformer.data.tokenizer import Tokenizer as Tokenizer
     from keras_transformer.model import Transformer as Transformer
+    from keras_transformer.text.tokenizer import Tokenizer as Tokenizer
     from keras_transformer.translator import Translator as Translator
 
 
@@ -44,7 +46,12 @@ def __dir__() -> list[str]:
     return sorted({*globals(), *__all__})
 
 
-# Importing the model registers every class with Keras. Under `python -m keras_transformer` that must wait
-# until the command has parsed its arguments and set up TensorFlow's logging.
-if not (sys.argv[:1] == ["-m"] and sys.orig_argv[-len(sys.argv)] in (__name__, f"-m{__name__}")):
+def _is_command_starting() -> bool:
+    is_run_as_module = sys.argv[:1] == ["-m"] and sys.orig_argv[-len(sys.argv)] in (__name__, f"-m{__name__}")
+    return is_run_as_module or ("keras_transformer_cli" in sys.modules and "keras" not in sys.modules)
+
+
+# Importing the model registers every class with Keras, so that `.keras` files load. The command line does
+# that later: it first makes its flags from `options`, and answers `--help` without loading TensorFlow.
+if not _is_command_starting():
     importlib.import_module(f"{__name__}.model")

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from sacrebleu.metrics import BLEU, CHRF
 
-from keras_transformer.data.vocabulary import checked_pair
 from keras_transformer.errors import InputError
+from keras_transformer.text.vocabulary import checked_pair
 from keras_transformer.translator import Translator
 
 _HAN, _KANA = re.compile("[\u3400-\u9fff]"), re.compile("[\u3040-\u30ff]")

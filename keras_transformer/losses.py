@@ -5,14 +5,15 @@ from typing import Any, NamedTuple
 import keras
 import tensorflow as tf
 
-from keras_transformer.layers.base import require_rate, serializable
+from keras_transformer.errors import require_rate
+from keras_transformer.registry import serializable
 
 
 class TokenScores(NamedTuple):
     """Each has the shape of the labels."""
 
     loss: tf.Tensor  # Cross-entropy against the smoothed labels.
-    surprise: tf.Tensor  # The negative log-probability of the label.
+    negative_log_likelihood: tf.Tensor  # The negative log-probability of the label.
     correct: tf.Tensor  # 1 where no logit is above the label's.
 
 

@@ -18,7 +18,9 @@ def write_versioned(
     checksums = {file: hashlib.sha256(content).hexdigest() for file, content in files.items()}
     manifest = (
         json.dumps(
-            {"format_version": version, **fields, "files": checksums}, indent=2, default=operator.index
+            {"format_version": version, **fields, "files": checksums},
+            indent=2,
+            default=operator.methodcaller("item"),
         )
         + "\n"
     )

@@ -5,8 +5,8 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from keras_transformer.layers.base import serializable
 from keras_transformer.losses import score_tokens, token_weights
+from keras_transformer.registry import serializable
 
 
 @serializable

@@ -8,19 +8,25 @@ import keras
 import tensorflow as tf
 
 from keras_transformer.errors import InputError
-from keras_transformer.layers.base import serializable
+from keras_transformer.keras_internals import JointUpdateOptimizer
+from keras_transformer.registry import serializable
 
 _MOMENTUM = 0.95
 _BETA_1, _BETA_2, _EPSILON = 0.9, 0.98, 1e-9
 
 
 @serializable
-class Muon(keras.optimizers.Optimizer):
+class Muon(JointUpdateOptimizer):
     """Orthogonalised momentum for the blocks' matrices, and Adam (0.9, 0.98, 1e-9) for the rest.
 
     The updates are those of `keras.optimizers.Muon`. That class works on one weight at a time; this one
     stacks the weights of each shape, which takes far less time to compile and to run. Weight decay
     leaves biases and norms alone.
+
+    Example:
+        ```python
+        model.compile(Muon(learning_rate=0.005, weight_decay=0.05))
+        ```
     """
 
     def __init__(self, learning_rate: Any = 0.005, **kwargs: Any) -> None:
@@ -43,26 +49,23 @@ class Muon(keras.optimizers.Optimizer):
             for (is_block_matrix, shape), members in groups.items()
         ]
 
-    def _backend_update_step(self, gradients: list[Any], variables: list[Any], learning_rate: Any) -> None:
-        if len(variables) != len(self._trainable_variables):
+    def update_all(self, gradients: list[tf.Tensor], weights: list[keras.Variable], rate: tf.Tensor) -> None:
+        if len(weights) != sum(map(len, self._groups)):
             raise InputError("Muon needs a gradient for every weight that it was built with.")
         gradients = [tf.convert_to_tensor(gradient) for gradient in gradients]
         gradients = tf.distribute.get_replica_context().all_reduce(tf.distribute.ReduceOp.SUM, gradients)
-        by_index = dict(zip(map(self._get_variable_index, variables), gradients, strict=True))
-        rate = tf.cast(learning_rate, tf.float32)
+        pairs = dict(zip(map(self.position_of, weights), zip(weights, gradients, strict=True), strict=True))
+        rate = tf.cast(rate, tf.float32)
         shrink = 1 - rate * (self.weight_decay or 0)
 
         for members, moments in zip(self._groups, self._moments, strict=True):
+            group_weights, group_gradients = zip(*(pairs[index] for index in members), strict=True)
             direction = self._muon_direction if len(moments) == 1 else self._adam_direction
-            updates = rate * direction(tf.stack([by_index[index] for index in members]), *moments)
-            for index, update in zip(members, tf.unstack(updates), strict=True):
-                weight = self._trainable_variables[index]
-                decays = len(weight.shape) > 1 and self._use_weight_decay(weight)
+            updates = rate * direction(tf.stack(group_gradients), *moments)
+            for weight, update in zip(group_weights, tf.unstack(updates), strict=True):
+                decays = len(weight.shape) > 1 and self.is_decayed(weight)
                 value = tf.convert_to_tensor(weight)
                 self.assign(weight, (value * shrink if decays else value) - update)
-
-    def _apply_weight_decay(self, variables: list[Any]) -> None:
-        """The update includes the decay, which saves a pass over the weights."""
 
     def _muon_direction(self, gradients: tf.Tensor, momentum: keras.Variable) -> tf.Tensor:
         moved = _MOMENTUM * momentum.value + gradients

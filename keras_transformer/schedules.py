@@ -5,8 +5,8 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from keras_transformer.errors import require
-from keras_transformer.layers.base import require_positive, serializable
+from keras_transformer.errors import require, require_positive
+from keras_transformer.registry import serializable
 
 
 def _inverse_square_root(step: tf.Tensor, warmup_steps: int) -> tf.Tensor:

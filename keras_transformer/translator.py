@@ -1,27 +1,27 @@
-"""The front door for strings."""
+"""`Translator`: a model and its tokenizer, from strings to strings."""
 
-import dataclasses
 import itertools
 import logging
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from keras_transformer.data.tokenizer import Tokenizer
-from keras_transformer.data.vocabulary import checked_pair
-from keras_transformer.decoding.execution import Executor
-from keras_transformer.decoding.options import SearchOptions
-from keras_transformer.decoding.text_graph import TextGraph
+from keras_transformer.convert import saved_model
+from keras_transformer.engines.execution import Executor
+from keras_transformer.engines.text_graph import TextGraph
 from keras_transformer.errors import InputError, require
 from keras_transformer.files import StrPath, atomic_folder
 from keras_transformer.model import Transformer
+from keras_transformer.options.search import SearchOptions
 from keras_transformer.plots.attention import Attention
 from keras_transformer.plots.recording import record
-from keras_transformer.storage import locating, saved_model
+from keras_transformer.storage import locating
 from keras_transformer.storage.model_folder import Stored, save_model_folder
+from keras_transformer.text.tokenizer import Tokenizer
+from keras_transformer.text.vocabulary import checked_pair
 
 EXPORT_FORMATS = ("savedmodel", "ctranslate2")
-_ROWS_A_CALL = 2000
+_ROWS_PER_CALL = 2000
 
 logger = logging.getLogger(__name__)
 
@@ -56,6 +56,7 @@ class Translator:
         self.tokenizer = tokenizer
         self.options = SearchOptions().replace(**options)
         self._executors: dict[SearchOptions, Executor] = {}
+        self._revision = model.revision
 
     @classmethod
     def load(cls, path: StrPath, checkpoint: str | None = None, **options: Any) -> "Translator":
@@ -65,7 +66,7 @@ class Translator:
             checkpoint: for a training folder, "best" (the default), "last" or "average".
         """
         model, tokenizer, stored_options = locating.load_model(path, checkpoint)
-        return cls(model, tokenizer, **{**dataclasses.asdict(stored_options), **options})
+        return cls(model, tokenizer, **{**stored_options.values(), **options})
 
     def translate(self, texts: Iterable[str], **options: Any) -> list[str]:
         """One translation for each text. One that hits a length limit is cut, with a warning."""
@@ -127,7 +128,7 @@ class Translator:
         require(format in EXPORT_FORMATS, "format", f"in {EXPORT_FORMATS}", format)
         stored = Stored(self.model, self.tokenizer, self.options.replace(**options))
         if format == "ctranslate2":
-            from keras_transformer.storage.ctranslate2_model import export_ctranslate2
+            from keras_transformer.convert.ctranslate2_model import export_ctranslate2
 
             return export_ctranslate2(stored, folder, quantization)
         require(quantization is None, "quantization", "None for a SavedModel", quantization)
@@ -140,6 +141,8 @@ class Translator:
 
     def _executor(self, overrides: dict[str, Any]) -> Executor:
         options = self.options.replace(**overrides)
+        if self._revision != self.model.revision:  # Quantising or LoRA has replaced weights in the traces.
+            self._executors, self._revision = {}, self.model.revision
         if options not in self._executors:
             graph = TextGraph(self.model, self.tokenizer, options)
             self._executors[options] = Executor(graph, self._starts_warm)
@@ -148,5 +151,5 @@ class Translator:
 
 def _chunks(items: Iterable[Any]) -> Iterator[list[Any]]:
     iterator = iter(items)
-    while chunk := list(itertools.islice(iterator, _ROWS_A_CALL)):
+    while chunk := list(itertools.islice(iterator, _ROWS_PER_CALL)):
         yield chunk

@@ -1,4 +1,4 @@
-"""The `keras-transformer` command. It stands outside the package, whose import loads TensorFlow."""
+"""The `keras-transformer` command. It loads TensorFlow only after it has parsed its arguments."""
 
 import argparse
 import importlib
@@ -6,6 +6,7 @@ import os
 import sys
 from collections.abc import Sequence
 
+from keras_transformer import InputError, tune_process
 from keras_transformer_cli.console import notices_on_stderr, quiet_start
 from keras_transformer_cli.parser import make_parser
 from keras_transformer_cli.start_up import quick_imports
@@ -26,10 +27,9 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _run(arguments: argparse.Namespace) -> int:
     with quiet_start():
         with quick_imports():
-            package = importlib.import_module("keras_transformer")
-            package.tune_process()
+            tune_process()
             importlib.import_module("keras_transformer.model")
-        command = importlib.import_module(f"keras_transformer.commands.{arguments.command}")
+        command = importlib.import_module(f"keras_transformer_cli.commands.{arguments.command}")
     try:
         status = command.run(arguments)
         sys.stdout.flush()
@@ -37,7 +37,7 @@ def _run(arguments: argparse.Namespace) -> int:
         # Python flushes once more on its way out, and would complain.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
-    except (package.InputError, OSError) as error:
+    except (InputError, OSError) as error:
         print(f"keras-transformer: error: {error}", file=sys.stderr)
         return USER_ERROR
     return status or 0

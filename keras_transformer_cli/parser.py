@@ -2,7 +2,11 @@
 
 import argparse
 
-from keras_transformer_cli.train_options import add_train_options
+from keras_transformer.options.base import Options
+from keras_transformer.options.configuration import GROUPS
+from keras_transformer.options.search import SearchOptions, SentenceOptions, TextOptions
+from keras_transformer.options.training import CorpusOptions, RunOptions
+from keras_transformer_cli.flags import add_flags
 
 _CORPUS = "one file of pairs, or two aligned files"
 
@@ -22,8 +26,13 @@ def make_parser() -> argparse.ArgumentParser:
         return added
 
     train = command("train", "Train a model, or resume its run.", takes_model=False)
-    add_train_options(train)
-    _add_corpus_options(train)
+    train.epilog = (
+        "What is marked as picked is chosen to suit the corpus, as are the vocabulary's size and the dropout. "
+        "A preset, or the model of --init-from, comes before the defaults of the model and the optimizer."
+    )
+    train.add_argument("--config", metavar="FILE.toml", help="these flags as keys with underscores")
+    for title, group in GROUPS.items():
+        add_flags(train, title, group)
 
     translate = command("translate", "Translate text, one line out for each line in.")
     translate.add_argument("--input", metavar="FILE", help="default: standard input")
@@ -31,12 +40,12 @@ def make_parser() -> argparse.ArgumentParser:
     translate.add_argument("--encoding", help="of the input, if it is not UTF-8 or UTF-16")
     translate.add_argument("--n-best", type=int, metavar="N", help="write the N best, as JSON Lines")
     translate.add_argument("--json", action="store_true", help="write JSON Lines with scores")
-    _add_search_options(translate, splitting=True)
+    _add_search_options(translate, TextOptions)
 
     evaluate = command("evaluate", "Measure BLEU and chrF on a corpus.")
     evaluate.add_argument("corpus", nargs="+", metavar="CORPUS", help=_CORPUS)
     evaluate.add_argument("--json", action="store_true", help="write one JSON object")
-    _add_search_options(evaluate)
+    _add_search_options(evaluate, SentenceOptions)
     _add_corpus_options(evaluate)
 
     score = command("score", "Write the log-probability of each pair of a corpus, as JSON Lines.")
@@ -48,15 +57,16 @@ def make_parser() -> argparse.ArgumentParser:
     export.add_argument("folder", metavar="FOLDER", help="a SavedModel becomes its next numbered version")
     export.add_argument("--format", choices=("savedmodel", "ctranslate2"), default="savedmodel")
     export.add_argument("--quantization", choices=("float32", "int8"), help="for CTranslate2")
-    export.add_argument("--max-row-tokens", type=int, metavar="N", help="in all of a served row (4096)")
-    _add_search_options(export, splitting=True)
+    _add_search_options(export, SearchOptions)
 
     inspect = command(
         "inspect", "Show how a corpus is read, and what training would skip.", takes_model=False
     )
     inspect.add_argument("corpus", nargs="+", metavar="CORPUS", help=_CORPUS)
     inspect.add_argument("--valid", nargs="+", metavar="CORPUS", help="a validation set to check for overlap")
-    inspect.add_argument("--max-length", type=int, default=256, metavar="N", help="in tokens (256)")
+    inspect.add_argument(
+        "--max-length", type=int, default=RunOptions.max_length, metavar="N", help="as in train"
+    )
     _add_corpus_options(inspect)
 
     attention = command("attention", "Draw what the heads attend to in one sentence.")
@@ -72,28 +82,11 @@ def make_parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _add_search_options(parser: argparse.ArgumentParser, splitting: bool = False) -> None:
-    group = parser.add_argument_group("search", "The defaults are the model's own, or else those shown.")
-    group.add_argument("--beam-size", type=int, metavar="N", help="1 is greedy (4)")
-    group.add_argument("--length-penalty", type=float, metavar="ALPHA", help="higher gives longer text (0.6)")
-    group.add_argument("--max-extra-tokens", type=int, metavar="N", help="beyond the source's length (50)")
-    group.add_argument("--max-source-tokens", type=int, metavar="N", help="a longer sentence is cut (1024)")
-    group.add_argument("--max-output-tokens", type=int, metavar="N", help="for each sentence (no limit)")
-    if splitting:
-        group.add_argument(
-            "--split-sentences",
-            action=argparse.BooleanOptionalAction,
-            help="translate the sentences of a line one by one (on)",
-        )
+def _add_search_options(parser: argparse.ArgumentParser, group: type[Options]) -> None:
+    add_flags(
+        parser, "search", group, "The options that are stored with the model come before these defaults."
+    )
 
 
 def _add_corpus_options(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group("corpus")
-    group.add_argument("--source-language", metavar="CODE", help="chooses a column, key or TMX variant")
-    group.add_argument("--target-language", metavar="CODE")
-    group.add_argument("--columns", metavar="A,B", help="source and target, by number from 1 or by name")
-    group.add_argument("--reverse", action="store_true", default=None, help="swap source and target")
-    group.add_argument(
-        "--corpus-format", metavar="NAME", help="text, tsv, csv, jsonl, tmx, sgml, xml or tags"
-    )
-    group.add_argument("--encoding", help="if the files are not UTF-8 or UTF-16")
+    add_flags(parser, "corpus", CorpusOptions)

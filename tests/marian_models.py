@@ -120,8 +120,12 @@ class Reference:
 
         _, labels, logits = self.run(pairs)
         padding = self.tokenizer.pad_token_id
-        surprise = torch.nn.CrossEntropyLoss(ignore_index=padding, reduction="none")
-        return -surprise(torch.tensor(logits).transpose(1, 2), torch.tensor(labels)).sum(1).numpy()
+        negative_log_likelihood = torch.nn.CrossEntropyLoss(ignore_index=padding, reduction="none")
+        return (
+            -negative_log_likelihood(torch.tensor(logits).transpose(1, 2), torch.tensor(labels))
+            .sum(1)
+            .numpy()
+        )
 
 
 def edit_json(path, **changes):

@@ -56,7 +56,7 @@ def test_the_written_gradient_equals_autodiff_of_the_stock_loss(smoothing):
 
 def test_surprise_is_not_smoothed():
     expected = reference.smoothed_cross_entropy(LOGITS, LABELS, 0)
-    assert_allclose(score_tokens(LOGITS, LABELS, 0.1).surprise, expected, atol=1e-5)
+    assert_allclose(score_tokens(LOGITS, LABELS, 0.1).negative_log_likelihood, expected, atol=1e-5)
 
 
 def test_accuracy_counts_each_real_token_once_over_batches():

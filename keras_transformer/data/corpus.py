@@ -8,6 +8,7 @@ from keras_transformer.data.readers.formats import FORMATS, OpenPairs, open_one_
 from keras_transformer.data.readers.options import Pair, ReadOptions
 from keras_transformer.errors import InputError, require
 from keras_transformer.files import StrPath
+from keras_transformer.options.training import CorpusOptions
 
 
 class Corpus:
@@ -94,3 +95,22 @@ def _parse_columns(columns: Sequence[int | str] | None) -> tuple[int | str, int 
     source, target = (int(name) if name.isdecimal() else name for name in names)
     require(source and target, "columns", rule, columns)
     return source, target
+
+
+def corpus_from(paths: Sequence[str], options: CorpusOptions) -> Corpus:
+    """Open one file or two aligned files, as the commands do."""
+    if len(paths) not in (1, 2):
+        raise InputError(
+            f"A corpus is one file with both languages, or two aligned files. Received {len(paths)}: "
+            f"{', '.join(map(str, paths)) or 'none'}"
+        )
+    return read_corpus(
+        paths[0],
+        paths[1] if len(paths) == 2 else None,
+        source_language=options.source_language,
+        target_language=options.target_language,
+        columns=None if options.columns is None else options.columns.split(","),
+        reverse=bool(options.reverse),
+        format=options.corpus_format,
+        encoding=options.encoding,
+    )

@@ -11,12 +11,10 @@ import tensorflow as tf
 
 from keras_transformer.data import packing
 from keras_transformer.data.token_store import TokenStore
-from keras_transformer.data.tokenizer import Tokenizer
-from keras_transformer.errors import InputError, require
+from keras_transformer.errors import InputError, require, require_positive
 from keras_transformer.files import StrPath
-from keras_transformer.layers.base import require_positive
-
-MAX_LENGTH = 256
+from keras_transformer.options.training import RunOptions
+from keras_transformer.text.tokenizer import Tokenizer
 
 logger = logging.getLogger(__name__)
 
@@ -26,7 +24,7 @@ def make_dataset(
     tokenizer: Tokenizer,
     *,
     batch_tokens: int = 1600,
-    max_length: int = MAX_LENGTH,
+    max_length: int = RunOptions.max_length,
     pack: bool = True,
     seed: int = 0,
     cache: StrPath | None = None,
@@ -82,6 +80,7 @@ class Batches:
 
     Attributes:
         target_tokens: the real target tokens in an epoch.
+        longest_sequence: the tokens of the longest source or target, with its end token.
         identity: plain values that are equal only if every batch is.
     """
 
@@ -96,18 +95,19 @@ class Batches:
     ) -> None:
         self.tokenizer = tokenizer
         self._store, self._rows, self._packed, self._seed = store, rows, packed, seed
-        self._rows_a_batch = min(max(1, batch_tokens // max(rows.widths)), rows.size)
+        self._rows_per_batch = min(max(1, batch_tokens // max(rows.widths)), rows.size)
         self.target_tokens = int(store.lengths[rows.pairs, 1].sum()) + len(rows.pairs)
+        self.longest_sequence = int(store.lengths[rows.pairs].max()) + 1
         self.identity = {
             "corpus": store.fingerprint,
             "pairs": len(rows.pairs),
-            "rows": self._rows_a_batch,
+            "rows": self._rows_per_batch,
             "packed": packed,
             "seed": seed,
         }
 
     def steps_per_epoch(self, num_replicas: int = 1) -> int:
-        return -(-self._rows.size // (self._rows_a_batch * num_replicas))
+        return -(-self._rows.size // (self._rows_per_batch * num_replicas))
 
     def epochs(self) -> tf.data.Dataset:
         """A dataset that gives the next epoch each time that it is iterated."""
@@ -120,7 +120,9 @@ class Batches:
         return self._dataset(lambda: self._generate(step, replicas, num_replicas))
 
     def _dataset(self, generate: Callable[[], Iterator[Any]]) -> tf.data.Dataset:
-        source, target = (tf.TensorSpec((self._rows_a_batch, width), tf.int32) for width in self._rows.widths)
+        source, target = (
+            tf.TensorSpec((self._rows_per_batch, width), tf.int32) for width in self._rows.widths
+        )
         inputs = (source, target, source, target) if self._packed else (source, target)
         signature = (inputs, target, tf.TensorSpec(target.shape, tf.float32))
         options = tf.data.Options()
@@ -134,8 +136,8 @@ class Batches:
         for epoch in itertools.count(first_epoch):
             # The blank rows that round an epoch up are shuffled in too, so no batch is a small remainder.
             generator = np.random.default_rng([self._seed, epoch])
-            order = generator.permutation(steps * num_replicas * self._rows_a_batch)
-            for rows in order.reshape(steps, num_replicas, self._rows_a_batch)[done:]:
+            order = generator.permutation(steps * num_replicas * self._rows_per_batch)
+            for rows in order.reshape(steps, num_replicas, self._rows_per_batch)[done:]:
                 yield from (self._assemble(rows[replica]) for replica in replicas)
             done = 0
 
@@ -163,7 +165,7 @@ class Batches:
         inside = position < lengths[pair]
         tokens[inside] = self._store.ids(side, pairs[pair[inside]], position[inside])
 
-        used = np.bincount(row_of_pair, lengths + 1, self._rows_a_batch)
+        used = np.bincount(row_of_pair, lengths + 1, self._rows_per_batch)
         is_real = np.arange(self._rows.widths[side]) < used[:, None]
         ids = np.full(is_real.shape, self.tokenizer.padding_id, np.int32)
         segments = np.zeros(is_real.shape, np.int32)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-_MEAN_PAIRS_A_ROW = 3  # Fewer leave gaps, and more make attention, which is quadratic, dearer.
+_MEAN_PAIRS_PER_ROW = 3  # Fewer leave gaps, and more make attention, which is quadratic, dearer.
 
 
 class Rows(NamedTuple):
@@ -55,8 +55,8 @@ def pack(lengths: np.ndarray, generator: np.random.Generator) -> Rows:
 def _widths(lengths: np.ndarray) -> tuple[int, int]:
     """Room for the longest pair, in the ratio of the two sides' totals, in whole multiples of four."""
     means = lengths.mean(axis=0)
-    pairs_a_row = max(_MEAN_PAIRS_A_ROW, (lengths.max(axis=0) / means).max())
-    source_width, target_width = (np.ceil(means * pairs_a_row / 4 - 1e-9).astype(int) * 4).tolist()
+    pairs_per_row = max(_MEAN_PAIRS_PER_ROW, (lengths.max(axis=0) / means).max())
+    source_width, target_width = (np.ceil(means * pairs_per_row / 4 - 1e-9).astype(int) * 4).tolist()
     return source_width, target_width
 
 

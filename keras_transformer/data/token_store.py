@@ -12,15 +12,15 @@ from pathlib import Path
 import numpy as np
 from tqdm import tqdm
 
-from keras_transformer.data.tokenizer import Tokenizer, as_strings
-from keras_transformer.data.vocabulary import checked_pair
 from keras_transformer.errors import InputError, require
 from keras_transformer.files import StrPath, publish, staging_folder
 from keras_transformer.manifests import NewerFormatError, read_versioned, write_versioned
+from keras_transformer.text.tokenizer import Tokenizer, as_strings
+from keras_transformer.text.vocabulary import checked_pair
 
 FORMAT_VERSION = 1
 _MANIFEST = "tokens.json"
-_PAIRS_A_CHUNK = 10_000
+_PAIRS_PER_CHUNK = 10_000
 
 logger = logging.getLogger(__name__)
 
@@ -115,7 +115,7 @@ class _Digest:
 def _chunks(pairs: Iterable[tuple[str, str]]) -> Iterator[tuple[tuple[str, ...], ...]]:
     """Some sources and their targets at a time."""
     checked = (checked_pair(pair, index) for index, pair in enumerate(pairs))
-    while chunk := list(itertools.islice(checked, _PAIRS_A_CHUNK)):
+    while chunk := list(itertools.islice(checked, _PAIRS_PER_CHUNK)):
         yield tuple(zip(*chunk, strict=True))
 
 

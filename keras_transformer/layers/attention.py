@@ -1,25 +1,24 @@
 """Scaled dot-product attention (section 3.2.1) and multi-head attention (section 3.2.2)."""
 
-import contextlib
-import contextvars
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any
 
 import keras
 import tensorflow as tf
 
-from keras_transformer.layers import kernels
-from keras_transformer.layers.base import (
-    Layer,
-    Shape,
-    require_positive,
-    require_sequences,
-    serializable,
-    sizes,
-)
+from keras_transformer.errors import InputError, require_rate
+from keras_transformer.layers.base import Layer, require_sequences
+from keras_transformer.layers.cache import NO_CACHE, Cache, KeysAndValues
 from keras_transformer.layers.dropout import Dropout
-from keras_transformer.layers.masks import as_bias, causal_mask, intersect, key_padding_mask, with_head_axis
-from keras_transformer.layers.projection import Projection
+from keras_transformer.layers.masks import intersect, key_padding_mask, masked_softmax, with_head_axis
+from keras_transformer.layers.ops import ops
+from keras_transformer.layers.positions import RelativeBias, require_relative_encoding, rotate
+from keras_transformer.layers.projection import add_projection
+from keras_transformer.layers.recording import recorded_weights
+from keras_transformer.options.arguments import takes_options
+from keras_transformer.options.model import AttentionOptions
+from keras_transformer.registry import serializable
+from keras_transformer.tensors import Shape, sizes
 
 
 def scaled_dot_product_attention(
@@ -28,6 +27,8 @@ def scaled_dot_product_attention(
     value: tf.Tensor,
     mask: tf.Tensor | None = None,
     on_weights: Callable[[tf.Tensor], tf.Tensor] | None = None,
+    *,
+    bias: tf.Tensor | None = None,
 ) -> tf.Tensor:
     """Equation 1: `softmax(Q Kᵀ / sqrt(d_k)) V`.
 
@@ -35,94 +36,64 @@ def scaled_dot_product_attention(
         query: `(..., query_length, key_dim)`.
         key: `(..., key_length, key_dim)`.
         value: `(..., key_length, value_dim)`.
-        mask: broadcasts to `(..., query_length, key_length)`. Either boolean, true for "may attend",
-            where a query that may attend to nothing gives zeros; or floats to add to the scores.
+        mask: true where a query may attend to a key. A query that may attend to none gives zeros.
         on_weights: maps the attention weights to those that are used, as dropout does.
+        bias: added to the scores. Like `mask`, it broadcasts to `(..., query_length, key_length)`.
 
     Returns:
         `(..., query_length, value_dim)`.
+
+    Example:
+        ```python
+        query, memory = keras.random.normal((3, 8)), keras.random.normal((5, 8))
+        layers.scaled_dot_product_attention(query, memory, memory)  # Shape (3, 8).
+        ```
     """
-    scores = kernels.batch_matmul(query * query.shape[-1] ** -0.5, key, transpose=True)
-    scores = tf.cast(scores, tf.float32)
-    if mask is None:
-        weights = tf.nn.softmax(scores)
-    elif (mask := tf.convert_to_tensor(mask)).dtype.is_floating:
-        weights = kernels.softmax(scores + tf.cast(mask, tf.float32))
-    else:
-        weights = tf.nn.softmax(scores + as_bias(tf.cast(mask, tf.bool))) * tf.cast(mask, tf.float32)
-    weights = tf.cast(weights, value.dtype)
-    return kernels.batch_matmul(on_weights(weights) if on_weights else weights, value)
-
-
-class KeysAndValues(NamedTuple):
-    """Projected and split into heads: each is `(batch, num_heads, key_length, head_dim)`."""
-
-    keys: tf.Tensor
-    values: tf.Tensor
-
-
-_recording: contextvars.ContextVar[dict[Layer, tf.Tensor] | None] = contextvars.ContextVar(
-    "recording", default=None
-)
-
-
-@contextlib.contextmanager
-def record_attention() -> Iterator[dict[Layer, tf.Tensor]]:
-    """Collect the weights of each `MultiHeadAttention` that is called eagerly in this block."""
-    weights: dict[Layer, tf.Tensor] = {}
-    token = _recording.set(weights)
-    try:
-        yield weights
-    finally:
-        _recording.reset(token)
+    scores = ops().matmul(query * query.shape[-1] ** -0.5, key, transpose_b=True)
+    weights = masked_softmax(scores, mask, bias)
+    return ops().matmul(on_weights(weights) if on_weights else weights, value)
 
 
 @serializable
 class MultiHeadAttention(Layer):
     """Several attentions side by side, each in its own projection of the inputs (section 3.2.2).
 
-    The arguments mean what they do in `keras.layers.MultiHeadAttention`, and come in the same order.
+    The first five arguments mean what they do in `keras.layers.MultiHeadAttention`, and come in the same
+    order. So `dropout` is this layer's other name for `attention_dropout`.
 
-    Args:
-        num_heads: the paper's h.
-        key_dim: the width of one head's queries and keys, d_k.
-        value_dim: the width of one head's values, d_v. Defaults to `key_dim`.
-        dropout: the rate of dropout on the attention weights.
-        use_bias: whether the four projections have biases.
+    Example:
+        ```python
+        question, passage = keras.random.normal((2, 5, 32)), keras.random.normal((2, 40, 32))
+        layers.MultiHeadAttention(num_heads=4, key_dim=8)(question, passage)  # Shape (2, 5, 32).
+        ```
     """
 
-    def __init__(
-        self,
-        num_heads: int,
-        key_dim: int,
-        value_dim: int | None = None,
-        dropout: float = 0.0,
-        use_bias: bool = True,
-        **kwargs: Any,
-    ) -> None:
-        super().__init__(**kwargs)
-        self.num_heads = num_heads
-        self.key_dim = key_dim
-        self.value_dim = key_dim if value_dim is None else value_dim
-        self.use_bias = use_bias
-        require_positive(num_heads=num_heads, key_dim=key_dim, value_dim=self.value_dim)
-        self.dropout = Dropout(dropout, dtype=self.dtype_policy, name="dropout")
+    @takes_options(AttentionOptions, "num_heads", "key_dim", "value_dim", "dropout", "use_bias")
+    def __init__(self, options: AttentionOptions, dropout: float = 0.0, **kwargs: Any) -> None:
+        super().__init__(options, **kwargs)
+        require_rate(dropout=dropout)
+        require_relative_encoding(options)
+        if dropout and options.attention_dropout not in (0, dropout):
+            raise InputError("`dropout` and `attention_dropout` are the same rate here. Give only one.")
+        self.dropout = Dropout(dropout or options.attention_dropout, dtype=self.dtype_policy, name="dropout")
+        self.num_heads = options.num_heads
+        self.num_key_value_heads = options.num_key_value_heads or options.num_heads
+        self.relative_bias = RelativeBias.for_layer(self)
 
     def build(
         self, query_shape: Shape, value_shape: Shape | None = None, key_shape: Shape | None = None
     ) -> None:
-        def projection(name: str, input_dim: Any, units: Any) -> Projection:
-            layer = Projection(units, self.use_bias, dtype=self.dtype_policy, name=name)
-            layer.build((None, input_dim))
-            return layer
-
         value_shape = value_shape or query_shape
-        require_sequences(query=query_shape, value=value_shape)
         key_shape = key_shape or value_shape
-        self.to_queries = projection("query", query_shape[-1], self.num_heads * self.key_dim)
-        self.to_keys = projection("key", key_shape[-1], self.num_heads * self.key_dim)
-        self.to_values = projection("value", value_shape[-1], self.num_heads * self.value_dim)
-        self.to_outputs = projection("output", self.num_heads * self.value_dim, query_shape[-1])
+        require_sequences(query=query_shape, value=value_shape)
+        self.key_dim, self.value_dim = self.options.head_widths(query_shape[-1])
+        heads, shared_heads = self.num_heads, self.num_key_value_heads
+        self.to_queries = add_projection(self, "query", query_shape[-1], heads * self.key_dim)
+        self.to_keys = add_projection(self, "key", key_shape[-1], shared_heads * self.key_dim)
+        self.to_values = add_projection(self, "value", value_shape[-1], shared_heads * self.value_dim)
+        self.to_outputs = add_projection(self, "output", heads * self.value_dim, query_shape[-1])
+        if self.relative_bias is not None:
+            self.relative_bias.build(query_shape)
 
     def call(
         self,
@@ -137,59 +108,59 @@ class MultiHeadAttention(Layer):
         training: bool = False,
         use_causal_mask: bool = False,
         mask: tf.Tensor | None = None,
+        attention_bias: tf.Tensor | None = None,
     ) -> tf.Tensor | tuple[tf.Tensor, tf.Tensor]:
         """Attend from `query` to `value`, or to `query` itself if no `value` is given.
 
-        `attention_mask` is `(batch, query_length, key_length)`, or has a head axis after the batch.
-        Keras fills the other masks by itself: `mask` when `query` is the only tensor.
+        `attention_mask` and `attention_bias` are `(batch, query_length, key_length)`, or have a head axis
+        after the batch. Keras fills the other masks by itself: `mask` when `query` is the only tensor.
         """
+        # Self-attention that looks both ways always gets its whole sequence, so it has nothing to cache.
+        cache = NO_CACHE if value is None and not use_causal_mask else Cache.active()
         if value is None:
             value, value_mask = query, intersect(value_mask, query_mask, mask)
         key = value if key is None else key
-        batch, query_length, _ = sizes(query)
+        is_real = intersect(value_mask, key_mask)
 
-        allowed = intersect(
-            key_padding_mask(intersect(value_mask, key_mask)),
-            causal_mask(query_length, sizes(key)[1]) if use_causal_mask else None,
-            attention_mask,
-        )
-        weights = _recording.get()
-        weights = {} if weights is None else weights
+        queries = self._rotate(_split_heads(self.to_queries(query), self.key_dim), cache)
+        if use_causal_mask:
+            keys, values = cache.extend(self._keys_and_values(key, value, cache))
+            allowed = cache.causal_mask(sizes(query)[1], sizes(key)[1], is_real)
+        else:
+            keys, values = cache.memory(lambda: self._keys_and_values(key, value, NO_CACHE))
+            allowed = key_padding_mask(is_real)
+        allowed, bias = with_head_axis(intersect(allowed, attention_mask)), with_head_axis(attention_bias)
+        if self.relative_bias is not None:
+            bias = self.relative_bias.add_to(bias, query, key, cache, use_causal_mask)
+
+        weights = recorded_weights()
 
         def keep_and_drop(attention_weights: tf.Tensor) -> tf.Tensor:
             weights[self] = attention_weights
             return self.dropout.call(attention_weights, training)
 
-        memory = self.project(key, value, (batch, sizes(key)[1]))
-        outputs = self.attend(query, memory, with_head_axis(allowed), (batch, query_length), keep_and_drop)
+        def attention(
+            queries: tf.Tensor, keys: tf.Tensor, values: tf.Tensor, mask: Any, bias: Any
+        ) -> tf.Tensor:
+            return scaled_dot_product_attention(queries, keys, values, mask, keep_and_drop, bias=bias)
+
+        heads = cache.attend(attention, queries, self._share(keys), self._share(values), allowed, bias)
+        outputs = self.to_outputs(_join_heads(heads))
         return (outputs, weights[self]) if return_attention_scores else outputs
 
-    # The two halves of `call`. Decoding takes the first, to project the encoder's output once for all steps.
-    # Their inputs may be flat, `(batch * length, hidden_dim)`: `layout` is `(batch, length)`.
+    def _keys_and_values(self, key: tf.Tensor, value: tf.Tensor, cache: Any) -> KeysAndValues:
+        keys = self._rotate(_split_heads(self.to_keys(key), self.key_dim), cache)
+        return KeysAndValues(keys, _split_heads(self.to_values(value), self.value_dim))
 
-    def project(self, key: tf.Tensor, value: tf.Tensor, layout: tuple[Any, Any]) -> KeysAndValues:
-        return KeysAndValues(
-            self._split_heads(self.to_keys.call(key), layout),
-            self._split_heads(self.to_values.call(value), layout),
-        )
+    def _rotate(self, heads: tf.Tensor, cache: Any) -> tf.Tensor:
+        if self.options.position_encoding != "rotary":
+            return heads
+        return rotate(heads, cache.positions(sizes(heads)[2]), self.options)
 
-    def attend(
-        self,
-        query: tf.Tensor,
-        memory: KeysAndValues,
-        mask: tf.Tensor | None,
-        layout: tuple[Any, Any],
-        on_weights: Callable[[tf.Tensor], tf.Tensor] | None = None,
-    ) -> tf.Tensor:
-        queries = self._split_heads(self.to_queries.call(query), layout)
-        heads = scaled_dot_product_attention(queries, memory.keys, memory.values, mask, on_weights)
-        leading = (-1,) if query.shape.rank == 2 else layout
-        joined = tf.reshape(kernels.swap_middle_axes(heads), (*leading, self.num_heads * self.value_dim))
-        return self.to_outputs.call(joined)
-
-    def _split_heads(self, inputs: tf.Tensor, layout: tuple[Any, Any]) -> tf.Tensor:
-        heads = tf.reshape(inputs, (*layout, self.num_heads, inputs.shape[-1] // self.num_heads))
-        return kernels.swap_middle_axes(heads)
+    def _share(self, heads: tf.Tensor) -> tf.Tensor:
+        """Repeat each head of keys or values for the group of query heads that shares it."""
+        group_size = self.num_heads // self.num_key_value_heads
+        return heads if group_size == 1 else tf.gather(heads, tf.range(self.num_heads) // group_size, axis=1)
 
     def compute_output_spec(
         self, query: Any, value: Any = None, *others: Any, return_attention_scores: bool = False, **_: Any
@@ -199,16 +170,19 @@ class MultiHeadAttention(Layer):
             return outputs
         batch, query_length, _width = query.shape
         key_length = (query if value is None else value).shape[1]
-        return outputs, keras.KerasTensor(
-            (batch, self.num_heads, query_length, key_length), self.compute_dtype
-        )
+        weights_shape = (batch, self.num_heads, query_length, key_length)
+        return outputs, keras.KerasTensor(weights_shape, self.compute_dtype)
 
     def get_config(self) -> dict[str, Any]:
-        return {
-            **super().get_config(),
-            "num_heads": self.num_heads,
-            "key_dim": self.key_dim,
-            "value_dim": self.value_dim,
-            "dropout": self.dropout.rate,
-            "use_bias": self.use_bias,
-        }
+        return {**super().get_config(), "dropout": self.dropout.rate}
+
+
+def _split_heads(inputs: tf.Tensor, head_dim: int) -> tf.Tensor:
+    """`(batch, length, heads * head_dim)` to `(batch, heads, length, head_dim)`."""
+    batch, length, width = sizes(inputs)
+    return ops().swap_middle_axes(tf.reshape(inputs, (batch, length, width // head_dim, head_dim)))
+
+
+def _join_heads(heads: tf.Tensor) -> tf.Tensor:
+    batch, count, length, head_dim = sizes(heads)
+    return tf.reshape(ops().swap_middle_axes(heads), (batch, length, count * head_dim))

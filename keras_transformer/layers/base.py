@@ -3,53 +3,42 @@
 from typing import Any
 
 import keras
-import tensorflow as tf
 
 from keras_transformer.errors import require
-
-Shape = tuple[int | None, ...]
-
-serializable = keras.saving.register_keras_serializable(package="keras_transformer")
+from keras_transformer.layers.activations import stored_values
+from keras_transformer.layers.projection import add_lora
+from keras_transformer.options.base import Options
+from keras_transformer.registry import require_tensorflow_backend
+from keras_transformer.tensors import Shape
 
 
 class Layer(keras.layers.Layer):
-    """A layer that hands on the mask and, unless it says otherwise, the shape of its first input."""
+    """A layer that stores its options, and hands on the mask and the shape of its first input."""
 
-    def __init__(self, **kwargs: Any) -> None:
+    def __init__(self, options: Options | None = None, **kwargs: Any) -> None:
+        require_tensorflow_backend()
         super().__init__(**kwargs)
+        self.options: Any = options
         self.supports_masking = True
+
+    def enable_lora(self, rank: int) -> None:
+        """Freeze this layer's weights, and give each of its projections a trainable update of low rank."""
+        add_lora(self, rank)
 
     def compute_output_shape(self, input_shape: Shape = (), **build_shapes: Shape) -> Shape:
         """`Model.summary` calls this with the arguments of `build`, whatever their names."""
         return next(iter(build_shapes.values()), input_shape)
 
-
-def read(weight: keras.Variable, like: tf.Tensor) -> tf.Tensor:
-    """A weight in the dtype of `like`. Keras autocasts only inside `call`, which decoding steps skip."""
-    return tf.cast(tf.convert_to_tensor(weight.value), like.dtype)
-
-
-def sizes(tensor: tf.Tensor) -> list[Any]:
-    """The shape of a tensor: Python integers where they are known, so that they cost no graph op."""
-    static = tensor.shape.as_list()
-    if None not in static:
-        return static
-    dynamic = tf.unstack(tf.shape(tensor))
-    return [run_time if size is None else size for size, run_time in zip(static, dynamic, strict=True)]
-
-
-def require_positive(**arguments: object) -> None:
-    for name, value in arguments.items():
-        is_integer = hasattr(value, "__index__") and not isinstance(value, bool)
-        require(is_integer and value > 0, name, "a positive integer", value)  # type: ignore[operator]
-
-
-def require_rate(**arguments: object) -> None:
-    for name, value in arguments.items():
-        require(isinstance(value, int | float) and 0 <= value < 1, name, "at least 0 and below 1", value)
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), **(stored_values(self.options) if self.options else {})}
 
 
 def require_sequences(**shapes: Shape) -> None:
     for name, shape in shapes.items():
         rule = "(batch, length, hidden_dim), with a known hidden_dim"
         require(len(shape) == 3 and shape[-1] is not None, f"{name}.shape", rule, tuple(shape))
+
+
+def without_none(**arguments: Any) -> dict[str, Any]:
+    """Only the arguments that are in use are handed on, so that a user's layer need not accept the others."""
+    return {name: value for name, value in arguments.items() if value is not None}

@@ -1,88 +1,161 @@
-"""Attention in one decoding step, and what a decoder block keeps between steps.
+"""The cache that lets a model read a sequence a few tokens at a time, without reading any token twice.
 
-A sentence's hypotheses share one cache, to which every step adds one column for each of them. It is never
-reordered with the beam: a mask picks out each hypothesis's own ancestors among the columns.
+A decoding step is an ordinary call of the model, made while a cache is active. Attention and the position
+encodings ask for the active cache, so the layers in between need not pass it on. That is why a functional
+model, or a block whose `call` a user has overridden, decodes just as it trains.
 """
 
-from typing import NamedTuple
+import contextvars
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self
 
 import tensorflow as tf
-from tensorflow.compiler.tf2xla.python.xla import dynamic_update_slice
 
-from keras_transformer.layers import kernels
-from keras_transformer.layers.attention import KeysAndValues, MultiHeadAttention, scaled_dot_product_attention
+from keras_transformer.layers.masks import intersect, key_padding_mask
+from keras_transformer.tensors import sizes
 
-
-class Rows(NamedTuple):
-    """Which places of the beams, `(batch, beam_size)`, get a row in a step's products with weights."""
-
-    beam_size: int
-    # (rows,), into the flattened beams. None means all, in order.
-    place_of_row: tf.Tensor | None = None
-    # (batch, beam_size). A place without a row borrows its beam's first.
-    row_of_place: tf.Tensor | None = None
-
-    @classmethod
-    def of(cls, is_live: tf.Tensor) -> "Rows":
-        """A row for each true place, of which there must be at least one."""
-        flat, beam_size = tf.reshape(is_live, (-1,)), is_live.shape[1]
-        places = tf.reshape(tf.where(flat), (-1,))
-        rows = tf.reshape(tf.cumsum(tf.cast(flat, tf.int32), exclusive=True), (-1, beam_size))
-        # Another sentence's row could bring a NaN, which no mask removes. Only a beam that is done gets one.
-        borrowed = tf.minimum(rows[:, :1], tf.size(places) - 1)
-        return cls(beam_size, places, tf.where(is_live, rows, borrowed))
-
-    def collect(self, places: tf.Tensor) -> tf.Tensor:
-        """`(batch * beam_size, ...)` to `(rows, ...)`."""
-        return places if self.place_of_row is None else tf.gather(places, self.place_of_row)
-
-    def spread(self, rows: tf.Tensor, *shape: int) -> tf.Tensor:
-        """`(rows, ...)` to `(batch, beam_size, *shape)`."""
-        places = rows if self.row_of_place is None else tf.gather(rows, self.row_of_place)
-        return tf.reshape(places, (-1, self.beam_size, *shape))
+# The position of a key that no query may see. Causal attention hides it, since it lies after every query.
+HIDDEN = 2**30
 
 
-class Step(NamedTuple):
-    """Where one decoding step stands. The masks are added to attention scores."""
+class KeysAndValues(NamedTuple):
+    """Projected and split into heads: each is `(batch, num_key_value_heads, key_length, head_dim)`."""
 
-    position: tf.Tensor  # The number of steps before this one.
-    rows: Rows
-    history_mask: tf.Tensor  # (batch, beam_size, 1, 1, columns)
-    memory_mask: tf.Tensor  # (batch, 1, 1, 1, source_length)
+    keys: tf.Tensor
+    values: tf.Tensor
 
 
-def has_to_grow(buffer: tf.Tensor) -> bool:
-    """A buffer grows, unless it was given room in advance: XLA needs that, and then writes in place."""
-    return tf.executing_eagerly() or buffer.shape[2] is None
+class NoCache:
+    """What the layers ask of a cache, answered for a call that holds its whole sequence."""
+
+    def positions(self, length: Any) -> tf.Tensor:
+        """The positions of this call's tokens: `(batch, length)`, or `(1, length)` if all rows agree."""
+        return tf.range(length)[None]
+
+    def key_positions(self, length: Any) -> tf.Tensor:
+        """The positions of the keys that causal attention has in a call with `length` tokens."""
+        return self.positions(length)
+
+    def causal_mask(self, query_length: Any, key_length: Any, is_real: tf.Tensor | None) -> tf.Tensor:
+        """Each query may attend to its own position and to earlier ones (section 3.2.3), but not to padding."""
+        is_earlier = self.key_positions(key_length)[:, None, :] <= self.positions(query_length)[:, :, None]
+        return intersect(is_earlier, key_padding_mask(is_real))
+
+    def extend(self, new: KeysAndValues) -> KeysAndValues:
+        """The keys and values of all the tokens so far, given those of this call's."""
+        return new
+
+    def memory(self, project: Callable[[], KeysAndValues]) -> KeysAndValues:
+        """The keys and values of another sequence, which is the same in every call."""
+        return project()
+
+    def once(self, compute: Callable[[], tf.Tensor]) -> tf.Tensor:
+        """A tensor that is the same in every call, such as an encoder's output."""
+        return compute()
+
+    def attend(self, attention: Callable[..., tf.Tensor], *arguments: Any) -> tf.Tensor:
+        """Call `attention(queries, keys, values, mask, bias)` on keys and values that this cache has given."""
+        return attention(*arguments)
 
 
-def append(buffer: tf.Tensor, columns: tf.Tensor, position: tf.Tensor) -> tf.Tensor:
-    """Add one step's columns along axis 2."""
-    if has_to_grow(buffer):
-        return tf.concat([buffer, columns], axis=2)
-    start = position * columns.shape[2] * tf.one_hot(2, buffer.shape.rank, dtype=tf.int32)
-    return tf.ensure_shape(dynamic_update_slice(buffer, columns, start), buffer.shape)
+NO_CACHE = NoCache()
+_active = contextvars.ContextVar("cache", default=NO_CACHE)
 
 
-def extend(heads: MultiHeadAttention, history: KeysAndValues, inputs: tf.Tensor, step: Step) -> KeysAndValues:
-    """The history with the keys and values of `inputs`, `(rows, hidden_dim)`."""
+class Cache(NoCache):
+    """Keeps each attention layer's keys and values, so that a call continues the sequences of the last one.
 
-    def add(buffer: tf.Tensor, new: tf.Tensor) -> tf.Tensor:
-        new = step.rows.spread(new, heads.num_heads, buffer.shape[3])
-        return append(buffer, kernels.swap_middle_axes(new), step.position)
+    Each `with` block is one step, and holds one call of the model on the new tokens alone. The layers must
+    run in the same order in every step. Cross-attention projects its memory in the first step only.
 
-    return KeysAndValues(*map(add, history, (heads.to_keys.step(inputs), heads.to_values.step(inputs))))
+    Args:
+        lengths: the number of real tokens in each row of the first step, if those are padded on the right.
 
-
-def attend(
-    heads: MultiHeadAttention, inputs: tf.Tensor, cached: KeysAndValues, mask: tf.Tensor, rows: Rows
-) -> tf.Tensor:
-    """`heads` from `inputs`, `(rows, hidden_dim)`, to their sentences' cached keys and values.
-
-    Each hypothesis is a query of length 1, to which the cache is broadcast. TensorFlow takes up to four
-    times as long for one product with the whole beam as for these products with vectors.
+    Example:
+        ```python
+        decoder = layers.Decoder(2, 4, 64, position_encoding="rotary")
+        hidden = keras.random.normal((1, 6, 32))
+        cache = layers.Cache()
+        with cache:
+            decoder(hidden[:, :5])
+        with cache:
+            last = decoder(hidden[:, 5:])  # The same as decoder(hidden)[:, 5:].
+        ```
     """
-    queries = rows.spread(heads.to_queries.step(inputs), heads.num_heads, 1, heads.key_dim)
-    keys, values = (tf.expand_dims(tensor, 1) for tensor in cached)
-    attended = scaled_dot_product_attention(queries, keys, values, mask)
-    return heads.to_outputs.step(rows.collect(tf.reshape(attended, (-1, heads.num_heads * heads.value_dim))))
+
+    def __init__(self, lengths: Any = None) -> None:
+        self.histories: list[KeysAndValues] = []  # Of each causal attention, in the order of their calls.
+        self.memories: list[KeysAndValues] = []  # Of each cross-attention.
+        self.constants: list[tf.Tensor] = []  # Of each call of `once`.
+        self.next_position = tf.zeros((1, 1), tf.int32)
+        self.past_positions: tf.Tensor | None = None  # Of the histories' columns: (batch, columns).
+        self._lengths = None if lengths is None else tf.reshape(tf.cast(lengths, tf.int32), (-1, 1))
+
+    @staticmethod
+    def active() -> NoCache:
+        """The cache of the running step. A layer of your own can ask it for `positions(length)`."""
+        return _active.get()
+
+    def __enter__(self) -> Self:
+        self._extended: list[KeysAndValues] = []
+        self._memories_read = self._constants_read = 0
+        self._is_real: tf.Tensor | None = None
+        self._token = _active.set(self)
+        return self
+
+    def __exit__(self, error_type: type | None, *_: object) -> None:
+        _active.reset(self._token)
+        if error_type is None and self._extended:
+            self._advance()
+            self.histories = self._extended
+
+    def positions(self, length: Any) -> tf.Tensor:
+        return self.next_position + tf.range(length)
+
+    def key_positions(self, length: Any) -> tf.Tensor:
+        new = self.positions(length)
+        if self._is_real is not None:
+            new = tf.where(self._is_real, new, HIDDEN)
+        if self.past_positions is None:
+            return new
+        return tf.concat([self.past_positions, new + tf.zeros_like(self.past_positions[:, :1])], 1)
+
+    def causal_mask(self, query_length: Any, key_length: Any, is_real: tf.Tensor | None) -> tf.Tensor:
+        # Padding must stay hidden in later steps too, so it goes into the positions and not into this mask.
+        self._is_real = intersect(self._is_real, is_real)
+        return super().causal_mask(query_length, key_length, None)
+
+    def extend(self, new: KeysAndValues) -> KeysAndValues:
+        self._batch, _, self._length, _ = sizes(new.keys)
+        if self.histories:
+            new = KeysAndValues(*map(self._append, self.histories[len(self._extended)], new))
+        self._extended.append(new)
+        return new
+
+    def memory(self, project: Callable[[], KeysAndValues]) -> KeysAndValues:
+        if self._memories_read == len(self.memories):
+            self.memories.append(project())
+        self._memories_read += 1
+        return self.memories[self._memories_read - 1]
+
+    def once(self, compute: Callable[[], tf.Tensor]) -> tf.Tensor:
+        if self._constants_read == len(self.constants):
+            token = _active.set(NO_CACHE)
+            try:
+                self.constants.append(compute())
+            finally:
+                _active.reset(token)
+        self._constants_read += 1
+        return self.constants[self._constants_read - 1]
+
+    def _append(self, history: tf.Tensor, new: tf.Tensor) -> tf.Tensor:
+        return tf.concat([history, new], 2)
+
+    def _advance(self) -> None:
+        positions = self.key_positions(self._length) + tf.zeros((self._batch, 1), tf.int32)
+        if self.past_positions is None and self._lengths is not None:
+            positions = tf.where(positions < self._lengths, positions, HIDDEN)
+            self.next_position = self._lengths
+        else:
+            self.next_position += self._length
+        self.past_positions = positions

@@ -1,7 +1,7 @@
 """Dropout (section 5.4) whose mask is a hash of a key and each element's position.
 
-XLA fuses a few integer operations into the neighbouring arithmetic, where random floats would be
-drawn and stored. It also makes a training step repeatable from its key alone.
+XLA fuses the hash into the neighbouring arithmetic, whereas random floats would have to be drawn and stored.
+The hash also makes a training step repeatable from its key alone, which exact resuming relies on.
 """
 
 import contextlib
@@ -13,7 +13,9 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from keras_transformer.layers.base import Layer, require_rate, serializable
+from keras_transformer.errors import require_rate
+from keras_transformer.layers.base import Layer
+from keras_transformer.registry import serializable
 
 _keys: contextvars.ContextVar[Iterator[tf.Tensor] | None] = contextvars.ContextVar("keys", default=None)
 

@@ -1,46 +1,43 @@
-"""The position-wise feed-forward network (section 3.3)."""
+"""The position-wise feed-forward network (section 3.3), and its gated form (Shazeer, 2020)."""
 
 from typing import Any
 
-import keras
 import tensorflow as tf
 
-from keras_transformer.layers.base import Layer, Shape, require_positive, serializable
-from keras_transformer.layers.projection import Projection
+from keras_transformer.layers.activations import get_activation
+from keras_transformer.layers.base import Layer
+from keras_transformer.layers.projection import add_projection
+from keras_transformer.options.arguments import takes_options
+from keras_transformer.options.model import FeedForwardOptions
+from keras_transformer.registry import serializable
+from keras_transformer.tensors import Shape
 
 
 @serializable
 class FeedForward(Layer):
     """Equation 2: `max(0, x W₁ + b₁) W₂ + b₂`, the same at every position (section 3.3).
 
-    Args:
-        intermediate_dim: the inner width, d_ff.
-        activation: a Keras activation or its name.
+    With `gated=True` it is `(activation(x W_gate) * x W₁) W₂`.
+
+    Example:
+        ```python
+        swiglu = layers.FeedForward(128, "silu", gated=True, use_bias=False)
+        swiglu(keras.random.normal((2, 5, 32)))  # Shape (2, 5, 32).
+        ```
     """
 
-    def __init__(self, intermediate_dim: int, activation: Any = "relu", **kwargs: Any) -> None:
-        super().__init__(**kwargs)
-        require_positive(intermediate_dim=intermediate_dim)
-        self.intermediate_dim = intermediate_dim
-        self.activation = keras.activations.get(activation)
+    @takes_options(FeedForwardOptions, "intermediate_dim", "activation")
+    def __init__(self, options: FeedForwardOptions, **kwargs: Any) -> None:
+        super().__init__(options, **kwargs)
+        self.activation = get_activation(options.activation)
 
     def build(self, input_shape: Shape) -> None:
-        hidden_dim: Any = input_shape[-1]
-        self.expand = Projection(self.intermediate_dim, dtype=self.dtype_policy, name="expand")
-        self.contract = Projection(hidden_dim, dtype=self.dtype_policy, name="contract")
-        self.expand.build(input_shape)
-        self.contract.build((None, self.intermediate_dim))
+        hidden_dim, inner_dim = input_shape[-1], self.options.intermediate_dim
+        self.gate = add_projection(self, "gate", hidden_dim, inner_dim) if self.options.gated else None
+        self.expand = add_projection(self, "expand", hidden_dim, inner_dim)
+        self.contract = add_projection(self, "contract", inner_dim, hidden_dim)
 
     def call(self, inputs: tf.Tensor) -> tf.Tensor:
-        return self.contract.call(self.activation(self.expand.call(inputs)))
-
-    def step(self, rows: tf.Tensor) -> tf.Tensor:
-        """`call` for one new token a hypothesis, `(rows, hidden_dim)`."""
-        return self.contract.step(self.activation(self.expand.step(rows)))
-
-    def get_config(self) -> dict[str, Any]:
-        return {
-            **super().get_config(),
-            "intermediate_dim": self.intermediate_dim,
-            "activation": keras.activations.serialize(self.activation),
-        }
+        if self.gate is None:
+            return self.contract(self.activation(self.expand(inputs)))
+        return self.contract(self.activation(self.gate(inputs)) * self.expand(inputs))

@@ -1,47 +1,81 @@
-"""The affine map `xW + b`."""
+"""The affine map `xW + b`, with its int8 and LoRA forms."""
 
 from typing import Any
 
+import keras
+import numpy as np
 import tensorflow as tf
 
-from keras_transformer.layers import kernels
-from keras_transformer.layers.base import Layer, Shape, read, serializable, sizes
+from keras_transformer.errors import InputError, require, require_positive
+from keras_transformer.keras_internals import all_layers, kernel_without_lora
+from keras_transformer.layers.ops import ops
+from keras_transformer.registry import serializable
 
 
-def flat_matmul(inputs: tf.Tensor, matrix: tf.Tensor, transpose: bool = False) -> tf.Tensor:
-    """Multiply the last axis by a matrix as one 2-D product, which is faster than a batch of them."""
-    if inputs.shape.rank == 2:
-        return tf.matmul(inputs, matrix, transpose_b=transpose)
-    *leading, width = sizes(inputs)
-    outputs = tf.matmul(tf.reshape(inputs, (-1, width)), matrix, transpose_b=transpose)
-    return tf.reshape(outputs, (*leading, outputs.shape[-1]))
+class Int8Weights(keras.layers.Layer):
+    """For subclasses of `Dense` and `Embedding`, whose matrix Keras can store as int8 with float scales.
+
+    Only the weights are rounded. The arithmetic stays in floats, so `call` serves both forms.
+    """
+
+    def quantize(self, mode: str | None = None, type_check: bool = True, config: Any = None) -> None:
+        mode = mode or getattr(config, "mode", None)
+        require(mode == "int8", "mode", "'int8'", mode)
+        super().quantize(mode, type_check=False, config=config)
+
+    def quantized_call(self, *args: Any, **kwargs: Any) -> tf.Tensor:
+        return self.call(*args, **kwargs)
+
+    def load_own_variables(self, store: Any) -> None:
+        """The configuration of an enclosing layer does not say that this one was quantised; its file does."""
+        if "0" in store.keys() and store["0"].dtype == np.int8 and not self.quantization_mode:  # noqa: SIM118
+            self.quantize("int8")
+        super().load_own_variables(store)
 
 
 @serializable
-class Projection(Layer):
-    """`keras.layers.Dense` without an activation, and with a cheaper form for a decoding step."""
-
-    def __init__(self, units: int, use_bias: bool = True, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
-        self.units = units
-        self.use_bias = use_bias
-
-    def build(self, input_shape: Shape) -> None:
-        self.kernel = self.add_weight((input_shape[-1], self.units), "glorot_uniform", name="kernel")
-        self.bias = self.add_weight((self.units,), "zeros", name="bias") if self.use_bias else None
+class Projection(Int8Weights, keras.layers.Dense):
+    """`keras.layers.Dense` without an activation."""
 
     def call(self, inputs: tf.Tensor) -> tf.Tensor:
-        return self._add_bias(flat_matmul(inputs, read(self.kernel, inputs)))
+        outputs = ops().project(inputs, kernel_without_lora(self).value)
+        if self.quantization_mode:
+            outputs /= tf.cast(self.kernel_scale.value, outputs.dtype)
+        if self.lora_enabled:
+            narrow = ops().project(inputs, self.lora_kernel_a.value) * (self.lora_alpha / self.lora_rank)
+            outputs += ops().project(narrow, self.lora_kernel_b.value)
+        if self.bias is None:
+            return outputs
+        return tf.nn.bias_add(outputs, tf.cast(self.bias.value, outputs.dtype))
 
-    def step(self, rows: tf.Tensor) -> tf.Tensor:
-        """`call` for a decoding step's rows, whose number keeps changing. See `kernels`."""
-        return self._add_bias(kernels.batch_matmul(rows, read(self.kernel, rows)))
+    def plain_kernel(self) -> np.ndarray:
+        """The float32 matrix that has the same effect, without quantisation and with LoRA's update merged."""
+        kernel = kernel_without_lora(self).numpy().astype(np.float32)
+        if self.quantization_mode:
+            kernel /= self.kernel_scale.numpy()
+        if self.lora_enabled:
+            kernel += (
+                self.lora_kernel_a.numpy() @ self.lora_kernel_b.numpy() * self.lora_alpha / self.lora_rank
+            )
+        return kernel
 
-    def _add_bias(self, outputs: tf.Tensor) -> tf.Tensor:
-        return outputs if self.bias is None else tf.nn.bias_add(outputs, read(self.bias, outputs))
 
-    def compute_output_shape(self, input_shape: Shape = (), **_: Shape) -> Shape:
-        return (*input_shape[:-1], self.units)
+def add_projection(owner: keras.Layer, name: str, input_dim: Any, units: Any) -> Projection:
+    """A built projection for `owner`, whose options say whether it has a bias."""
+    projection = Projection(units, use_bias=owner.options.use_bias, dtype=owner.dtype_policy, name=name)
+    projection.build((None, input_dim))
+    return projection
 
-    def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "units": self.units, "use_bias": self.use_bias}
+
+def add_lora(layer: keras.Layer, rank: int) -> None:
+    """Freeze all the weights in `layer`, and add to each projection a trainable product of two matrices."""
+    require_positive(rank=rank)
+    projections = [each for each in all_layers(layer) if isinstance(each, Projection)]
+    if not projections:
+        raise InputError(f"{layer.name} has no projections for LoRA. If it has not been called yet, call it.")
+    if any(projection.lora_enabled for projection in projections):
+        raise InputError(f"LoRA is already enabled on {layer.name}.")
+    for weight in layer.weights:
+        weight.trainable = False
+    for projection in projections:
+        projection.enable_lora(rank)

@@ -1,36 +1,39 @@
 """The "Add & Norm" around every sublayer (sections 3.1 and 5.4)."""
 
-from collections.abc import Callable
 from typing import Any
 
 import keras
 import tensorflow as tf
 
-from keras_transformer.layers.base import Layer, Shape, serializable
+from keras_transformer.layers.base import Layer, without_none
 from keras_transformer.layers.dropout import Dropout
 from keras_transformer.layers.normalization import LayerNorm
+from keras_transformer.options.arguments import takes_options
+from keras_transformer.options.model import ResidualOptions
+from keras_transformer.registry import serializable
+from keras_transformer.tensors import Shape
 
 
 @serializable
 class Residual(Layer):
     """`LayerNorm(x + Dropout(sublayer(x)))`, as in section 3.1.
 
-    `Residual(MultiHeadAttention(4, 16))(passage, question)` attends from one text to another.
+    With `normalize_first=True` it is `x + Dropout(sublayer(LayerNorm(x)))`. The `sublayer` is any layer
+    whose output has the shape of its first input.
 
-    Args:
-        sublayer: any layer whose output has the shape of its first input.
-        dropout: the rate of dropout on the sublayer's output, P_drop.
-        normalize_first: compute `x + Dropout(sublayer(LayerNorm(x)))` instead (pre-norm).
+    Example:
+        ```python
+        question, passage = keras.random.normal((2, 5, 32)), keras.random.normal((2, 40, 32))
+        layers.Residual(layers.MultiHeadAttention(4, 8))(question, passage)  # Shape (2, 5, 32).
+        ```
     """
 
-    def __init__(
-        self, sublayer: keras.Layer, dropout: float = 0.1, normalize_first: bool = False, **kwargs: Any
-    ) -> None:
-        super().__init__(**kwargs)
+    @takes_options(ResidualOptions, "sublayer", "dropout", "normalize_first")
+    def __init__(self, options: ResidualOptions, sublayer: keras.Layer, **kwargs: Any) -> None:
+        super().__init__(options, **kwargs)
         self.sublayer = sublayer
-        self.normalize_first = normalize_first
-        self.dropout = Dropout(dropout, dtype=self.dtype_policy, name="dropout")
-        self.norm = LayerNorm(dtype=self.dtype_policy, name="norm")
+        self.dropout = Dropout(options.dropout, dtype=self.dtype_policy, name="dropout")
+        self.norm = LayerNorm.for_layer(self)
 
     def build(self, inputs_shape: Shape, context_shape: Shape | None = None) -> None:
         if not self.sublayer.built:
@@ -43,37 +46,25 @@ class Residual(Layer):
         context: tf.Tensor | None = None,
         attention_mask: tf.Tensor | None = None,
         training: bool = False,
+        attention_bias: tf.Tensor | None = None,
+        use_causal_mask: bool | None = None,
     ) -> tf.Tensor:
-        """`context`, as the second argument, and `attention_mask` go to the sublayer if they are given."""
+        """`context` is the sublayer's second argument. It and the rest go to the sublayer if they are given."""
         contexts = [] if context is None else [context]
-        options = {} if attention_mask is None else {"attention_mask": attention_mask}
+        arguments = without_none(
+            attention_mask=attention_mask, attention_bias=attention_bias, use_causal_mask=use_causal_mask
+        )
 
         def sublayer(hidden: tf.Tensor) -> tf.Tensor:
-            return tf.cast(self.sublayer(hidden, *contexts, **options), inputs.dtype)
+            outputs = tf.cast(self.sublayer(hidden, *contexts, **arguments), inputs.dtype)
+            return self.dropout.call(outputs, training)
 
-        # Calling the norm as a layer hands the Keras mask on to the sublayer.
-        return self.around(inputs, sublayer, training, self.norm)
-
-    def around(
-        self,
-        inputs: tf.Tensor,
-        sublayer: Callable[[tf.Tensor], tf.Tensor],
-        training: bool = False,
-        norm: Callable[[tf.Tensor], tf.Tensor] | None = None,
-    ) -> tf.Tensor:
-        """The connection around any function, such as one decoding step of the sublayer."""
-        norm = norm or self.norm.call
-        if self.normalize_first:
-            return inputs + self.dropout.call(sublayer(norm(inputs)), training)
-        return self.norm.call(inputs + self.dropout.call(sublayer(inputs), training))
+        if self.options.normalize_first:
+            return inputs + sublayer(self.norm(inputs))
+        return self.norm(inputs + sublayer(inputs))
 
     def get_config(self) -> dict[str, Any]:
-        return {
-            **super().get_config(),
-            "sublayer": keras.saving.serialize_keras_object(self.sublayer),
-            "dropout": self.dropout.rate,
-            "normalize_first": self.normalize_first,
-        }
+        return {**super().get_config(), "sublayer": keras.saving.serialize_keras_object(self.sublayer)}
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "Residual":

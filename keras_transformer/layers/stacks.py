@@ -4,49 +4,65 @@ from typing import Any
 
 import tensorflow as tf
 
-from keras_transformer.layers.attention import KeysAndValues
-from keras_transformer.layers.base import Shape, require_positive, serializable, sizes
-from keras_transformer.layers.blocks import BlockOptions, DecoderBlock, EncoderBlock
-from keras_transformer.layers.cache import Step
+from keras_transformer.layers.base import Layer, without_none
+from keras_transformer.layers.blocks import POSITIONAL_ARGUMENTS, DecoderBlock, EncoderBlock
+from keras_transformer.layers.cache import NO_CACHE, Cache
+from keras_transformer.layers.masks import with_head_axis
 from keras_transformer.layers.normalization import LayerNorm
+from keras_transformer.layers.positions import RelativeBias, absolute_positions
+from keras_transformer.options.arguments import takes_options
+from keras_transformer.options.model import BlockOptions, StackOptions
+from keras_transformer.registry import serializable
+from keras_transformer.tensors import Shape
 
 
-class _Stack(BlockOptions):
-    block_class: type[BlockOptions]
+class _Stack(Layer):
+    block_class: type[Layer]
 
-    def __init__(
-        self,
-        num_layers: int,
-        num_heads: int,
-        intermediate_dim: int,
-        dropout: float = 0.1,
-        activation: Any = "relu",
-        normalize_first: bool = False,
-        **kwargs: Any,
-    ) -> None:
-        super().__init__(num_heads, intermediate_dim, dropout, activation, normalize_first, **kwargs)
-        require_positive(num_layers=num_layers)
-        options = {**self.block_options(), "activation": self.activation, "dtype": self.dtype_policy}
-        self.blocks = [self.block_class(**options, name=f"block_{index}") for index in range(num_layers)]
+    @takes_options(StackOptions, "num_layers", *POSITIONAL_ARGUMENTS)
+    def __init__(self, options: StackOptions, **kwargs: Any) -> None:
+        super().__init__(options, **kwargs)
+        # Every block rotates for itself. The other encodings belong to the stack, as one table serves all.
+        encoding = options.position_encoding
+        self.positions = absolute_positions(self, encoding, "positions")
+        self.relative_bias = RelativeBias.for_layer(self)
+        shared = options.values(BlockOptions, position_encoding=encoding if encoding == "rotary" else None)
+        self.blocks = [
+            self.block_class(**shared, dtype=self.dtype_policy, name=f"block_{index}")
+            for index in range(options.num_layers)
+        ]
         # Pre-norm blocks leave their sum unnormalised, so the stack ends with a norm of its own.
-        self.norm = LayerNorm(dtype=self.dtype_policy, name="norm") if normalize_first else None
+        self.norm = LayerNorm.for_layer(self) if options.normalize_first else None
 
-    def _build(self, *shapes: Shape) -> None:
+    def _build(self, inputs_shape: Shape, *memory_shape: Shape) -> None:
         for block in self.blocks:
-            block.build(*shapes)
-        if self.norm is not None:
-            self.norm.build(shapes[0])
+            block.build(inputs_shape, *memory_shape)
+        for layer in (self.positions, self.relative_bias, self.norm):
+            if layer is not None:
+                layer.build(inputs_shape)
 
-    def _finish(self, hidden: tf.Tensor) -> tf.Tensor:
-        return hidden if self.norm is None else self.norm.call(hidden)
-
-    def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "num_layers": len(self.blocks)}
+    def _run_blocks(
+        self, inputs: tf.Tensor, *arguments: Any, causal: bool, positions: Any, bias: Any, **keywords: Any
+    ) -> tf.Tensor:
+        hidden = inputs if self.positions is None else self.positions(inputs, positions)
+        if self.relative_bias is not None:
+            cache = Cache.active() if causal else NO_CACHE
+            bias = self.relative_bias.add_to(with_head_axis(bias), inputs, inputs, cache, causal)
+        for block in self.blocks:
+            hidden = block(hidden, *arguments, **keywords, **without_none(attention_bias=bias))
+        return hidden if self.norm is None else self.norm(hidden)
 
 
 @serializable
 class Encoder(_Stack):
-    """`num_layers` of `EncoderBlock`, whose other arguments and whose call it takes (section 3.1)."""
+    """`num_layers` of `EncoderBlock` (section 3.1). A subclass may name another `block_class`.
+
+    Example:
+        ```python
+        hidden = layers.SinusoidalPositionalEmbedding(8000, 64)(np.array([[5, 9, 2, 0]]))
+        layers.Encoder(num_layers=2, num_heads=4, intermediate_dim=128)(hidden)  # Shape (1, 4, 64).
+        ```
+    """
 
     block_class = EncoderBlock
 
@@ -59,53 +75,44 @@ class Encoder(_Stack):
         attention_mask: tf.Tensor | None = None,
         mask: tf.Tensor | None = None,
         training: bool = False,
+        attention_bias: tf.Tensor | None = None,
+        positions: tf.Tensor | None = None,
     ) -> tf.Tensor:
-        hidden = inputs
-        for block in self.blocks:
-            hidden = block(hidden, attention_mask=attention_mask, mask=mask, training=training)
-        return self._finish(hidden)
+        """As in `EncoderBlock`. Packed rows need `positions` if this stack adds sinusoids or learned ones."""
+        keywords = {"attention_mask": attention_mask, "mask": mask, "training": training}
+        return self._run_blocks(inputs, causal=False, positions=positions, bias=attention_bias, **keywords)
 
 
 @serializable
 class Decoder(_Stack):
-    """`num_layers` of `DecoderBlock`, whose other arguments and whose call it takes (section 3.1)."""
+    """`num_layers` of `DecoderBlock` (section 3.1). A subclass may name another `block_class`.
+
+    Without a `memory` it is a decoder-only stack, as in a language model.
+
+    Example:
+        ```python
+        decoder = layers.Decoder(2, 4, 64, position_encoding="rotary", normalization="rms", gated=True)
+        decoder(keras.random.normal((2, 5, 32)))  # Shape (2, 5, 32).
+        ```
+    """
 
     block_class = DecoderBlock
 
-    def build(self, inputs_shape: Shape, memory_shape: Shape) -> None:
-        self._build(inputs_shape, memory_shape)
+    def build(self, inputs_shape: Shape, memory_shape: Shape | None = None) -> None:
+        self._build(inputs_shape, *([memory_shape] if memory_shape else []))
 
     def call(
         self,
         inputs: tf.Tensor,
-        memory: tf.Tensor,
+        memory: tf.Tensor | None = None,
         self_attention_mask: tf.Tensor | None = None,
         cross_attention_mask: tf.Tensor | None = None,
         training: bool = False,
+        attention_bias: tf.Tensor | None = None,
+        positions: tf.Tensor | None = None,
     ) -> tf.Tensor:
-        hidden = inputs
-        for block in self.blocks:
-            hidden = block(hidden, memory, self_attention_mask, cross_attention_mask, training=training)
-        return self._finish(hidden)
-
-    def project_memory(self, memory: tf.Tensor) -> tuple[KeysAndValues, ...]:
-        """Each block's keys and values of the encoder's output, which all decoding steps share."""
-        batch, length, hidden_dim = sizes(memory)
-        flat = tf.reshape(memory, (-1, hidden_dim))
-        return tuple(
-            block.cross_attention.sublayer.project(flat, flat, (batch, length)) for block in self.blocks
+        """As in `DecoderBlock`. Packed rows need `positions` if this stack adds sinusoids or learned ones."""
+        arguments = (memory, self_attention_mask, cross_attention_mask)
+        return self._run_blocks(
+            inputs, *arguments, causal=True, positions=positions, bias=attention_bias, training=training
         )
-
-    def step(
-        self,
-        inputs: tf.Tensor,
-        histories: tuple[KeysAndValues, ...],
-        memories: tuple[KeysAndValues, ...],
-        step: Step,
-    ) -> tuple[tf.Tensor, tuple[KeysAndValues, ...]]:
-        """`DecoderBlock.step` through the whole stack."""
-        hidden, extended = inputs, []
-        for block, history, memory in zip(self.blocks, histories, memories, strict=True):
-            hidden, history = block.step(hidden, history, memory, step)
-            extended.append(history)
-        return self._finish(hidden), tuple(extended)

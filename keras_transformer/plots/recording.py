@@ -7,15 +7,15 @@ import re
 import numpy as np
 import tensorflow as tf
 
-from keras_transformer.data.tokenizer import Tokenizer, as_strings
-from keras_transformer.decoding.beam_search import NO_TOKEN
-from keras_transformer.decoding.sentences import join_sentences
-from keras_transformer.decoding.text_graph import TextGraph
+from keras_transformer.engines.text_graph import TextGraph
 from keras_transformer.errors import require
 from keras_transformer.layers import Residual
-from keras_transformer.layers.attention import record_attention
+from keras_transformer.layers.recording import record_attention
 from keras_transformer.plots.attention import Attention
 from keras_transformer.plots.view import KINDS
+from keras_transformer.search.beam_search import NO_TOKEN
+from keras_transformer.text.sentences import join_sentences
+from keras_transformer.text.tokenizer import Tokenizer, as_strings
 
 
 def record(graph: TextGraph, sentence: str) -> Attention:
@@ -38,11 +38,11 @@ def record(graph: TextGraph, sentence: str) -> Attention:
 
 def _record_one(graph: TextGraph, source_ids: tf.Tensor) -> Attention:
     model, tokenizer = graph.model, graph.tokenizer
-    finished = graph.search(source_ids, 1, None)
+    finished = graph.search(source_ids, 1, graph.search.output_kernel())
     best = finished.ids[0, 0].numpy()
     target_ids = best[None, best != NO_TOKEN]
     with record_attention() as weights:
-        model.decode((source_ids, graph.decoder_inputs(target_ids)))
+        model((source_ids, graph.decoder_inputs(target_ids)))
 
     def stack(residuals: list[Residual]) -> np.ndarray:
         return np.stack([weights[residual.sublayer][0].numpy() for residual in residuals]).astype(np.float32)

@@ -1,1 +1,1 @@
-"""What is kept on disk: model folders, SavedModels, and other tools' formats."""
+"""The formats in which this package stores its models and its runs."""

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from keras_transformer.errors import InputError
 from keras_transformer.files import StrPath
-from keras_transformer.storage import model_folder, saved_model, training_folder
+from keras_transformer.storage import export_folder, model_folder, training_folder
 from keras_transformer.storage.model_folder import Stored
 
 
@@ -19,8 +19,8 @@ def load_model(path: StrPath, checkpoint: str | None = None) -> Stored:
         raise InputError(f"{folder} is not a training folder, so it has no checkpoint {checkpoint!r}.")
     if (folder / model_folder.MANIFEST).exists() or (folder / model_folder.WEIGHTS).exists():
         return model_folder.load_model_folder(folder)
-    if saved_model.is_version(folder):
-        return saved_model.load_export(folder)
-    if versions := saved_model.versions(folder):
-        return saved_model.load_export(versions[max(versions)])
+    if export_folder.is_version(folder):
+        return export_folder.load_export(folder)
+    if versions := export_folder.versions(folder):
+        return export_folder.load_export(versions[max(versions)])
     raise InputError(f"{folder} holds no model: it is neither a training folder nor an export.")

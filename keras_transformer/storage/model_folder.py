@@ -13,14 +13,17 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from keras_transformer.data.tokenizer import Tokenizer
-from keras_transformer.decoding.options import SearchOptions
 from keras_transformer.errors import InputError
 from keras_transformer.files import atomic_file
 from keras_transformer.manifests import read_versioned, write_versioned
 from keras_transformer.model import Transformer
+from keras_transformer.model.copies import Description, UnknownClassError, quantize_to_match, weights_of
+from keras_transformer.options.search import SearchOptions
+from keras_transformer.registry import require_tensorflow_backend
+from keras_transformer.text.tokenizer import Tokenizer
 
-FORMAT_VERSION = 1
+# Version 2 added options, subclasses and int8. What version 1 lacks takes its default.
+FORMAT_VERSION = 2
 MANIFEST = "model.json"
 WEIGHTS = "weights.safetensors"
 
@@ -49,23 +52,23 @@ def load_model_folder(folder: Path) -> Stored:
 def load_weights(folder: Path) -> dict[str, np.ndarray]:
     """The weights alone, by name, checked against their checksums."""
     fields, _ = read_versioned(folder, MANIFEST, FORMAT_VERSION)
+    Tokenizer.load(folder)  # A checkpoint whose tokenizer is damaged is of no use either.
     read = _read_weights(folder).__getitem__
     return {name: _checked(folder, fields, name, read) for name in fields["weights"]}
 
 
-def weights_of(model: Transformer) -> dict[str, np.ndarray]:
-    return {name: np.ascontiguousarray(weight.numpy()) for name, weight in model.named_weights().items()}
-
-
 def write_description(folder: Path, stored: Stored, weights: Mapping[str, np.ndarray]) -> None:
     """Write all but the weights, of which it keeps checksums."""
-    architecture = stored.model.architecture()
-    if not isinstance(architecture["activation"], str):
-        raise InputError("Only a model with one of Keras's own activations can be stored as plain data.")
+    description = Description.of(stored.model)
+    if name := _first_object(description.architecture):
+        raise InputError(
+            f"`{name}` is not a plain value, so the model cannot be stored as plain data. An activation must "
+            "be one of Keras's own."
+        )
     stored.tokenizer.save(folder)
     fields = {
-        "architecture": architecture,
-        "search": vars(stored.options),
+        **description._asdict(),
+        "search": stored.options.values(),
         "weights": {name: _checksum(value) for name, value in weights.items()},
     }
     write_versioned(folder, MANIFEST, FORMAT_VERSION, fields)
@@ -73,16 +76,21 @@ def write_description(folder: Path, stored: Stored, weights: Mapping[str, np.nda
 
 def read_description(folder: Path, read_weight: Callable[[str], np.ndarray]) -> Stored:
     """Build the float32 model that `folder` describes, with the weights that `read_weight` gives by name."""
+    require_tensorflow_backend()
     fields, _ = read_versioned(folder, MANIFEST, FORMAT_VERSION)
     tokenizer = Tokenizer.load(folder)
     try:
+        description = Description(**{name: fields[name] for name in Description._fields if name in fields})
         # Keras would take a dictionary here as the description of an object to import.
-        if not all(isinstance(value, str | int | float) for value in fields["architecture"].values()):
+        if _first_object(description.architecture):
             raise ValueError("the architecture holds more than plain values")
-        model = Transformer(**fields["architecture"], dtype="float32")
+        model = description.build()
+        quantize_to_match(model, fields["weights"])
         options = SearchOptions(**fields["search"])
         if set(fields["weights"]) != set(model.named_weights()):
             raise ValueError("the architecture does not match the weights")
+    except UnknownClassError as error:
+        raise UnknownClassError(f"Cannot load {folder}. {error}") from None
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise InputError(f"{folder / MANIFEST} is damaged: {error}") from error
     for name, weight in model.named_weights().items():
@@ -91,6 +99,15 @@ def read_description(folder: Path, read_weight: Callable[[str], np.ndarray]) -> 
             raise InputError(f"{folder / MANIFEST} is damaged: the architecture does not match {name}.")
         weight.assign(value)
     return Stored(model, tokenizer, options)
+
+
+def _first_object(architecture: Mapping[str, Any]) -> str | None:
+    """The first argument that is not a number, a string, None or a list of those."""
+    for name, value in architecture.items():
+        items = value if isinstance(value, list | tuple) else [value]
+        if not all(isinstance(item, str | int | float | np.number | None) for item in items):
+            return name
+    return None
 
 
 def _read_weights(folder: Path) -> dict[str, np.ndarray]:

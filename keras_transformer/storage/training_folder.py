@@ -27,6 +27,7 @@ import safetensors.numpy
 from keras_transformer.errors import InputError, require
 from keras_transformer.files import PARTIAL_PREFIX, StrPath, publish, staging_folder
 from keras_transformer.manifests import NewerFormatError, read_versioned, write_versioned
+from keras_transformer.model.copies import UnknownClassError
 from keras_transformer.storage.model_folder import Stored, load_model_folder, save_model_folder
 
 FORMAT_VERSION = 1
@@ -34,7 +35,7 @@ CHOICES = ("best", "last", "average")
 _MARKER, _HISTORY, _CHECKPOINTS = "run.json", "history.json", "checkpoints"
 _RECORD_MANIFEST, _RECORD = "checkpoint.json", "record.json"
 _OPTIMIZER_MANIFEST, _OPTIMIZER = "optimizer.json", "optimizer.safetensors"
-# What another program, or another kind of MODEL, has that a run would overwrite or hide.
+# A folder with any of these belongs to another program or another kind of model, which a run would harm.
 _FOREIGN = (_HISTORY, _CHECKPOINTS, "model.json", "saved_model.pb", "*/saved_model.pb")
 
 Loaded = TypeVar("Loaded")
@@ -122,7 +123,7 @@ class TrainingFolder:
         for checkpoint in checkpoints:
             try:
                 loaded = read(checkpoint)
-            except NewerFormatError:
+            except (NewerFormatError, UnknownClassError):
                 raise
             except (InputError, FileNotFoundError) as error:
                 if checkpoint.exists():  # Otherwise the running job has just removed it.

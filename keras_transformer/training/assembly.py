@@ -1,31 +1,24 @@
 """From a `Configuration` to a compiled model, for a new, a fine-tuned or a resumed run."""
 
-import dataclasses
-import inspect
 import logging
-from typing import Any
 
 import keras
 
-from keras_transformer.data.tokenizer import Tokenizer
-from keras_transformer.decoding.options import SearchOptions
-from keras_transformer.errors import InputError, require
+from keras_transformer.errors import InputError
 from keras_transformer.losses import SmoothedCrossEntropy
 from keras_transformer.model import Transformer
-from keras_transformer.presets import PRESETS, RECIPES, Recipe
+from keras_transformer.model.copies import Description, assign_weights, plain_weights
+from keras_transformer.options.configuration import OPTIONS, Configuration
+from keras_transformer.options.model import PRESETS, ModelOptions
+from keras_transformer.options.search import BeamOptions, SearchOptions
+from keras_transformer.options.training import CheckpointOptions, HardwareOptions, RunOptions
+from keras_transformer.presets import RECIPES, Recipe
 from keras_transformer.storage.model_folder import Stored
 from keras_transformer.storage.training_folder import TrainingFolder
-from keras_transformer.training.configuration import SIZES, Configuration
+from keras_transformer.text.tokenizer import Tokenizer
 from keras_transformer.training.identity import changed_run
 
 RESOLVED = "resolved.toml"
-_RECIPE = tuple(field.name for field in dataclasses.fields(Recipe))
-_SEARCH = ("beam_size", "length_penalty")
-_DROPOUTS = ("dropout", "token_dropout")
-_FIXED_FOR_A_RUN = (
-    *("init_from", "preset", "vocabulary_size", *SIZES),
-    *("seed", "batch_tokens", "max_length", "optimizer", "precision", "monitor"),
-)
 
 logger = logging.getLogger(__name__)
 
@@ -38,64 +31,68 @@ def continued(given: Configuration, folder: TrainingFolder) -> Configuration:
     """In a run that has begun, an option that is left out keeps its value, even one that was picked."""
     if not folder.checkpoints() or not (folder.path / RESOLVED).exists():
         return given
-    saved = Configuration.read(folder.path / RESOLVED)
+    # A run that is older than one of the model's options was trained with that option's default.
+    saved = Configuration.read(folder.path / RESOLVED).filled(_model_values(ModelOptions(vocabulary_size=1)))
     for name, value in given.given().items():
         if (before := getattr(saved, name)) != value:
             change = f"`{name}` was {'not set' if before is None else before} and is now {value}"
-            if name in _FIXED_FOR_A_RUN:
+            if not OPTIONS[name].may_change:
                 raise changed_run(folder.path, change)
-            scope = "checkpoints that are still to come" if name in _SEARCH else "this run"
+            scope = "checkpoints that are still to come" if name in BeamOptions.declared() else "this run"
             logger.info(f"For {scope}, {change}.")
     return given.filled(saved.given())
 
 
+def with_defaults(options: Configuration) -> Configuration:
+    """Fill in the defaults that depend on neither the corpus nor the model."""
+    return options.filled(RunOptions.defaults() | HardwareOptions.defaults() | CheckpointOptions.defaults())
+
+
 def completed(options: Configuration, start: Stored | None) -> Configuration:
-    """Spell out the architecture and the recipe, from the model to start from or else from the preset."""
+    """Spell out the architecture, the recipe and the search, from the model to start from or the preset."""
+    given = options.given(ModelOptions)
     if start is None:
-        parameters = inspect.signature(Transformer).parameters
-        architecture = {
-            **{name: value.default for name, value in parameters.items()},
-            **PRESETS[options.preset or ""],
-        }
-        architecture["num_decoder_layers"] = options.num_layers or architecture["num_layers"]
+        model = ModelOptions(**{"vocabulary_size": 1, **PRESETS[options.preset], **given})
     else:
-        architecture = start.model.architecture()
-    if options.init_from:
-        for name, value in options.given("preset", "vocabulary_size", *SIZES).items():
-            if value != architecture.get(name):
-                raise InputError(
-                    f"`init_from` keeps its model's vocabulary and architecture, so leave `{name}` out."
-                )
-    recipe = RECIPES["fine_tuning" if options.init_from else architecture["recipe"]]
-    search = (start.options if start else SearchOptions()).replace(**options.given(*_SEARCH))
-    options = options.filled(
-        {
-            **{name: architecture[name] for name in (*SIZES, *_DROPOUTS)},
-            **dataclasses.asdict(recipe),
-            "beam_size": search.beam_size,
-            "length_penalty": search.length_penalty,
-        }
-    )
-    width, heads = options.given("hidden_dim", "num_heads").values()
-    require(width % heads == 0, "num_heads", f"a divisor of hidden_dim={width}", heads)
-    return options
+        if options.init_from:
+            _require_same_architecture(options, start.model)
+        # A new run that starts from a LoRA model merges its update, and has LoRA only if it asks for it.
+        model = ModelOptions(**ModelOptions.among(start.model.architecture()) | {"lora_rank": None} | given)
+    recipe = RECIPES["fine_tuning" if options.init_from else model.recipe]
+    search = start.options if start else SearchOptions()
+    return options.filled(_model_values(model) | recipe.values() | search.values(BeamOptions))
 
 
-def compiled_model(options: Any, tokenizer: Tokenizer, start: Stored | None) -> Transformer:
+def compiled_model(options: Configuration, tokenizer: Tokenizer, start: Stored | None) -> Transformer:
     """`options` are `completed`. Call this in the scope of the strategy."""
     keras.utils.set_random_seed(options.seed)
-    basis = start.model.architecture() if start else PRESETS[options.preset]
+    basis = Description.of(start.model) if start else Description(PRESETS[options.preset])
     architecture = {
-        **basis,
-        **options.given(*SIZES, *_DROPOUTS),
+        **basis.architecture,
+        **options.given(ModelOptions),
         "vocabulary_size": tokenizer.vocabulary_size,
+        "lora_rank": options.lora_rank,
     }
-    model = Transformer(**architecture, dtype=options.precision)
+    model = basis._replace(architecture=architecture).build(dtype=options.precision)
     if start and options.init_from:
-        model.set_weights(start.model.get_weights())
+        assign_weights(model, plain_weights(start.model))
     model.compile(
-        Recipe(**options.given(*_RECIPE)).make_optimizer(model.hidden_dim),
+        options.select(Recipe).make_optimizer(model.hidden_dim),
         SmoothedCrossEntropy(options.label_smoothing, model.padding_id),
-        **options.given("accumulation_steps"),
+        accumulation_steps=options.accumulation_steps,
     )
     return model
+
+
+def _model_values(model: ModelOptions) -> dict[str, object]:
+    """The vocabulary's size is left out, because a small corpus gives fewer tokens than were asked for."""
+    return model.spelled_out().values(vocabulary_size=None)
+
+
+def _require_same_architecture(options: Configuration, model: Transformer) -> None:
+    architecture = model.architecture()
+    for name, value in {"preset": options.preset, **options.given(ModelOptions)}.items():
+        if not OPTIONS[name].may_change and name != "lora_rank" and value != architecture.get(name):
+            raise InputError(
+                f"`init_from` keeps its model's vocabulary and architecture, so leave `{name}` out."
+            )

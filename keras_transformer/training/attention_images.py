@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from keras_transformer.data.tokenizer import Tokenizer
 from keras_transformer.errors import require
 from keras_transformer.files import StrPath
 from keras_transformer.plots.images import figure_bytes
+from keras_transformer.text.tokenizer import Tokenizer
 from keras_transformer.training.events import EventFile
 from keras_transformer.training.periodic import ModelCopy, Periodic
 

@@ -13,12 +13,12 @@ from typing import Any
 import numpy as np
 
 from keras_transformer.data.dataset import Batches
-from keras_transformer.decoding.options import SearchOptions
-from keras_transformer.errors import InputError
+from keras_transformer.errors import InputError, require_positive
 from keras_transformer.files import StrPath
-from keras_transformer.fitting.runs import Resuming
-from keras_transformer.layers.base import require_positive
-from keras_transformer.storage.model_folder import Stored, load_model_folder, load_weights, weights_of
+from keras_transformer.model.copies import assign_weights, weights_of
+from keras_transformer.model.fitting import Resuming
+from keras_transformer.options.search import SearchOptions
+from keras_transformer.storage.model_folder import Stored, load_weights
 from keras_transformer.storage.training_folder import Record, TrainingFolder, read_optimizer, read_record
 from keras_transformer.training.distribution import from_every_worker
 from keras_transformer.training.identity import identity_of, require_same_run
@@ -113,16 +113,16 @@ class Checkpoints(Periodic, Resuming):
         from_every_worker(self.model.distribute_strategy, 0)  # A worker that left would abort the chief.
 
     def _restore(self) -> None:
-        def read(path: Path) -> tuple[Record, Stored, list[np.ndarray]]:
-            return read_record(path), load_model_folder(path), read_optimizer(path)
+        def read(path: Path) -> tuple[Record, dict[str, np.ndarray], list[np.ndarray]]:
+            return read_record(path), load_weights(path), read_optimizer(path)
 
         if (found := next(self._folder.intact(self._folder.checkpoints(), read), None)) is None:
             raise InputError(f"Every checkpoint in {self._folder.path} is damaged. Train into a new folder.")
-        record, stored, optimizer = found
+        record, weights, optimizer = found
         require_same_run(record.identity, self._identity, self._folder.path)
-        self.model.set_weights(stored.model.get_weights())
+        assign_weights(self.model, weights)
         for variable, value in zip(self.model.optimizer.variables, optimizer, strict=True):
-            # A constant rate is among the variables. One that the user has changed since must stand.
+            # A constant learning rate is one of the variables. If the user has changed it, theirs is kept.
             if variable is not self._rate_variable() or self._given_rate == record.given_rate:
                 variable.assign(value)
         self.model.dropout_seed = record.dropout_seed

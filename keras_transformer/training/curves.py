@@ -9,7 +9,7 @@ from typing import Any
 from tensorboard.plugins.hparams.summary_v2 import hparams_pb
 
 from keras_transformer.files import StrPath
-from keras_transformer.fitting.steps import StepStatistics
+from keras_transformer.model.steps import StepStatistics
 from keras_transformer.training.events import EventFile
 from keras_transformer.training.periodic import Periodic
 
@@ -37,7 +37,7 @@ class Meter:
         tokens = sum(step.tokens for step in steps) or 1
         means = {
             "loss": sum(step.loss for step in steps) / tokens,
-            "perplexity": perplexity(sum(step.surprise for step in steps) / tokens),
+            "perplexity": perplexity(sum(step.negative_log_likelihood for step in steps) / tokens),
             "accuracy": sum(step.correct for step in steps) / tokens,
             "learning_rate": steps[-1].learning_rate,
         }
@@ -50,8 +50,8 @@ class Meter:
         return means
 
 
-def perplexity(surprise: float) -> float:
-    return math.exp(min(surprise, 80))
+def perplexity(negative_log_likelihood: float) -> float:
+    return math.exp(min(negative_log_likelihood, 80))
 
 
 class TrainingCurves(Periodic):

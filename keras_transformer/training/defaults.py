@@ -2,23 +2,10 @@
 
 from typing import Any
 
-from keras_transformer.data.dataset import MAX_LENGTH
-from keras_transformer.training.configuration import Configuration
-
-FIXED = {
-    "seed": 0,
-    "max_length": MAX_LENGTH,
-    "label_smoothing": 0.1,
-    "accumulation_steps": 1,
-    "precision": "float32",
-    "keep_checkpoints": 3,
-    "average_checkpoints": 5,
-    "monitor": "bleu",
-    "patience": 0,
-}
+from keras_transformer.options.configuration import Configuration
 
 _REFERENCE_WORDS, _REFERENCE_EPOCHS = 670_000, 10  # Multi30k's 29,000 pairs.
-_TARGET_TOKENS_A_WORD = 0.68
+_TARGET_TOKENS_PER_WORD = 0.68
 
 
 def for_corpus(given: Configuration, words: int, characters: int) -> dict[str, Any]:
@@ -30,7 +17,7 @@ def for_corpus(given: Configuration, words: int, characters: int) -> dict[str, A
     if given.init_from:  # The model brings its own size, vocabulary and dropout.
         return {"epochs": 3, "batch_tokens": int(batch_tokens)}
 
-    passes = given.steps * batch_tokens / (words * _TARGET_TOKENS_A_WORD) if given.steps else epochs
+    passes = given.steps * batch_tokens / (words * _TARGET_TOKENS_PER_WORD) if given.steps else epochs
     usual_vocabulary = 8000 if words < 5_000_000 else 16_000 if words < 50_000_000 else 32_000
     choices = {
         "preset": preset,

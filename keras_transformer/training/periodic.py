@@ -6,10 +6,10 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_transformer.data.tokenizer import Tokenizer
-from keras_transformer.layers.base import require_positive
+from keras_transformer.errors import require_positive
 from keras_transformer.model import Transformer
-from keras_transformer.storage.model_folder import weights_of
+from keras_transformer.model.copies import Description, assign_weights, weights_of
+from keras_transformer.text.tokenizer import Tokenizer
 from keras_transformer.training.distribution import is_chief
 from keras_transformer.translator import Translator
 
@@ -47,12 +47,12 @@ class Periodic(keras.callbacks.Callback):
             self.on_interval()
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
-        if self.params["steps"] is None and self.every is None:  # No step knew that it was the last.
+        if self.params["steps"] is None and self.every is None:  # The epoch's length was not known.
             self.on_interval()
 
 
 class _WarmTranslator(Translator):
-    """Its first call rounds as its later ones do, so a resumed run validates as an unbroken one."""
+    """Traces from its first call on, so that a resumed run's validations round as an unbroken run's do."""
 
     _starts_warm = True
 
@@ -66,11 +66,8 @@ class ModelCopy:
 
     def translator(self, model: Transformer, weights: Mapping[str, np.ndarray] | None = None) -> Translator:
         """A translator with the model's present weights, or with `weights`."""
-        if self._translator is None or self._translator.model.architecture() != model.architecture():
-            self._translator = _WarmTranslator(
-                Transformer(**model.architecture(), dtype="float32"), self._tokenizer
-            )
-        weights = weights_of(model) if weights is None else weights
-        for name, weight in self._translator.model.named_weights().items():
-            weight.assign(weights[name])
+        description = Description.of(model)
+        if self._translator is None or Description.of(self._translator.model) != description:
+            self._translator = _WarmTranslator(description.build(type(model)), self._tokenizer)
+        assign_weights(self._translator.model, weights_of(model) if weights is None else weights)
         return self._translator

@@ -10,19 +10,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from keras_transformer.data.tokenizer import Tokenizer
-from keras_transformer.data.vocabulary import checked_pair
-from keras_transformer.errors import require
+from keras_transformer.errors import require, require_positive
 from keras_transformer.evaluation import compare
 from keras_transformer.files import StrPath
-from keras_transformer.layers.base import require_positive
+from keras_transformer.options.training import StoppingOptions
 from keras_transformer.process import release_freed_memory
+from keras_transformer.text.tokenizer import Tokenizer
+from keras_transformer.text.vocabulary import checked_pair
 from keras_transformer.training.curves import perplexity
 from keras_transformer.training.distribution import from_every_worker
 from keras_transformer.training.events import EventFile
 from keras_transformer.training.periodic import ModelCopy, Periodic
 
-MONITORS = ("bleu", "loss")
 _SAMPLES = 8
 
 logger = logging.getLogger(__name__)
@@ -61,14 +60,13 @@ class Validation(Periodic):
         tokenizer: Tokenizer,
         *,
         every: int | None = None,
-        monitor: str = "bleu",
-        patience: int = 0,
+        monitor: str = StoppingOptions.monitor,
+        patience: int = StoppingOptions.patience,
         beam_size: int = 1,
         log_dir: StrPath | None = None,
     ) -> None:
         super().__init__(every)
-        require(monitor in MONITORS, "monitor", '"bleu" or "loss"', monitor)
-        require(isinstance(patience, int) and patience >= 0, "patience", "an integer of at least 0", patience)
+        StoppingOptions(monitor=monitor, patience=patience)
         require_positive(beam_size=beam_size)
         pairs = list(map(checked_pair, corpus, itertools.count()))
         require(pairs, "corpus", "at least one pair", pairs)
@@ -125,7 +123,7 @@ class Validation(Periodic):
             rows = list(zip(self._sources, translations, self._references, strict=True))
             samples = rows[:: max(1, len(rows) // _SAMPLES)][:_SAMPLES]
             self._events.add_table(scores.step, "samples", ("Source", "Translation", "Reference"), samples)
-        # Unlike hardware can round differently, so the chief's verdict holds for all.
+        # Workers on different hardware may round differently, so the chief decides for all of them.
         if from_every_worker(self.model.distribute_strategy, self.is_out_of_patience())[0]:
             logger.info(f"Stopping early: no better {self._monitor} since step {self.best().step:,}.")
             self.model.stop_training = True

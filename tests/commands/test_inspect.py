@@ -3,8 +3,8 @@ import argparse
 import pytest
 from corpus_files import PAIRS, as_csv, write
 
-from keras_transformer.commands import inspect
 from keras_transformer.errors import InputError
+from keras_transformer_cli.commands import inspect
 
 
 def arguments(*corpus, **changes):

@@ -6,8 +6,8 @@ import sys
 import pytest
 
 from keras_transformer import Translator
-from keras_transformer.commands import output
 from keras_transformer_cli import main
+from keras_transformer_cli.commands import output
 
 
 @pytest.fixture

@@ -26,7 +26,7 @@ def encoded(pairs, tokenizer):
 
 
 def test_ids_equal_the_tokenizers_across_chunks(tokenizer, monkeypatch):
-    monkeypatch.setattr(token_store, "_PAIRS_A_CHUNK", 10)
+    monkeypatch.setattr(token_store, "_PAIRS_PER_CHUNK", 10)
     pairs = [*PAIRS, ("", "狗")]
     assert contents(TokenStore.of(iter(pairs), tokenizer, None)) == encoded(pairs, tokenizer)
 

@@ -4,8 +4,8 @@ from unittest import mock
 
 import pytest
 
-from keras_transformer.commands.attention import run
 from keras_transformer.errors import InputError
+from keras_transformer_cli.commands.attention import run
 
 
 @pytest.fixture

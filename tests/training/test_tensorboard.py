@@ -41,10 +41,10 @@ def test_curves_are_right_and_continue_over_a_resume(new_model, dataset, read_ev
         tag: [2, 4, 6, 8, 9]
         for tag in ("loss", "perplexity", "accuracy", "learning_rate", "gradient_norm", "tokens_per_second")
     }
-    loss, surprise, correct, tokens, norm, _ = np.add(steps[5], steps[6])
+    loss, negative_log_likelihood, correct, tokens, norm, _ = np.add(steps[5], steps[6])
     expected = [
         loss / tokens,
-        math.exp(surprise / tokens),
+        math.exp(negative_log_likelihood / tokens),
         correct / tokens,
         steps[6].learning_rate,
         norm / 2,

@@ -1,0 +1,141 @@
+"""A cache that all the hypotheses of a sentence share, so that it is never reordered with the beam.
+
+Every step adds one column of keys and values for each place in the beam. Each hypothesis has its own list
+of the columns' positions, in which the columns that are not its ancestors are `HIDDEN`. The causal mask
+then hides those, and following a parent means copying only that short list.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from keras_transformer.layers.cache import HIDDEN, Cache, KeysAndValues
+from keras_transformer.layers.masks import as_bias
+from keras_transformer.layers.ops import ops
+from keras_transformer.search.selection import Step
+from keras_transformer.tensors import sizes
+
+_STEPS_BETWEEN_PRUNINGS = 8
+
+
+class BeamTensors(NamedTuple):
+    """What a search carries from step to step."""
+
+    histories: tuple[KeysAndValues, ...]  # (batch, heads, columns, head_dim)
+    positions: tf.Tensor  # (batch, beam_size, columns)
+    memories: tuple[KeysAndValues, ...]  # (batch, heads, source_length, head_dim)
+
+
+class BeamCache(Cache):
+    """The cache of one step, in which the model gets one token for each live hypothesis.
+
+    Args:
+        prompts: the cache of the first call, which had one row for each sentence.
+    """
+
+    def __init__(self, prompts: Cache, step: Step, tensors: BeamTensors) -> None:
+        super().__init__()
+        self._prompts, self._step, self._rows = prompts, step, step.rows
+        histories, self._positions = self._pruned(
+            tensors.histories, tf.gather(tensors.positions, step.parents, batch_dims=1)
+        )
+        self.histories, self.memories = list(histories), list(tensors.memories)
+        self.constants = [step.rows_of(constant) for constant in prompts.constants]
+        start = prompts.next_position
+        start = start if start.shape[0] == 1 else step.rows_of(start)
+        self.next_position = start + (step.index - 1)
+        self._key_positions: dict[int, tf.Tensor] = {}
+
+    @classmethod
+    def first_tensors(cls, prompts: Cache, beam_size: int) -> BeamTensors:
+        positions = tf.tile(prompts.past_positions[:, None], (1, beam_size, 1))  # type: ignore[index]
+        return BeamTensors(tuple(prompts.histories), positions, tuple(prompts.memories))
+
+    def tensors(self) -> BeamTensors:
+        return BeamTensors(tuple(self.histories), self._positions, tuple(self.memories))
+
+    def key_positions(self, length: Any) -> tf.Tensor:
+        key = id(self._is_real)  # Every layer asks for the same.
+        if key not in self._key_positions:
+            self._key_positions[key] = self._rows.from_places(self._extended_positions())
+        return self._key_positions[key]
+
+    def attend(self, attention: Callable[..., tf.Tensor], *arguments: Any) -> tf.Tensor:
+        """Each hypothesis is a query of length 1, to which its sentence's keys and values are broadcast.
+
+        TensorFlow takes up to four times as long for one product with the whole beam as for these.
+        """
+        queries, keys, values, mask, bias = arguments
+        if queries.shape[2] != 1:  # It is part of a functional model's encoder, whose result is cached.
+            return attention(
+                queries, self._rows.from_sentences(keys), self._rows.from_sentences(values), mask, bias
+            )
+        if mask is not None:  # Every query here has a key, so a bias is enough, and it costs fewer ops.
+            bias = as_bias(mask) if bias is None else as_bias(mask) + tf.cast(bias, tf.float32)
+        if bias is not None:
+            bias = bias[:, None] if bias.shape[0] == 1 else self._rows.to_places(bias)
+        keys, values = tf.expand_dims(keys, 1), tf.expand_dims(values, 1)
+        return self._rows.from_places(attention(self._rows.to_places(queries), keys, values, None, bias))
+
+    def _append(self, history: tf.Tensor, new: tf.Tensor) -> tf.Tensor:
+        return self._add_columns(history, ops().swap_middle_axes(self._rows.to_places(tf.squeeze(new, 2))))
+
+    def _advance(self) -> None:
+        self._positions = self._extended_positions()
+
+    def _extended_positions(self) -> tf.Tensor:
+        """Among this step's columns, each hypothesis sees only its own."""
+        own = (
+            self.next_position
+            if self._is_real is None
+            else tf.where(self._is_real, self.next_position, HIDDEN)
+        )
+        own = own[None] if own.shape[0] == 1 else self._rows.to_places(own)
+        own += tf.zeros_like(self._step.tokens)[:, :, None]
+        return self._add_columns(
+            self._positions, tf.where(np.eye(self._rows.beam_size, dtype=bool), own, HIDDEN)
+        )
+
+    def _add_columns(self, buffer: tf.Tensor, columns: tf.Tensor) -> tf.Tensor:
+        return tf.concat([buffer, columns], 2)
+
+    def _pruned(self, histories: Any, positions: tf.Tensor) -> tuple[Any, tf.Tensor]:
+        """Every few steps, drop the columns from which no hypothesis descends.
+
+        A beam's hypotheses differ only in their last few tokens, so little more than one column is left for
+        each step. A sentence that needs fewer columns than another keeps some unused ones, still hidden.
+        """
+
+        def prune() -> Any:
+            is_used = tf.cast(tf.reduce_min(positions, 1) < HIDDEN, tf.int32)
+            kept = tf.math.top_k(is_used, tf.reduce_max(tf.reduce_sum(is_used, 1))).indices
+            return tf.nest.map_structure(
+                lambda x: tf.gather(x, kept, axis=2, batch_dims=1), (histories, positions)
+            )
+
+        if self._rows.beam_size == 1:
+            return histories, positions
+        is_due = tf.equal((self._step.index + 1) % _STEPS_BETWEEN_PRUNINGS, 0)
+        return tf.cond(is_due, prune, lambda: (histories, positions))
+
+
+class StaticBeamCache(BeamCache):
+    """A `BeamCache` of a fixed size, which XLA needs. It is written in place and never pruned."""
+
+    @classmethod
+    def with_room(cls, prompts: Cache, beam_size: int, steps: int) -> BeamTensors:
+        histories, positions, memories = cls.first_tensors(prompts, beam_size)
+        room = [(0, 0), (0, 0), (0, (steps - 1) * beam_size)]
+        histories = tf.nest.map_structure(lambda history: tf.pad(history, [*room, (0, 0)]), histories)
+        return BeamTensors(histories, tf.pad(positions, room, constant_values=HIDDEN), memories)
+
+    def _add_columns(self, buffer: tf.Tensor, columns: tf.Tensor) -> tf.Tensor:
+        column = sizes(self._prompts.past_positions)[1] + (self._step.index - 1) * self._rows.beam_size
+        start = column * tf.one_hot(2, buffer.shape.rank, dtype=tf.int32)
+        return tf.ensure_shape(keras.ops.slice_update(buffer, start, columns), buffer.shape)
+
+    def _pruned(self, histories: Any, positions: tf.Tensor) -> tuple[Any, tf.Tensor]:
+        return histories, positions

@@ -1,0 +1,45 @@
+"""Equivalent ops for a decoding step, chosen so that TensorFlow does not hand them to oneDNN.
+
+On many processors it does that by default, and oneDNN then generates code for every new shape. The
+shapes in a beam search change at every step, which would make it several times slower.
+"""
+
+import numpy as np
+import tensorflow as tf
+
+from keras_transformer.layers.ops import Ops
+
+
+class StepOps(Ops):
+    """Args:
+    transposed: weight matrices that were transposed before the loop, each under the `id` of its variable.
+        A product with a few rows is much faster if it need not transpose its matrix.
+    """
+
+    def __init__(self, transposed: dict[int, tf.Tensor]) -> None:
+        self._transposed = transposed
+
+    def matmul(self, left: tf.Tensor, right: tf.Tensor, transpose_b: bool = False) -> tf.Tensor:
+        if left.dtype == tf.float16:  # The op below has no CPU kernel for it.
+            return super().matmul(left, right, transpose_b)
+        return tf.raw_ops.BatchMatMulV3(x=left, y=right, Tout=left.dtype, adj_y=transpose_b)
+
+    def softmax(self, scores: tf.Tensor) -> tf.Tensor:
+        return tf.exp(tf.nn.log_softmax(scores))
+
+    def swap_middle_axes(self, tensor: tf.Tensor) -> tf.Tensor:
+        """In a step, one of the two axes is a length of 1, or else they are the beam and the heads."""
+        _, first, second, last = tensor.shape
+        if first is None or second is None:
+            return super().swap_middle_axes(tensor)
+        if 1 in (first, second):
+            return tf.reshape(tensor, (-1, second, first, last))
+        order = np.arange(first * second, dtype=np.int32).reshape(first, second).T
+        return tf.gather(tf.reshape(tensor, (-1, first * second, last)), order, axis=1)
+
+    def project(self, inputs: tf.Tensor, matrix: tf.Tensor, transpose_b: bool = False) -> tf.Tensor:
+        if transpose_b and id(matrix) in self._transposed:
+            matrix, transpose_b = self._transposed[id(matrix)], False
+        if inputs.shape.rank != 3 or inputs.shape[1] != 1:
+            return super().project(inputs, matrix, transpose_b)
+        return tf.expand_dims(super().project(tf.squeeze(inputs, 1), matrix, transpose_b), 1)

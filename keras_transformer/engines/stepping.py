@@ -1,0 +1,78 @@
+"""Any model that is built from the layers, as the step function of a search."""
+
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+from keras_transformer.engines.beam_cache import BeamCache, BeamTensors
+from keras_transformer.engines.onednn import StepOps
+from keras_transformer.errors import InputError
+from keras_transformer.layers import Cache
+from keras_transformer.search.selection import Step
+
+# From `ids`, or from `(context, ids)`, to logits: `(batch, length, vocabulary_size)`.
+Model = Callable[[Any], tf.Tensor]
+
+
+class Stepper:
+    """Runs `model` on the prompts, and then on one token for each hypothesis each time that it is called.
+
+    Args:
+        context: what the model takes before its ids, such as source ids or audio frames, or None.
+        prompts: `(batch, length)` ids, padded on the right if `lengths` gives their lengths.
+        transposed: see `StepOps`.
+
+    Attributes:
+        logits: of the token that follows each prompt, `(batch, vocabulary_size)`.
+        prompts: the cache of the prompts.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        context: Any,
+        prompts: tf.Tensor,
+        lengths: tf.Tensor | None = None,
+        transposed: dict[int, tf.Tensor] | None = None,
+        cache_class: type[BeamCache] = BeamCache,
+    ) -> None:
+        self._model, self._context, self._cache_class = model, context, cache_class
+        self._ops = StepOps(transposed or {})
+        with Cache(lengths) as self.prompts:
+            logits = _logits(model, context, prompts)
+        self.logits = logits[:, -1] if lengths is None else tf.gather(logits, lengths - 1, batch_dims=1)
+
+    def __call__(self, step: Step, tensors: BeamTensors) -> tuple[tf.Tensor, BeamTensors]:
+        # The model gets its context again, but attention has cached it, so a graph drops the ops that read it.
+        context = None if self._context is None else tf.nest.map_structure(step.rows_of, self._context)
+        with self._ops.in_use(), self._cache_class(self.prompts, step, tensors) as cache:
+            logits = _logits(self._model, context, step.rows.from_places(step.tokens)[:, None])
+        return tf.squeeze(logits, 1), cache.tensors()
+
+
+def require_cacheable(model: Model, context: Any, ids: tf.Tensor) -> int:
+    """Refuse a model whose steps differ from its whole sequences on `ids`. Returns its vocabulary's size."""
+    whole = _logits(model, context, ids)
+    cache, steps = Cache(), []
+    for column in range(ids.shape[1]):
+        with cache:
+            steps.append(_logits(model, context, ids[:, column : column + 1]))
+    # Half precision rounds a step and a whole sequence differently.
+    share = 0.002 if getattr(model, "compute_dtype", "float32") == "float32" else 0.2
+    if not cache.histories or tf.reduce_max(abs(tf.concat(steps, 1) - whole)) > share * tf.math.reduce_std(
+        whole
+    ):
+        raise InputError(
+            "This model gives other logits token by token than for a whole sequence, so it cannot be searched "
+            "with a cache. Tokens may see each other only through a Decoder, a DecoderBlock or attention with "
+            "use_causal_mask=True, and a layer that needs positions must ask `layers.Cache.active()` for them."
+        )
+    return whole.shape[-1]
+
+
+def _logits(model: Model, context: Any, ids: tf.Tensor) -> tf.Tensor:
+    logits = model(ids if context is None else (context, ids))
+    if getattr(getattr(logits, "shape", None), "rank", None) != 3:
+        raise InputError("The model must return one tensor of logits: (batch, length, vocabulary_size).")
+    return tf.cast(logits, tf.float32)

@@ -1,0 +1,96 @@
+"""Every use of a private name in Keras or TensorFlow, each for a job that has no public way.
+
+`tests/test_keras_internals.py` has a test for each, which fails if a new release changes the name or its
+meaning. Run those tests before raising the cap on either library in `pyproject.toml`.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+
+def all_layers(layer: keras.Layer) -> list[keras.Layer]:
+    """A layer and every layer inside it, at any depth. Only a model has a public list of its layers."""
+    return layer._flatten_layers()
+
+
+def kernel_without_lora(layer: keras.layers.Dense) -> keras.Variable:
+    """The public `kernel` adds LoRA's update to the whole matrix each time that it is read."""
+    return layer._kernel
+
+
+def learning_rate_schedule(optimizer: keras.optimizers.Optimizer) -> Any:
+    """The optimizer's schedule, or None for a constant rate. The public `learning_rate` is only a value."""
+    rate = getattr(optimizer, "inner_optimizer", optimizer)._learning_rate
+    return rate if isinstance(rate, keras.optimizers.schedules.LearningRateSchedule) else None
+
+
+def upstream_datasets(dataset: tf.data.Dataset) -> Iterator[tf.data.Dataset]:
+    """A dataset and all those from which it was derived, by `map`, `prefetch` and the like."""
+    yield dataset
+    for source in dataset._inputs():
+        yield from upstream_datasets(source)
+
+
+class JointUpdateOptimizer(keras.optimizers.Optimizer):
+    """An optimizer that updates all weights in one call. The public `update_step` gets one at a time."""
+
+    def update_all(self, gradients: list[tf.Tensor], weights: list[keras.Variable], rate: tf.Tensor) -> None:
+        """Apply this replica's clipped gradients, and weight decay, to the weights that they belong to."""
+        raise NotImplementedError
+
+    def is_decayed(self, weight: keras.Variable) -> bool:
+        """False for a weight that was given to `exclude_from_weight_decay`."""
+        return self._use_weight_decay(weight)
+
+    def position_of(self, weight: keras.Variable) -> int:
+        """The weight's index in the list with which the optimizer was built."""
+        return self._get_variable_index(weight)
+
+    def _backend_update_step(self, gradients: list[Any], weights: list[Any], learning_rate: Any) -> None:
+        self.update_all(gradients, weights, learning_rate)
+
+    def _apply_weight_decay(self, weights: list[Any]) -> None:
+        """`update_all` includes the decay, which saves a pass over the weights."""
+
+
+class ModelWithoutTrialBatch(keras.Model):
+    """A model whose weights all exist before `fit`, so that Keras need not build it from a batch.
+
+    Under a distribution strategy, Keras builds from the mean of the replicas' first batches. That fails
+    with several workers, and for batches of token ids it means nothing.
+    """
+
+    def build_training_state(self) -> None:
+        """Create the variables of the optimizer and the metrics, in the strategy's scope."""
+        raise NotImplementedError
+
+    def _maybe_symbolic_build(self, iterator: Any = None, data_batch: Any = None) -> None:
+        if self.compiled and self._distribute_strategy is not None:
+            self.build_training_state()
+
+
+class MidEpochCallbacks(keras.callbacks.CallbackList):
+    """Callbacks for a `fit` that resumes in mid-epoch, although Keras begins every epoch at its first step.
+
+    During the first `skipped_steps` steps the model's `train_function` does nothing, and no callback is told.
+    """
+
+    def __init__(self, skipped_steps: int, **options: Any) -> None:
+        super().__init__(**options)
+        self.steps_to_skip = skipped_steps
+
+    def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
+        if self.steps_to_skip:
+            self.real_train_function, self.model.train_function = self.model.train_function, lambda _: {}
+        else:
+            super().on_train_batch_begin(batch, logs)
+
+    def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
+        if self.steps_to_skip:
+            self.steps_to_skip -= 1
+            self.model.train_function = self.real_train_function
+        else:
+            super().on_train_batch_end(batch, logs)

@@ -1,0 +1,202 @@
+"""Four ways to encode positions. The paper has the first two (section 3.5, and row E of Table 3).
+
+Sinusoids and learned vectors are added to a stack's inputs. Rotary positions (Su et al., 2021) and T5's
+relative bias (Raffel et al., 2020) act inside self-attention, and depend only on the distance between two
+tokens. So they are right in packed rows without being told where a sentence starts.
+"""
+
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from keras_transformer.errors import InputError
+from keras_transformer.layers.base import Layer, require_sequences
+from keras_transformer.layers.cache import NO_CACHE, Cache, NoCache
+from keras_transformer.options.arguments import takes_options
+from keras_transformer.options.model import (
+    ABSOLUTE_ENCODINGS,
+    AttentionOptions,
+    LearnedPositionOptions,
+    SinusoidOptions,
+)
+from keras_transformer.registry import serializable
+from keras_transformer.tensors import Shape, sizes
+
+
+def sinusoids(positions: tf.Tensor, hidden_dim: int, layout: str = "interleaved") -> tf.Tensor:
+    """`sin` and `cos` of `position / 10000^(2i / hidden_dim)`: `(..., hidden_dim)` in float32."""
+    columns = np.arange(hidden_dim)
+    if layout == "halves":
+        columns = np.concatenate([columns[0::2], columns[1::2]])
+    angles = _angles(positions, columns // 2, hidden_dim, 10000.0)
+    return tf.where(columns % 2 == 0, tf.sin(angles), tf.cos(angles))
+
+
+def add_sinusoids(inputs: tf.Tensor, positions: tf.Tensor | None, layout: str) -> tf.Tensor:
+    """The sum in float32. Given `positions` must be below the length of the row, as in packed rows."""
+    _, length, hidden_dim = sizes(inputs)
+    table = sinusoids(Cache.active().positions(length), hidden_dim, layout)
+    return tf.cast(inputs, tf.float32) + (table if positions is None else tf.gather(table[0], positions))
+
+
+def rotate(heads: tf.Tensor, positions: tf.Tensor, options: AttentionOptions) -> tf.Tensor:
+    """Turn each pair of columns in `(batch, heads, length, width)` by an angle that grows with the position."""
+    width = heads.shape[-1]
+    columns = np.arange(width)
+    if options.position_layout == "halves":
+        pairs, partners = columns % (width // 2), (columns + width // 2) % width
+    else:
+        pairs, partners = columns // 2, columns ^ 1
+    angles = _angles(positions[:, None], pairs, width, options.rotary_base)
+    signs = np.sign(columns - partners).astype("float32")
+    values = tf.cast(heads, tf.float32)
+    turned = values * tf.cos(angles) + _swap_partners(values, options) * (signs * tf.sin(angles))
+    return tf.cast(turned, heads.dtype)
+
+
+def _swap_partners(values: tf.Tensor, options: AttentionOptions) -> tf.Tensor:
+    if options.position_layout == "halves":
+        return tf.concat(tf.split(values, 2, -1)[::-1], -1)
+    in_pairs = tf.reshape(values, (-1, 2))
+    return tf.reshape(tf.reverse(in_pairs, [1]), sizes(values))
+
+
+def _angles(positions: tf.Tensor, pairs: np.ndarray, width: int, base: float) -> tf.Tensor:
+    frequencies = float(base) ** (-2 * pairs / width)
+    return tf.expand_dims(tf.cast(positions, tf.float32), -1) * frequencies.astype("float32")
+
+
+@serializable
+class SinusoidalPositions(Layer):
+    """Adds sinusoids to vectors of any kind, such as audio frames (section 3.5). It has no length limit.
+
+    Example:
+        ```python
+        frames = keras.layers.Dense(64)(keras.random.normal((2, 100, 80)))
+        layers.SinusoidalPositions()(frames)  # Shape (2, 100, 64).
+        ```
+    """
+
+    @takes_options(SinusoidOptions, "position_layout")
+    def __init__(self, options: SinusoidOptions, **kwargs: Any) -> None:
+        super().__init__(options, **kwargs)
+
+    def build(self, inputs_shape: Shape) -> None:
+        require_sequences(inputs=inputs_shape)
+
+    def call(self, inputs: tf.Tensor, positions: tf.Tensor | None = None) -> tf.Tensor:
+        """In packed rows, `positions`, `(batch, length)`, replaces 0, 1, 2, ..."""
+        return tf.cast(add_sinusoids(inputs, positions, self.options.position_layout), inputs.dtype)
+
+
+@serializable
+class LearnedPositions(Layer):
+    """Adds a learned vector for each position, up to `max_positions` (Table 3, row E).
+
+    A longer sequence is refused. Where its length is not known in time for that, the output is NaN.
+
+    Example:
+        ```python
+        layers.LearnedPositions(max_positions=128)(keras.random.normal((2, 100, 64)))
+        ```
+    """
+
+    @takes_options(LearnedPositionOptions, "max_positions")
+    def __init__(self, options: LearnedPositionOptions, **kwargs: Any) -> None:
+        super().__init__(options, **kwargs)
+
+    def build(self, inputs_shape: Shape) -> None:
+        require_sequences(inputs=inputs_shape)
+        # This is the deviation of sinusoids, so that positions start as audible beside the tokens.
+        initializer = keras.initializers.RandomNormal(stddev=0.5**0.5)
+        shape = (self.options.max_positions, inputs_shape[-1])
+        self.embeddings = self.add_weight(shape, initializer, autocast=False, name="embeddings")
+
+    def call(self, inputs: tf.Tensor, positions: tf.Tensor | None = None) -> tf.Tensor:
+        """In packed rows, `positions`, `(batch, length)`, replaces 0, 1, 2, ..."""
+        if positions is None:
+            self.require_room_for(inputs.shape[1] or 0)
+            positions = Cache.active().positions(sizes(inputs)[1])
+        if tf.executing_eagerly():
+            self.require_room_for(int(tf.reduce_max(positions)) + 1)
+        last = self.options.max_positions - 1
+        vectors = tf.gather(self.embeddings.value, tf.minimum(positions, last))
+        vectors += tf.where(positions > last, np.nan, 0.0)[..., None]
+        return tf.cast(tf.cast(inputs, tf.float32) + vectors, inputs.dtype)
+
+    def require_room_for(self, length: int) -> None:
+        if length > self.options.max_positions:
+            raise InputError(
+                f"A sequence of {length} tokens is too long for position_encoding='learned' with "
+                f"max_positions={self.options.max_positions}."
+            )
+
+
+@serializable
+class RelativeBias(Layer):
+    """T5's bias on attention scores: a learned number for each head and each bucket of distances."""
+
+    @takes_options(AttentionOptions)
+    def __init__(self, options: AttentionOptions, **kwargs: Any) -> None:
+        super().__init__(options, **kwargs)
+
+    @classmethod
+    def for_layer(cls, owner: Layer) -> "RelativeBias | None":
+        if owner.options.position_encoding != "relative":
+            return None
+        return cls(**owner.options.values(AttentionOptions), dtype=owner.dtype_policy, name="relative_bias")
+
+    def build(self, inputs_shape: Shape) -> None:
+        shape = (self.options.relative_buckets, self.options.num_heads)
+        self.embeddings = self.add_weight(shape, "random_normal", autocast=False, name="embeddings")
+
+    def call(self, distances: tf.Tensor, causal: bool = False) -> tf.Tensor:
+        """From key minus query positions, `(batch, queries, keys)`, to `(batch, heads, queries, keys)`."""
+        farthest = self.options.relative_max_distance
+        by_distance = tf.gather(self.embeddings.value, self.buckets(causal))
+        biases = tf.gather(by_distance, tf.clip_by_value(distances, -farthest, farthest) + farthest)
+        return tf.transpose(biases, (0, 3, 1, 2))
+
+    def add_to(
+        self, bias: tf.Tensor | None, query: tf.Tensor, key: tf.Tensor, cache: NoCache, causal: bool
+    ) -> tf.Tensor:
+        """`bias`, which has a head axis, plus that for attention from the sequence `query` to `key`."""
+        key_positions = (cache if causal else NO_CACHE).key_positions(sizes(key)[1])
+        distances = key_positions[:, None, :] - cache.positions(sizes(query)[1])[:, :, None]
+        own = self.call(distances, causal)
+        return own if bias is None else own + tf.cast(bias, own.dtype)
+
+    def buckets(self, causal: bool) -> np.ndarray:
+        """The bucket of each distance from minus to plus `relative_max_distance`.
+
+        Half of a direction's buckets hold one short distance each, and the others widen geometrically.
+        Causal attention looks in one direction, so that one has all the buckets.
+        """
+        farthest = self.options.relative_max_distance
+        distances = np.arange(-farthest, farthest + 1)
+        count = self.options.relative_buckets // (1 if causal else 2)
+        gaps = np.maximum(-distances, 0) if causal else np.abs(distances)
+        exact = count // 2
+        # The small term keeps a gap that lies exactly on a boundary from being rounded below it.
+        steps = np.log(np.maximum(gaps, exact) / exact) / np.log(farthest / exact) * (count - exact) + 1e-9
+        buckets = np.where(gaps < exact, gaps, np.minimum(exact + steps.astype(int), count - 1))
+        return (buckets + count * (distances > 0) * (not causal)).astype(np.int32)
+
+
+def absolute_positions(owner: Any, encoding: str | None, name: str) -> Layer | None:
+    """The layer that adds `encoding` to the inputs of `owner`, if it is one that is added."""
+    if encoding == "sinusoidal":
+        return SinusoidalPositions(owner.options.position_layout, dtype=owner.dtype_policy, name=name)
+    if encoding == "learned":
+        return LearnedPositions(owner.options.max_positions, dtype=owner.dtype_policy, name=name)
+    return None
+
+
+def require_relative_encoding(options: AttentionOptions) -> None:
+    if options.position_encoding in ABSOLUTE_ENCODINGS:
+        raise InputError(
+            f"position_encoding={options.position_encoding!r} is added once, before the first block. Give it "
+            "to an Encoder or a Decoder, or put SinusoidalPositions or LearnedPositions before this layer."
+        )

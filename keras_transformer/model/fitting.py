@@ -1,0 +1,155 @@
+"""`fit`, which tells the schedule how long the run is, and continues the data from where a run stopped."""
+
+import contextlib
+import inspect
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from keras_transformer.errors import InputError
+from keras_transformer.keras_internals import MidEpochCallbacks, learning_rate_schedule
+from keras_transformer.model.preflight import check_callbacks, check_dataset, source_batches
+from keras_transformer.model.steps import StepModel
+from keras_transformer.process import release_freed_memory
+from keras_transformer.schedules import FittedSchedule
+
+
+class Resuming(keras.callbacks.Callback):
+    """A callback that can put a model back where an earlier run stopped. `fit` calls it after all others."""
+
+    def resume(
+        self, model: StepModel, batches: Any, others: list[keras.callbacks.Callback]
+    ) -> contextlib.AbstractContextManager[None]:
+        """Entered before the first batch is read, and left however `fit` ends.
+
+        `fit` goes on from `model.step`, unless this sets `model.stop_training`.
+        """
+        raise NotImplementedError
+
+
+class FittingModel(StepModel):
+    """`fit` and `evaluate` for a model from token ids to logits."""
+
+    def fit(self, *args: Any, **kwargs: Any) -> keras.callbacks.History:
+        """As in Keras. With a dataset from `make_dataset`, each replica takes a whole batch a step."""
+        if not self.compiled:  # So a model that `Translator.load` has rebuilt is ready to train on.
+            with self.distribute_strategy.scope():
+                self.compile()
+        bound = inspect.signature(super().fit).bind(*args, **kwargs)
+        bound.apply_defaults()
+        arguments = bound.arguments
+        callbacks = tf.nest.flatten(arguments["callbacks"] or [])
+        resuming = [callback for callback in callbacks if isinstance(callback, Resuming)]
+        steps_per_epoch = self._steps_per_epoch(arguments)
+        check_callbacks(self, callbacks)
+        check_dataset(self, arguments["x"], steps_per_epoch)
+        if not isinstance(arguments["callbacks"], keras.callbacks.CallbackList):
+            arguments["callbacks"] = callbacks = [*callbacks, _ReleaseCompilerMemory()]
+
+        if (batches := getattr(arguments["x"], "batches", None)) is not None:
+            arguments["steps_per_epoch"] = steps_per_epoch
+        if isinstance(arguments["x"], tf.data.Dataset | tf.distribute.DistributedDataset):
+            arguments["shuffle"] = False
+
+        if resuming:
+            with self._resumed(resuming, callbacks, arguments):
+                # Counted from the run's start, a resumed schedule is that of an unbroken run.
+                self._announce(0, steps_per_epoch, arguments["epochs"])
+                return super().fit(**{**arguments, "x": self._stream(batches, self.step)})
+
+        position = arguments["initial_epoch"] * (steps_per_epoch or 0)
+        if batches is not None:  # A further `fit` begins a new pass over the data, in a new order.
+            arguments["x"] = self._stream(batches, max(position, _round_up(self.step, steps_per_epoch or 1)))
+        self._announce(
+            int(self.optimizer.iterations.numpy()) - position, steps_per_epoch, arguments["epochs"]
+        )
+        return super().fit(**arguments)
+
+    def evaluate(self, x: Any = None, *args: Any, **kwargs: Any) -> Any:
+        if (batches := source_batches(x)) is not None:
+            self.require_batches(batches)
+        return super().evaluate(x, *args, **kwargs)
+
+    def _announce(self, first_step: int, steps_per_epoch: int | None, epochs: int) -> None:
+        schedule = learning_rate_schedule(self.optimizer)
+        if isinstance(schedule, FittedSchedule):
+            schedule.announce(first_step, _round_up(steps_per_epoch or 0, self.steps_per_execution) * epochs)
+
+    def _steps_per_epoch(self, arguments: dict[str, Any]) -> int | None:
+        data = arguments["x"]
+        if arguments["steps_per_epoch"]:
+            return arguments["steps_per_epoch"]
+        if hasattr(data, "batches"):
+            return data.batches.steps_per_epoch(self.distribute_strategy.num_replicas_in_sync)
+        if isinstance(data, tf.data.Dataset):
+            count = int(data.cardinality())
+            return count if count > 0 else None
+        if isinstance(data, keras.utils.PyDataset):
+            return data.num_batches
+        if isinstance(data, tuple | list):
+            rows = math.floor(len(data[0]) * (1 - arguments["validation_split"]))
+            return math.ceil(rows / (arguments["batch_size"] or 32))
+        return None
+
+    def _stream(self, batches: Any, start: int) -> Any:
+        """The endless batches from step `start` on. Every worker makes those of its own replicas."""
+        if not self._is_replicated:
+            return batches.stream(start)
+
+        def for_worker(context: tf.distribute.InputContext) -> tf.data.Dataset:
+            count = context.num_replicas_in_sync // context.num_input_pipelines
+            first = context.input_pipeline_id * count
+            return batches.stream(start, range(first, first + count), context.num_replicas_in_sync)
+
+        return self.distribute_strategy.distribute_datasets_from_function(for_worker)
+
+    @contextlib.contextmanager
+    def _resumed(
+        self, resuming: list[Resuming], callbacks: list[Any], arguments: dict[str, Any]
+    ) -> Iterator[None]:
+        """Let the callback restore the model, and change `arguments` so that Keras begins at its step."""
+        if not hasattr(arguments["x"], "batches"):
+            raise InputError(
+                "Checkpoints need the dataset exactly as `make_dataset` returns it, because a run cannot "
+                "resume in the middle of one that went through `map`, `prefetch` or the like."
+            )
+        if self.steps_per_execution != 1:
+            raise InputError("Checkpoints need a model that is compiled with steps_per_execution=1.")
+        if len(resuming) > 1:
+            raise InputError("A run can have only one `Checkpoints` callback.")
+        others = [callback for callback in callbacks if callback is not resuming[0]]
+        self.build_training_state()
+        self.stop_training = False
+        with resuming[0].resume(self, arguments["x"].batches, others):
+            epoch, done = divmod(self.step, arguments["steps_per_epoch"])
+            arguments["initial_epoch"] = arguments["epochs"] if self.stop_training else epoch
+            arguments["callbacks"] = MidEpochCallbacks(
+                done,
+                callbacks=[*others, *resuming],
+                add_history=True,
+                add_progbar=arguments["verbose"] != 0,
+                model=self,
+                verbose=arguments["verbose"],
+                epochs=arguments["epochs"],
+                steps=arguments["steps_per_epoch"],
+            )
+            yield
+
+
+class _ReleaseCompilerMemory(keras.callbacks.Callback):
+    """Gives the memory that compiling has freed back to the system, after the first step."""
+
+    async_safe = True  # Otherwise Keras would stop running the other callbacks in the background.
+    _is_released = False
+
+    def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
+        if not self._is_released:
+            self._is_released = True
+            release_freed_memory()
+
+
+def _round_up(number: int, multiple: int) -> int:
+    return -(-number // multiple) * multiple

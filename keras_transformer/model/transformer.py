@@ -1,0 +1,249 @@
+"""The Transformer: from token ids to logits."""
+
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from keras_transformer.errors import InputError, require
+from keras_transformer.layers import Cache, Decoder, Encoder, SinusoidalPositionalEmbedding, TokenEmbedding
+from keras_transformer.layers.activations import stored_values
+from keras_transformer.layers.dropout import Dropout
+from keras_transformer.layers.embedding import embedding_initializer
+from keras_transformer.layers.masks import key_padding_mask, segment_mask, segment_positions
+from keras_transformer.layers.ops import ops
+from keras_transformer.layers.positions import absolute_positions
+from keras_transformer.layers.projection import add_lora
+from keras_transformer.manifests import require_readable
+from keras_transformer.model.fitting import FittingModel
+from keras_transformer.options.arguments import takes_options
+from keras_transformer.options.model import (
+    ABSOLUTE_ENCODINGS,
+    PRESETS,
+    EmbeddingOptions,
+    ModelOptions,
+    SinusoidalEmbeddingOptions,
+    StackOptions,
+)
+from keras_transformer.registry import require_tensorflow_backend, serializable
+
+FORMAT_VERSION = 2  # Of the configuration and the weights in a `.keras` file.
+
+
+@serializable
+class Transformer(FittingModel):
+    """The encoder-decoder of "Attention Is All You Need" (Figure 1). The defaults are its base model.
+
+    `model((source_ids, target_ids))` gives logits, `(batch, target_length, vocabulary_size)`, where
+    `target_ids` begins with the start token and is padded on the right. Packed rows add two inputs,
+    `source_segments` and `target_segments`, that number the pairs in each row from 1, with 0 for padding.
+
+    This one forward pass is also what searches and what is exported. A subclass may override any part of
+    it, or name another `encoder_class` or `decoder_class`.
+
+    Example:
+        ```python
+        model = Transformer(8000, num_layers=2, hidden_dim=64, num_heads=4, intermediate_dim=128)
+        model((np.array([[5, 9, 3]]), np.array([[2, 7]])))  # Shape (1, 2, 8000).
+        ```
+    """
+
+    encoder_class = Encoder
+    decoder_class = Decoder
+
+    @takes_options(
+        ModelOptions,
+        *("vocabulary_size", "num_layers", "hidden_dim", "num_heads", "intermediate_dim"),
+        *("dropout", "normalize_first"),
+    )
+    def __init__(self, options: ModelOptions, **kwargs: Any) -> None:
+        require_tensorflow_backend()
+        super().__init__(**kwargs)
+        self.options = options = options.spelled_out()
+        self.vocabulary_size = options.vocabulary_size
+        self.hidden_dim = options.hidden_dim
+        self.padding_id = options.padding_id
+        self.recipe = options.recipe
+        self.revision = 0  # Counts the changes that replace weights, after which traced graphs are stale.
+
+        self.source_embedding = self._make_embedding("embedding")
+        self._untied_embedding = None if options.tie_embeddings else self._make_embedding("target_embedding")
+        learned = "learned" if options.position_encoding == "learned" else None
+        self.source_positions = absolute_positions(self, learned, "source_positions")
+        self.target_positions = absolute_positions(self, learned, "target_positions")
+        self.embedding_dropout = Dropout(options.dropout, dtype=self.dtype_policy, name="dropout")
+        self.token_dropout = Dropout(options.token_dropout, dtype="float32", name="token_dropout")
+
+        stack = options.values(StackOptions, dtype=self.dtype_policy)
+        if options.position_encoding in ABSOLUTE_ENCODINGS:  # They are added here, before the dropout.
+            stack["position_encoding"] = None
+        self.encoder = self.encoder_class(**stack, name="encoder")
+        self.decoder = self.decoder_class(
+            **{**stack, "num_layers": options.num_decoder_layers}, name="decoder"
+        )
+        self.build()
+        if options.lora_rank:
+            add_lora(self, options.lora_rank)
+
+    @classmethod
+    def from_preset(cls, name: str, vocabulary_size: int, **overrides: Any) -> "Transformer":
+        """A new model of a named size: "tiny", "small", "base" or "big"."""
+        require(name in PRESETS, "preset", f"in {tuple(PRESETS)}", name)
+        return cls(vocabulary_size, **{**PRESETS[name], **overrides})
+
+    def _make_embedding(self, name: str) -> keras.Layer:
+        if self.options.position_encoding == "sinusoidal":
+            options = self.options.values(SinusoidalEmbeddingOptions)
+            return SinusoidalPositionalEmbedding(**options, dtype=self.dtype_policy, name=name)
+        return TokenEmbedding(**self.options.values(EmbeddingOptions), dtype=self.dtype_policy, name=name)
+
+    def build(self, input_shape: Any = None) -> None:
+        if self.built:  # No weight depends on the inputs, so the constructor has made them all.
+            return
+        hidden_shape = (None, None, self.hidden_dim)
+        for embedding in filter(None, (self.source_embedding, self._untied_embedding)):
+            embedding.build((None, None))
+        for positions in filter(None, (self.source_positions, self.target_positions)):
+            positions.build(hidden_shape)
+        self.encoder.build(hidden_shape)
+        self.decoder.build(hidden_shape, hidden_shape)
+        self._untied_output: Any = None
+        self.output_bias: Any = None
+        if not (self.options.tie_embeddings and self.options.tie_output):
+            shape, initializer = (
+                (self.vocabulary_size, self.hidden_dim),
+                embedding_initializer(self.hidden_dim),
+            )
+            self._untied_output = self.add_weight(
+                shape, initializer, autocast=False, name="output_embeddings"
+            )
+        if self.options.output_bias:
+            self.output_bias = self.add_weight(
+                (self.vocabulary_size,), "zeros", autocast=False, name="output_bias"
+            )
+
+    @property
+    def target_embedding(self) -> keras.Layer:
+        return self._untied_embedding or self.source_embedding
+
+    @property
+    def output_embeddings(self) -> keras.Variable:
+        """The matrix that turns the decoder's output into logits: `(vocabulary_size, hidden_dim)`."""
+        return self.source_embedding.embeddings if self._untied_output is None else self._untied_output
+
+    @property
+    def max_length(self) -> int | None:
+        """The longest sequence that the model can read. Only learned positions set a limit."""
+        return None if self.source_positions is None else self.options.max_positions
+
+    def call(self, inputs: tuple[tf.Tensor, ...], training: bool = False) -> tf.Tensor:
+        return self.logits(self.decode(inputs, training))
+
+    def encode(
+        self, source_ids: tf.Tensor, segments: tf.Tensor | None = None, training: bool = False
+    ) -> tf.Tensor:
+        """The encoder's output, `(batch, source_length, hidden_dim)`."""
+        source = self._embed(self.source_embedding, self.source_positions, source_ids, segments, training)
+        mask = self.padding_mask(source_ids) if segments is None else segment_mask(segments, segments)
+        return self.encoder(source, attention_mask=mask, training=training)
+
+    def decode(self, inputs: tuple[tf.Tensor, ...], training: bool = False) -> tf.Tensor:
+        """The decoder's output for the model's inputs, `(batch, target_length, hidden_dim)`."""
+        rule = "(source_ids, target_ids), followed in packed rows by their segments"
+        require(isinstance(inputs, tuple | list) and len(inputs) in (2, 4), "inputs", rule, inputs)
+        source_ids, target_ids, source_segments, target_segments = (*inputs, None, None)[:4]
+        if source_segments is None:
+            # The causal mask already hides the target's padding, which is on the right.
+            self_mask, cross_mask = None, self.padding_mask(source_ids)
+        else:
+            self_mask = segment_mask(target_segments, target_segments)
+            cross_mask = segment_mask(target_segments, source_segments)
+        memory = Cache.active().once(lambda: self.encode(source_ids, source_segments, training))
+        target = self._embed(
+            self.target_embedding, self.target_positions, target_ids, target_segments, training
+        )
+        return self.decoder(target, memory, self_mask, cross_mask, training=training)
+
+    def logits(self, hidden: tf.Tensor, kernel: tf.Tensor | None = None) -> tf.Tensor:
+        """Project the decoder's output onto the vocabulary (section 3.4), in float32.
+
+        A `kernel`, `(hidden_dim, vocabulary_size)`, is used in place of the model's own matrix.
+        """
+        if kernel is not None:
+            logits = ops().project(hidden, kernel)
+        elif self._untied_output is not None:
+            logits = ops().project(hidden, self._untied_output, transpose_b=True)
+        else:
+            logits = self.source_embedding.logits(hidden)
+        logits = tf.cast(logits, tf.float32)
+        return logits if self.output_bias is None else logits + self.output_bias.value
+
+    def padding_mask(self, source_ids: tf.Tensor) -> tf.Tensor:
+        return key_padding_mask(tf.not_equal(source_ids, self.padding_id))
+
+    def _embed(
+        self, embedding: Any, learned: Any, ids: tf.Tensor, segments: tf.Tensor | None, training: bool
+    ) -> tf.Tensor:
+        if training and self.token_dropout.rate:
+            is_kept = self.token_dropout.call(tf.ones_like(ids, tf.float32), True) > 0
+            ids = tf.where(is_kept, ids, self.padding_id)
+        positions = None if segments is None else segment_positions(segments)
+        # Using `call` attaches no Keras mask. One would hide dropped tokens, and the start token of
+        # vocabularies in which that is the padding token.
+        if self.options.position_encoding == "sinusoidal":
+            hidden = embedding.call(ids, positions)
+        else:
+            hidden = embedding.call(ids) if learned is None else learned(embedding.call(ids), positions)
+        return self.embedding_dropout.call(hidden, training)
+
+    def compute_output_spec(self, inputs: Any, training: bool = False) -> keras.KerasTensor:
+        return keras.KerasTensor((*inputs[1].shape, self.vocabulary_size), "float32")
+
+    def require_batches(self, batches: Any) -> None:
+        super().require_batches(batches)
+        if self.max_length is not None and batches.longest_sequence > self.max_length:
+            raise InputError(
+                f"The corpus has a sentence of {batches.longest_sequence} tokens with its end token, but the "
+                f"model has max_positions={self.max_length}. Raise that, or lower max_length to below it."
+            )
+
+    def enable_lora(self, rank: int) -> None:
+        """Freeze the weights, and give every projection a trainable update of this rank. Compile afterwards."""
+        add_lora(self, rank)
+        self.options = self.options.replace(lora_rank=rank)
+        self.revision += 1
+        self.compiled = False  # An optimizer belongs to the weights that it was built with.
+
+    def quantize(self, mode: str | None = None, *args: Any, verbose: bool = False, **kwargs: Any) -> Any:
+        """As in Keras, for the mode "int8". It stores the projections and the embeddings in 8 bits."""
+        self.revision += 1
+        return super().quantize(mode, *args, verbose=verbose, **kwargs)
+
+    def export(
+        self,
+        filepath: Any,
+        format: str = "tf_saved_model",
+        verbose: Any = None,
+        input_signature: Any = None,
+        **kwargs: Any,
+    ) -> Any:
+        """As in Keras: a model from `(source_ids, target_ids)` to logits. For text, use `Translator.export`."""
+        ids = [tf.TensorSpec((None, None), tf.int32, name) for name in ("source_ids", "target_ids")]
+        return super().export(filepath, format, verbose, input_signature or [tuple(ids)], **kwargs)
+
+    def named_weights(self) -> dict[str, keras.Variable]:
+        """The weights by their paths within the model, which are the names that stored formats use."""
+        return {weight.path.split(f"{self.name}/", 1)[-1]: weight for weight in self.weights}
+
+    def architecture(self) -> dict[str, Any]:
+        """The constructor's own arguments, as plain values."""
+        return stored_values(self.options)
+
+    def get_config(self) -> dict[str, Any]:
+        return {**keras.Layer.get_config(self), **self.architecture(), "format_version": FORMAT_VERSION}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> "Transformer":
+        config = dict(config)
+        require_readable("The model", config.pop("format_version", FORMAT_VERSION), FORMAT_VERSION)
+        return cls(**config)

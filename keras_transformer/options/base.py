@@ -1,0 +1,115 @@
+"""How an option is declared and checked."""
+
+import dataclasses
+import functools
+import math
+import types
+import typing
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, Self, TypeVar
+
+from keras_transformer.errors import InputError, is_integer, is_number, require
+
+Group = TypeVar("Group", bound="Options")
+
+
+class Rule(NamedTuple):
+    """The values that an option allows. `words` completes the sentence "It must be ..."."""
+
+    words: str
+    allows: Callable[[Any], object]
+
+
+POSITIVE = Rule("positive", lambda value: 0 < value < math.inf)
+NOT_NEGATIVE = Rule("at least 0", lambda value: 0 <= value < math.inf)
+RATE = Rule("at least 0 and below 1", lambda value: 0 <= value < 1)
+SEED = Rule("from 0 to 4294967295", lambda value: 0 <= value < 2**32)
+
+_TYPE_RULES: dict[Any, Rule] = {
+    int: Rule("an integer", is_integer),
+    float: Rule("a number", is_number),
+    bool: Rule("true or false", lambda value: value in (True, False)),
+    str: Rule("a string", lambda value: isinstance(value, str)),
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Option:
+    """All that is known of one option. `option` describes the last five fields."""
+
+    name: str
+    kind: Any  # The annotated type, without its `| None`.
+    may_be_none: bool
+    default: Any
+    description: str
+    choices: tuple[str, ...] = ()
+    rule: Rule | None = None
+    is_flag: bool = True
+    may_change: bool = False
+
+    def check(self, value: Any) -> None:
+        if value is None and self.may_be_none:
+            return
+        rules = [_TYPE_RULES.get(self.kind), self.rule or (POSITIVE if self.kind in (int, float) else None)]
+        if self.choices:
+            rules.append(Rule(f"one of {', '.join(self.choices)}", self.choices.__contains__))
+        for rule in filter(None, rules):
+            require(rule.allows(value), self.name, rule.words, value)
+
+
+def option(default: Any, description: str, **details: Any) -> Any:
+    """Declare a field of an `Options` class.
+
+    Args:
+        default: the default value, or `dataclasses.MISSING` for a required option.
+        description: whole sentences, which `--help` and the manual show.
+        **details: `choices` lists the allowed strings. `rule` limits other values; a number without one must
+            be positive. `is_flag=False` keeps an option off the command line. `may_change=True` lets a
+            training run resume with another value.
+    """
+    return dataclasses.field(default=default, metadata={"description": description, **details})
+
+
+@typing.dataclass_transform(kw_only_default=True, frozen_default=True)
+class Options:
+    """A frozen group of options, which are checked as it is made. A subclass has its parents' options too."""
+
+    def __init_subclass__(cls) -> None:
+        dataclasses.dataclass(frozen=True, kw_only=True)(cls)
+
+    def __post_init__(self) -> None:
+        for name, declared in self.declared().items():
+            declared.check(getattr(self, name))
+
+    @classmethod
+    @functools.cache
+    def declared(cls) -> dict[str, Option]:
+        found = {}
+        for field in dataclasses.fields(cls):  # type: ignore[arg-type]
+            kinds = typing.get_args(field.type) if isinstance(field.type, types.UnionType) else [field.type]
+            found[field.name] = Option(field.name, kinds[0], len(kinds) > 1, field.default, **field.metadata)
+        return found
+
+    @classmethod
+    def flags(cls) -> dict[str, Option]:
+        return {name: declared for name, declared in cls.declared().items() if declared.is_flag}
+
+    @classmethod
+    def defaults(cls) -> dict[str, Any]:
+        values = {name: declared.default for name, declared in cls.declared().items()}
+        return {name: value for name, value in values.items() if value is not dataclasses.MISSING}
+
+    @classmethod
+    def among(cls, values: Mapping[str, Any]) -> dict[str, Any]:
+        """Those of `values` that are options of this class."""
+        return {name: values[name] for name in cls.declared() if name in values}
+
+    def values(self, group: type[Group] | None = None, **changes: Any) -> dict[str, Any]:
+        """The options as keywords, to hand on to a layer or to store. `group` picks those of one class."""
+        return {**(group or self).among(vars(self)), **changes}
+
+    def replace(self, **changes: Any) -> Self:
+        if unknown := changes.keys() - self.declared():
+            names = ", ".join(self.declared())
+            raise InputError(f"There is no option {min(unknown)!r}. The options are {names}.")
+        return type(self)(**self.values(**changes)) if changes else self

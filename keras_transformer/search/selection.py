@@ -1,0 +1,84 @@
+"""Finding the best continuations of a beam among all of its `beam_size * vocabulary_size`."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from keras_transformer.search.rows import Rows
+from keras_transformer.tensors import IMPOSSIBLE
+
+
+class Step(NamedTuple):
+    """Where a search stands when it asks for the next token's logits."""
+
+    index: tf.Tensor  # The number of tokens that each hypothesis has so far.
+    sentences: tf.Tensor  # (batch,): each sentence's index in the batch with which the search began.
+    tokens: tf.Tensor  # (batch, beam_size): each hypothesis's latest token.
+    parents: tf.Tensor  # (batch, beam_size): the place that it had in the beam before that token.
+    rows: Rows
+
+    def rows_of(self, by_sentence: tf.Tensor) -> tf.Tensor:
+        """For each row, its sentence's part of a tensor that has the batch with which the search began."""
+        return tf.gather(by_sentence, self.rows.from_sentences(self.sentences))
+
+
+class Continuations(NamedTuple):
+    """Each is `(batch, beam_size)`, best first."""
+
+    log_probabilities: tf.Tensor
+    parents: tf.Tensor
+    tokens: tf.Tensor
+
+
+def best_continuations(
+    logits: tf.Tensor, log_probabilities: tf.Tensor, banned_ids: Sequence[int], step: Step
+) -> Continuations:
+    """The top `beam_size` of `log_probabilities[..., None] + log_softmax(logits)`, found in two stages.
+
+    The best k entries lie in the k chunks of the vocabulary with the best maxima. So only the maxima and
+    those few chunks are ranked, and only they are ever normalised. The result is exact.
+
+    Args:
+        logits: `(rows, vocabulary_size)`.
+        log_probabilities: `(batch, beam_size)`, of the hypotheses so far.
+        banned_ids: tokens that are never chosen. They keep their share of the probability.
+        step: says which hypotheses have a row of logits. The others must be IMPOSSIBLE.
+    """
+    rows = step.rows
+    beam_size, vocabulary_size = log_probabilities.shape[1], logits.shape[1]
+    chunk = _chunk_size(vocabulary_size)
+    num_chunks = -(-vocabulary_size // chunk)
+    if padding := num_chunks * chunk - vocabulary_size:
+        logits = tf.pad(logits, [(0, 0), (0, padding)], constant_values=IMPOSSIBLE)
+    chunks = tf.reshape(logits, (-1, chunk))
+    maxima = tf.reshape(tf.reduce_max(chunks, -1), (-1, num_chunks))
+    highest = tf.reduce_max(maxima, -1, keepdims=True)
+    log_total = highest + tf.math.log(tf.reduce_sum(tf.exp(logits - highest), -1, keepdims=True))
+    offsets = log_probabilities[:, :, None] - rows.to_places(log_total)
+
+    # A chunk's maximum may be a banned token, so one more chunk is kept for each chunk that holds one.
+    spare = len({token // chunk for token in banned_ids})
+    count = beam_size * min(1 + spare, num_chunks)
+    ranks = tf.reshape(rows.to_places(maxima) + offsets, (-1, beam_size * num_chunks))
+    kept = tf.math.top_k(ranks, count).indices
+    kept_parents, kept_chunks = kept // num_chunks, kept % num_chunks
+    kept_rows = tf.gather(rows.to_places(tf.range(tf.shape(logits)[0])), kept_parents, batch_dims=1)
+
+    bans = np.zeros(num_chunks * chunk, np.float32)
+    bans[[*banned_ids, *range(vocabulary_size, len(bans))]] = 4 * IMPOSSIBLE
+    candidates = (
+        tf.gather(chunks, kept_rows * num_chunks + kept_chunks)
+        + tf.gather(offsets, kept_parents, batch_dims=1)
+        + tf.gather(bans.reshape(num_chunks, chunk), kept_chunks)
+    )
+    best, places = tf.math.top_k(tf.reshape(candidates, (-1, count * chunk)), beam_size)
+    chosen = tf.gather(kept, places // chunk, batch_dims=1)
+    tokens = chosen % num_chunks * chunk + places % chunk
+    return Continuations(best, chosen // num_chunks, tokens)
+
+
+def _chunk_size(vocabulary_size: int) -> int:
+    """About 64; if possible a divisor of the vocabulary's size, so that the logits need no padding."""
+    return min(range(32, 129), key=lambda size: (vocabulary_size % size > 0, size % 8 > 0, abs(size - 64)))

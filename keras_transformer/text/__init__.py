@@ -1,0 +1,1 @@
+"""Tokenizers and sentence splitting, as graph ops that Python and an export share."""

@@ -1,0 +1,168 @@
+"""`train`: the public callbacks around `model.fit`, set up from options."""
+
+import contextlib
+import itertools
+import logging
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from keras_transformer.data.corpus import corpus_from
+from keras_transformer.data.dataset import make_dataset
+from keras_transformer.data.holdout import hold_out
+from keras_transformer.data.inspection import inspect_corpus
+from keras_transformer.data.readers.options import Pair
+from keras_transformer.errors import InputError
+from keras_transformer.files import StrPath
+from keras_transformer.options.configuration import Configuration
+from keras_transformer.options.search import BeamOptions
+from keras_transformer.options.training import CorpusOptions, StoppingOptions
+from keras_transformer.registry import require_tensorflow_backend
+from keras_transformer.storage.locating import load_model
+from keras_transformer.storage.training_folder import TrainingFolder, read_record
+from keras_transformer.text.tokenizer import Tokenizer
+from keras_transformer.training import assembly, defaults
+from keras_transformer.training.checkpoints import Checkpoints
+from keras_transformer.training.curves import TrainingCurves
+from keras_transformer.training.distribution import explaining_lost_workers, is_chief, make_strategy
+from keras_transformer.training.progress import Progress
+from keras_transformer.training.validation import Validation
+from keras_transformer.translator import Translator
+
+logger = logging.getLogger(__name__)
+
+
+def train(
+    train: Any = None, output: StrPath | None = None, *, config: StrPath | None = None, **options: Any
+) -> Translator:
+    """Train a model, or resume its run, as `keras-transformer train` does. Returns the run's best model.
+
+    It reports its progress to the logger `keras_transformer`, at the level INFO.
+
+    Args:
+        train: the corpus: one file of pairs, or a list of two aligned files.
+        output: the run's folder. The same call resumes in it.
+        config: a TOML file of options, which the keywords override.
+        **options: the command's flags, with underscores: `valid`, `epochs`, `preset` and the rest.
+
+    Example:
+        ```python
+        translator = train(["train.en", "train.de"], "runs/en-de", epochs=5)
+        translator.translate(["A dog runs."])
+        ```
+    """
+    folder, _ = run_training(Configuration(train=train, output=output, **options), config)
+    return Translator.load(folder)
+
+
+def run_training(given: Configuration, config: StrPath | None) -> tuple[Path, str | None]:
+    """Returns the run's folder and, on the chief worker, a sentence that names its best model."""
+    require_tensorflow_backend()
+    if config:
+        given = given.filled(Configuration.read(config).given())
+    if not given.output:
+        raise InputError("Give the folder of the run with --output.")
+    given = given.with_absolute_paths()
+    folder = TrainingFolder(given.output)
+    options = assembly.with_defaults(assembly.continued(given, folder))
+    if not options.train:
+        raise InputError("Give the corpus with --train: one file of pairs, or two aligned files.")
+
+    strategy = make_strategy(given.distribution or "auto")
+    corpus = corpus_from(options.train, options.select(CorpusOptions))
+    valid = list(corpus_from(options.valid, options.select(CorpusOptions))) if options.valid else None
+    with (
+        explaining_lost_workers(strategy),
+        folder.locked() if is_chief(strategy) else contextlib.nullcontext(),
+    ):
+        _train(options, corpus, valid, folder, strategy)
+        return folder.path, _result(folder) if is_chief(strategy) else None
+
+
+def _train(
+    options: Configuration,
+    corpus: Iterable[Pair],
+    valid: list[Pair] | None,
+    folder: TrainingFolder,
+    strategy: tf.distribute.Strategy,
+) -> None:
+    start = None
+    if folder.checkpoints() or options.init_from:
+        start = folder.load("last") if folder.checkpoints() else load_model(options.init_from)
+    options = _pick_for_corpus(options, corpus, valid)
+    options = assembly.completed(options, start)
+    if valid is None:
+        corpus, valid = hold_out(corpus, seed=options.seed)
+        logger.info(f"Held out {len(valid):,} pairs for validation.")
+
+    if start is None:
+        logger.info("Learning the vocabulary.")
+    tokenizer = start.tokenizer if start else Tokenizer.train(corpus, options.vocabulary_size)
+    cache = folder.path / "tokens" if is_chief(strategy) else None
+    batching = {"batch_tokens": options.batch_tokens, "max_length": options.max_length, "seed": options.seed}
+    dataset = make_dataset(corpus, tokenizer, **batching, cache=cache)
+    steps_per_epoch = dataset.batches.steps_per_epoch(strategy.num_replicas_in_sync)
+    steps = options.steps or options.epochs * steps_per_epoch
+    options = _pick(options, defaults.for_length(steps, steps_per_epoch))
+
+    with strategy.scope():
+        model = assembly.compiled_model(options, tokenizer, start)
+    replicas = f" on {count} replicas" if (count := strategy.num_replicas_in_sync) > 1 else ""
+    logger.info(
+        f"{model.count_params():,} parameters; {steps:,} steps{replicas}, {steps_per_epoch:,} an epoch."
+    )
+    search = (start.options.values() if start else {}) | options.given(BeamOptions)
+    del start  # Its weights are in the model now.
+
+    logs = folder.path / "logs"
+    stopping = options.given(StoppingOptions)
+    keeping = {"keep": options.keep_checkpoints, "average": options.average_checkpoints}
+    callbacks = [
+        Progress(steps, steps_per_epoch),
+        TrainingCurves(logs, hyperparameters=options.given()),
+        Validation(valid, tokenizer, every=options.validate_every, **stopping, log_dir=logs),
+        Checkpoints(folder, every=options.checkpoint_every, **keeping, **search),
+    ]
+    if is_chief(strategy):  # The options are saved only once `Checkpoints` has agreed to resume with them.
+        save_options = keras.callbacks.LambdaCallback(on_train_begin=lambda _: assembly.save(options, folder))
+        callbacks.append(save_options)
+    # The batches run on from epoch to epoch, so one long Keras epoch serves for any number of steps.
+    model.fit(dataset, steps_per_epoch=steps, callbacks=callbacks, verbose=0)
+
+
+def _pick_for_corpus(
+    options: Configuration, corpus: Iterable[Pair], valid: list[Pair] | None
+) -> Configuration:
+    report = inspect_corpus(corpus, valid=valid, max_length=options.max_length)
+    logger.info(report.short())
+    characters = set("".join(itertools.chain.from_iterable(itertools.islice(corpus, 20_000))))
+    return _pick(options, defaults.for_corpus(options, report.words, len(characters)))
+
+
+def _pick(options: Configuration, choices: dict[str, Any]) -> Configuration:
+    """Fill in what was left out, and say so."""
+    filled = options.filled(choices)
+    picked = {name: value for name, value in filled.given().items() if name not in options.given()}
+    if picked:
+        logger.info(f"Picked {' '.join(f'--{_flag(name)} {value}' for name, value in picked.items())}")
+    return filled
+
+
+def _flag(name: str) -> str:
+    return name.replace("_", "-")
+
+
+def _result(folder: TrainingFolder) -> str:
+    best = folder.choose("best")[0]
+    record = read_record(best)
+    name = (
+        f"the average of {len(record.average_of)} checkpoints" if record.average_of else f"step {record.step}"
+    )
+    if record.rank is None:  # The run was cut short before its first validation.
+        return f"The model in {folder.path} is {name}."
+    row = record.history[-1]  # A checkpoint's own validation is the last that it knows of.
+    scores = f"greedy validation BLEU {row['bleu']:.2f}, chrF {row['chrf']:.2f}, loss {row['loss']:.3f}"
+    return f"The best model in {folder.path} is {name}: {scores}"

@@ -1,0 +1,24 @@
+"""`keras-transformer export`: write a model for serving, and print where it is."""
+
+import argparse
+import logging
+from pathlib import Path
+
+from keras_transformer.convert.saved_model import check_destination
+from keras_transformer.errors import InputError
+from keras_transformer.options.search import SearchOptions
+from keras_transformer.translator import Translator
+from keras_transformer_cli.flags import given_flags
+
+logger = logging.getLogger(__name__)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    options = given_flags(arguments, SearchOptions)
+    if arguments.format == "savedmodel":
+        if arguments.quantization is not None:
+            raise InputError("--quantization needs --format ctranslate2: a SavedModel is always float32.")
+        check_destination(Path(arguments.folder))
+    translator = Translator.load(arguments.model, arguments.checkpoint, **options)
+    logger.info(f"Exporting {arguments.model} to {arguments.folder}.")
+    print(translator.export(arguments.folder, arguments.format, arguments.quantization))

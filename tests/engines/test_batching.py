@@ -1,0 +1,50 @@
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from keras_transformer.engines.batching import Sentences, in_input_order, map_by_length
+
+
+def test_padded_rows_are_closed_by_the_end_token():
+    sentences = Sentences.of(tf.ragged.constant([[5, 6, 7], [], [8], []]))
+    assert sentences.padded([2, 0, 3], 3, 9).numpy().tolist() == [[8, 3, 9, 9], [5, 6, 7, 3], [3, 9, 9, 9]]
+    cut = sentences._replace(lengths=tf.constant([2, 0, 0, 0]))
+    assert cut.padded([0, 2], 3, 9).numpy().tolist() == [[5, 6, 3], [3, 9, 9]]
+
+
+def mapped(lengths, record=lambda chosen: None):
+    def function(chosen):
+        record(chosen)
+        return chosen * 10, tf.reshape(tf.stack([chosen, tf.gather(lengths, chosen)], 1), (-1,))
+
+    indices, tens, pairs = map_by_length(function, lengths, lambda longest: 60 // longest, (tf.int32,) * 2)
+    count = tf.size(lengths)
+    return in_input_order(indices, tens, count, tf.constant(-1)), in_input_order(
+        indices, pairs, count, tf.fill([2], -1)
+    )
+
+
+@pytest.mark.parametrize("lengths", [[], [0, 0], [4], [3, 0, 100, 7, 20, 1, 20, 20, 20, 0, 2]])
+def test_results_return_to_the_first_order(lengths):
+    traced = tf.function(mapped, autograph=False).get_concrete_function(tf.TensorSpec((None,), "int32"))
+    for run in (mapped, traced):
+        tens, pairs = run(tf.constant(lengths, "int32"))
+        assert tens.numpy().tolist() == [10 * i if length else -1 for i, length in enumerate(lengths)]
+        assert pairs.numpy().tolist() == [
+            [i, length] if length else [-1, -1] for i, length in enumerate(lengths)
+        ]
+
+
+def batches_of(lengths):
+    lengths, batches = np.array(lengths, "int32"), []
+    mapped(tf.constant(lengths), lambda chosen: batches.append(lengths[chosen.numpy()].tolist()))
+    return batches
+
+
+def test_batches_are_full_but_bounded():
+    batches = batches_of([20] * 12 + [100, 0, 100])
+    assert sorted(batches) == [[20, 20, 20]] * 4 + [[100]] * 2
+
+
+def test_a_much_shorter_item_is_not_padded_to_a_long_one():
+    assert sorted(batches_of([1, 30, 1, 30])) == [[1], [1], [30], [30]]
