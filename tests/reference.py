@@ -1,4 +1,4 @@
-"""The Transformer in float64 NumPy, written from the paper: one sentence and one head at a time.
+"""The Transformer in float64 NumPy, written from the papers: one sentence and one head at a time.
 
 It has no batches, padding, cache or fused operations. `weights` maps a weight's path to its value.
 """
@@ -32,29 +32,87 @@ def log_softmax(x):
     return x - np.log(np.exp(x).sum(-1, keepdims=True))
 
 
-def attention_weights(queries, keys, allowed=True):
-    return np.exp(log_softmax(np.where(allowed, queries @ keys.T / math.sqrt(keys.shape[1]), -np.inf)))
+def attention_weights(queries, keys, allowed=True, bias=0):
+    scores = queries @ keys.T / math.sqrt(keys.shape[1]) + bias
+    return np.exp(log_softmax(np.where(allowed, scores, -np.inf)))
 
 
 def affine(weights, name, x):
     return x @ weights[f"{name}/kernel"] + weights.get(f"{name}/bias", 0)
 
 
-def multi_head(weights, num_heads, x, memory, allowed=True, seen=None):
-    inputs = {"query": x, "key": memory, "value": memory}
-    parts = (np.split(affine(weights, name, value), num_heads, 1) for name, value in inputs.items())
-    heads = [(attention_weights(q, k, allowed), v) for q, k, v in zip(*parts, strict=True)]
+def rotated(x, base=10000, layout="interleaved"):
+    """Each pair of columns is a complex number, which position p multiplies by exp(i p θ)."""
+    half = x.shape[1] // 2
+    real, imaginary = (
+        (slice(0, half), slice(half, None)) if layout == "halves" else (slice(0, None, 2), slice(1, None, 2))
+    )
+    turned = (x[:, real] + 1j * x[:, imaginary]) * np.exp(
+        1j * np.outer(range(len(x)), base ** (-np.arange(half) / half))
+    )
+    result = np.zeros(x.shape)
+    result[:, real], result[:, imaginary] = turned.real, turned.imag
+    return result
+
+
+def relative_bucket(query, key, causal, buckets=32, max_distance=128):
+    """T5's bucket, in exact integer arithmetic."""
+    count = buckets if causal else buckets // 2
+    gap, exact = max(query - key, 0) if causal else abs(query - key), count // 2
+    wide = count - exact
+    if gap >= exact:
+        gap = exact + max(k for k in range(wide) if max_distance**k * exact**wide <= gap**wide * exact**k)
+    return gap + (count if key > query and not causal else 0)
+
+
+def relative_bias(table, length, causal, max_distance=128):
+    """`(heads, length, length)`."""
+    places = range(length)
+    buckets = [[relative_bucket(q, k, causal, len(table), max_distance) for k in places] for q in places]
+    return table[buckets].transpose(2, 0, 1)
+
+
+def multi_head(weights, num_heads, x, memory, allowed=True, seen=None, turn=lambda x: x, bias=None):
+    queries, keys, values = (
+        affine(weights, "query", x),
+        affine(weights, "key", memory),
+        affine(weights, "value", memory),
+    )
+    shared = keys.shape[1] * num_heads // queries.shape[1]
+    queries, keys, values = (
+        np.split(queries, num_heads, 1),
+        np.split(keys, shared, 1),
+        np.split(values, shared, 1),
+    )
+    heads = []
+    for head, q in enumerate(queries):
+        group = head * shared // num_heads
+        shares = attention_weights(turn(q), turn(keys[group]), allowed, 0 if bias is None else bias[head])
+        heads.append((shares, values[group]))
     if seen is not None:
         seen.append(np.stack([shares for shares, _ in heads]))
     return affine(weights, "output", np.concatenate([shares @ values for shares, values in heads], 1))
 
 
-def feed_forward(weights, x, activation=lambda x: np.maximum(0, x)):
-    return affine(weights, "contract", activation(affine(weights, "expand", x)))
+ACTIVATIONS = {
+    "relu": lambda x: np.maximum(0, x),
+    "silu": lambda x: x / (1 + np.exp(-x)),
+    "gelu": lambda x: x * (1 + np.vectorize(math.erf)(x / math.sqrt(2))) / 2,
+    "gelu_tanh": lambda x: x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))) / 2,
+}
 
 
-def layer_norm(weights, x):
-    normal = (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + 1e-5)
+def feed_forward(weights, x, activation=ACTIVATIONS["relu"], gated=False):
+    inner = affine(weights, "expand", x)
+    return affine(
+        weights, "contract", activation(affine(weights, "gate", x)) * inner if gated else activation(inner)
+    )
+
+
+def layer_norm(weights, x, kind="layer", epsilon=1e-5):
+    if kind == "rms":
+        return x / np.sqrt((x**2).mean(-1, keepdims=True) + epsilon) * weights["norm/scale"]
+    normal = (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + epsilon)
     return normal * weights["norm/scale"] + weights["norm/offset"]
 
 
@@ -67,60 +125,99 @@ def positional_encoding(length, width):
     return table
 
 
-def embed(table, ids):
-    return table[list(ids)] * math.sqrt(table.shape[1]) + positional_encoding(len(ids), table.shape[1])
+def add_positions(x, encoding="sinusoidal", layout="interleaved", learned=None):
+    if encoding != "sinusoidal":
+        return x + learned[: len(x)] if encoding == "learned" else x
+    table = positional_encoding(*x.shape)
+    return x + (np.hstack([table[:, 0::2], table[:, 1::2]]) if layout == "halves" else table)
+
+
+def embed(table, ids, *positions):
+    return add_positions(table[list(ids)] * math.sqrt(table.shape[1]), *positions)
 
 
 class Stack:
-    """Blocks and stacks. With a memory they are the decoder's, and without one the encoder's.
+    """Blocks and stacks. With a memory or `causal` they are the decoder's, and otherwise the encoder's.
 
     `drop` is called wherever section 5.4 puts dropout. `seen` collects the attention weights in order.
     """
 
-    def __init__(self, num_heads, normalize_first=False, drop=lambda x: x):
+    def __init__(self, num_heads, normalize_first=False, drop=lambda x: x, **options):
         self.num_heads, self.normalize_first, self.drop = num_heads, normalize_first, drop
+        self.option = options.get
+        self.encoding, self.layout = self.option("position_encoding"), self.option("position_layout")
         self.seen = []
+
+    def norm(self, weights, x):
+        return layer_norm(
+            weights, x, self.option("normalization"), self.option("normalization_epsilon", 1e-5)
+        )
 
     def residual(self, weights, x, sublayer):
         if self.normalize_first:
-            return x + self.drop(sublayer(layer_norm(weights, x)))
-        return layer_norm(weights, x + self.drop(sublayer(x)))
+            return x + self.drop(sublayer(self.norm(weights, x)))
+        return self.norm(weights, x + self.drop(sublayer(x)))
 
-    def attend(self, weights, x, memory=None, allowed=True):
+    def attend(self, weights, x, memory=None, allowed=True, bias=None):
+        def turn(x):
+            is_rotary = self.encoding == "rotary" and memory is None
+            return rotated(x, self.option("rotary_base", 10000), self.layout) if is_rotary else x
+
         def heads(x):
             keys = x if memory is None else memory
-            return multi_head(under(weights, "heads"), self.num_heads, x, keys, allowed, self.seen)
+            return multi_head(
+                under(weights, "heads"), self.num_heads, x, keys, allowed, self.seen, turn, bias
+            )
 
         return self.residual(weights, x, heads)
 
-    def block(self, weights, x, memory=None):
-        allowed = True if memory is None else np.tri(len(x), dtype=bool)
-        x = self.attend(under(weights, "self_attention"), x, allowed=allowed)
+    def block(self, weights, x, memory=None, causal=False, table=None):
+        causal = causal or memory is not None
+        table = weights.get("self_attention/heads/relative_bias/embeddings", table)
+        bias = None
+        if self.encoding == "relative":
+            bias = relative_bias(table, len(x), causal, self.option("relative_max_distance", 128))
+        allowed = np.tri(len(x), dtype=bool) if causal else True
+        x = self.attend(under(weights, "self_attention"), x, allowed=allowed, bias=bias)
         if memory is not None:
             x = self.attend(under(weights, "cross_attention"), x, memory)
-        last = under(weights, "feed_forward")
-        return self.residual(last, x, lambda x: feed_forward(under(last, "network"), x))
+        last, kind = (
+            under(weights, "feed_forward"),
+            (ACTIVATIONS[self.option("activation", "relu")], self.option("gated")),
+        )
+        return self.residual(last, x, lambda x: feed_forward(under(last, "network"), x, *kind))
 
-    def stack(self, weights, x, memory=None):
+    def blocks(self, weights, x, memory=None, causal=False):
         index = 0
         while block := under(weights, f"block_{index}"):
-            x, index = self.block(block, x, memory), index + 1
-        return layer_norm(weights, x) if self.normalize_first else x
+            x, index = (
+                self.block(block, x, memory, causal, weights.get("relative_bias/embeddings")),
+                index + 1,
+            )
+        return self.norm(weights, x) if self.normalize_first else x
+
+    def stack(self, weights, x, memory=None, causal=False):
+        x = add_positions(x, self.encoding, self.layout, weights.get("positions/embeddings"))
+        return self.blocks(weights, x, memory, causal)
 
 
 class Transformer(Stack):
     """Figure 1, with the weights of a Keras model."""
 
     def __init__(self, model, drop=lambda x: x):
-        config = model.get_config()
-        super().__init__(config["num_heads"], config["normalize_first"], drop)
+        super().__init__(**model.get_config(), drop=drop)
         self.weights = weights_of(model)
 
     def logits(self, source, target):
         weights, shared = self.weights, self.weights["embedding/embeddings"]
-        memory = self.stack(under(weights, "encoder"), self.drop(embed(shared, source)))
-        inputs = self.drop(embed(weights.get("target_embedding/embeddings", shared), target))
-        hidden = self.stack(under(weights, "decoder"), inputs, memory)
+
+        def inputs(table, ids, side):
+            learned = weights.get(f"{side}_positions/embeddings")
+            return self.drop(embed(table, ids, self.encoding, self.layout, learned))
+
+        memory = self.blocks(under(weights, "encoder"), inputs(shared, source, "source"))
+        hidden = inputs(weights.get("target_embedding/embeddings", shared), target, "target")
+        hidden = self.blocks(under(weights, "decoder"), hidden, memory)
         return hidden @ weights.get("output_embeddings", shared).T + weights.get("output_bias", 0)
 
 

@@ -56,7 +56,7 @@ def test_the_layers_need_no_text_library(new_process):
 
 def test_a_bare_import_registers_every_class(new_process):
     names = {name.removeprefix("keras_transformer>") for name in new_process["registered"]}
-    assert names >= set(keras_transformer.layers.__all__) - {"scaled_dot_product_attention"}
+    assert names >= set(keras_transformer.layers.__all__) - {"Cache", "scaled_dot_product_attention"}
     assert names >= {"Transformer", "SmoothedCrossEntropy", "TokenAccuracy", "Muon"}
     assert names >= {"InverseSquareRoot", "WarmupHoldDecay", "FittedSchedule"}
 

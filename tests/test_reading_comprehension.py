@@ -38,10 +38,11 @@ def test_the_reader_ignores_padding_and_reads_both_texts(example):
         assert not np.allclose(model(inputs), logits, atol=1e-3)
 
 
-def test_a_brief_run_learns_from_both_texts(example, capsys):
-    """Either text alone gives at most one answer in four. Only a full run leaves the baseline behind."""
-    example.main(["--steps", "400"])
+def test_attention_beats_the_baseline(example, capsys):
+    """Either text alone gives at most one answer in four, and both without their order about two in five."""
+    example.main(["--steps", "1200"])
     output = capsys.readouterr().out
     baseline, attention = map(float, re.findall(r"([\d.]+)%", output))
     assert "generated" in output
-    assert 30 < baseline < 50 and attention > 30
+    assert 30 < baseline < 50
+    assert attention > baseline + 20

@@ -11,9 +11,11 @@ from keras_transformer.layers.ops import Ops
 
 
 class StepOps(Ops):
-    """Args:
-    transposed: weight matrices that were transposed before the loop, each under the `id` of its variable.
-        A product with a few rows is much faster if it need not transpose its matrix.
+    """The ops of a search.
+
+    Args:
+        transposed: weight matrices that were transposed before the loop, each under the `id` of its variable.
+            A product with a few rows is much faster if it need not transpose its matrix.
     """
 
     def __init__(self, transposed: dict[int, tf.Tensor]) -> None:
@@ -29,8 +31,8 @@ class StepOps(Ops):
 
     def swap_middle_axes(self, tensor: tf.Tensor) -> tf.Tensor:
         """In a step, one of the two axes is a length of 1, or else they are the beam and the heads."""
-        _, first, second, last = tensor.shape
-        if first is None or second is None:
+        batch, first, second, last = tensor.shape
+        if batch is not None or first is None or second is None:
             return super().swap_middle_axes(tensor)
         if 1 in (first, second):
             return tf.reshape(tensor, (-1, second, first, last))
@@ -40,6 +42,6 @@ class StepOps(Ops):
     def project(self, inputs: tf.Tensor, matrix: tf.Tensor, transpose_b: bool = False) -> tf.Tensor:
         if transpose_b and id(matrix) in self._transposed:
             matrix, transpose_b = self._transposed[id(matrix)], False
-        if inputs.shape.rank != 3 or inputs.shape[1] != 1:
-            return super().project(inputs, matrix, transpose_b)
+        if inputs.shape.rank != 3 or inputs.shape[1] != 1:  # An encoder's large products gain from oneDNN.
+            return Ops().project(inputs, matrix, transpose_b)
         return tf.expand_dims(super().project(tf.squeeze(inputs, 1), matrix, transpose_b), 1)

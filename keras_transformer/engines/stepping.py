@@ -39,7 +39,7 @@ class Stepper:
     ) -> None:
         self._model, self._context, self._cache_class = model, context, cache_class
         self._ops = StepOps(transposed or {})
-        with Cache(lengths) as self.prompts:
+        with self._ops.in_use(), Cache(lengths) as self.prompts:
             logits = _logits(model, context, prompts)
         self.logits = logits[:, -1] if lengths is None else tf.gather(logits, lengths - 1, batch_dims=1)
 

@@ -125,7 +125,7 @@ def _find_class(name: str | None) -> type[Transformer]:
     )
 
 
-def _subclasses(parent: type) -> Iterator[Any]:
+def _subclasses(parent: Any) -> Iterator[Any]:
     for child in parent.__subclasses__():
         yield child
         yield from _subclasses(child)

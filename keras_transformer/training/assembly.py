@@ -5,6 +5,7 @@ import logging
 import keras
 
 from keras_transformer.errors import InputError
+from keras_transformer.layers.activations import stored_values
 from keras_transformer.losses import SmoothedCrossEntropy
 from keras_transformer.model import Transformer
 from keras_transformer.model.copies import Description, assign_weights, plain_weights
@@ -57,7 +58,7 @@ def completed(options: Configuration, start: Stored | None) -> Configuration:
         if options.init_from:
             _require_same_architecture(options, start.model)
         # A new run that starts from a LoRA model merges its update, and has LoRA only if it asks for it.
-        model = ModelOptions(**ModelOptions.among(start.model.architecture()) | {"lora_rank": None} | given)
+        model = start.model.options.replace(**{"lora_rank": None, **given})
     recipe = RECIPES["fine_tuning" if options.init_from else model.recipe]
     search = start.options if start else SearchOptions()
     return options.filled(_model_values(model) | recipe.values() | search.values(BeamOptions))
@@ -86,7 +87,7 @@ def compiled_model(options: Configuration, tokenizer: Tokenizer, start: Stored |
 
 def _model_values(model: ModelOptions) -> dict[str, object]:
     """The vocabulary's size is left out, because a small corpus gives fewer tokens than were asked for."""
-    return model.spelled_out().values(vocabulary_size=None)
+    return stored_values(model.spelled_out()) | {"vocabulary_size": None}
 
 
 def _require_same_architecture(options: Configuration, model: Transformer) -> None:

@@ -5,9 +5,10 @@ import sys
 import numpy as np
 import pytest
 import sentencepiece
-from toys import toy_corpus, toy_model
+from toys import VARIANTS, toy_corpus, toy_model
 
 from keras_transformer import InputError, Translator
+from keras_transformer.layers import FeedForward
 
 SOURCES, TARGETS = map(list, zip(*toy_corpus(60, seed=1), strict=True))
 
@@ -71,6 +72,11 @@ def test_int8_is_small_and_close_and_leaves_the_model_alone(translator, tmp_path
         },
         {"activation": "tanh", "hidden_dim": 15, "num_heads": 3},
         {"activation": "sigmoid", "num_heads": 1},
+        {"position_encoding": "learned", "key_dim": 6, "tie_output": False, "attention_dropout": 0.1},
+        VARIANTS["rotary"],
+        {**VARIANTS["rotary_halves"], "num_key_value_heads": None},
+        VARIANTS["relative"],
+        {"lora_rank": 2},
     ],
     ids=lambda options: options.get("activation", "relu"),
 )
@@ -102,6 +108,19 @@ def test_what_cannot_be_exported_leaves_nothing(tokenizer, tmp_path, monkeypatch
     translator.model.weights[0].assign(translator.model.weights[0] * np.nan)
     with pytest.raises(InputError, match="not finite"):
         translator.export(folder, "ctranslate2")
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("options", [{"num_key_value_heads": 1}, {"value_dim": 4}])
+def test_an_option_that_it_cannot_reproduce_is_refused_by_name(tokenizer, tmp_path, options):
+    with pytest.raises(InputError, match=f"{min(options)}=. cannot be exported"):
+        random_translator(tokenizer, **options).export(tmp_path, "ctranslate2")
+
+
+def test_an_export_that_disagrees_with_the_model_is_not_published(tokenizer, tmp_path, monkeypatch):
+    monkeypatch.setattr(FeedForward, "call", lambda self, inputs: inputs)
+    with pytest.raises(RuntimeError, match="disagrees with the Keras model"):
+        random_translator(tokenizer).export(tmp_path / "export", "ctranslate2", "int8")
     assert not list(tmp_path.iterdir())
 
 

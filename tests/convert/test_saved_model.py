@@ -18,7 +18,7 @@ from keras_transformer.engines.text_graph import TextGraph
 PAUSING_EXPORTS = """
 import sys
 from keras_transformer import Translator
-from keras_transformer.storage import saved_model
+from keras_transformer.convert import saved_model
 
 publish = saved_model.publish
 

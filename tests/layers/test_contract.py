@@ -9,6 +9,7 @@ import pytest
 import reference
 import tensorflow as tf
 from numpy.testing import assert_allclose
+from toys import VARIANTS
 
 from keras_transformer import layers
 
@@ -25,6 +26,11 @@ EMBEDDING = {
 # Each case is a class, its arguments, and the number of sequences that it takes. 0 means ids.
 CASES = {
     "embedding": (Embedding, EMBEDDING, 0),
+    "token_embedding": (layers.TokenEmbedding, {"vocabulary_size": 9, "hidden_dim": 8}, 0),
+    "sinusoids": (layers.SinusoidalPositions, {"position_layout": "halves"}, 1),
+    "learned_positions": (layers.LearnedPositions, {"max_positions": 7}, 1),
+    "gated": (layers.FeedForward, {"intermediate_dim": 12, "gated": True, "use_bias": False}, 1),
+    "relative_attention": (layers.MultiHeadAttention, {**HEADS, "position_encoding": "relative"}, 1),
     "feed_forward": (layers.FeedForward, {"intermediate_dim": 12, "activation": "gelu"}, 1),
     "self_attention": (layers.MultiHeadAttention, HEADS, 1),
     "cross_attention": (layers.MultiHeadAttention, HEADS, 2),
@@ -39,6 +45,12 @@ for norm, first in (("post_norm", False), ("pre_norm", True)):
         f"encoder_{norm}": (layers.Encoder, {"num_layers": 2, **block}, 1),
         f"decoder_{norm}": (layers.Decoder, {"num_layers": 2, **block}, 2),
     }
+for (name, variant), (kind, sequences) in zip(
+    VARIANTS.items(),
+    [(layers.Encoder, 1), (layers.Decoder, 1), (layers.Decoder, 2), (layers.Encoder, 1)],
+    strict=True,
+):
+    CASES[f"stack_{name}"] = (kind, {"num_layers": 1, **BLOCK, **variant}, sequences)
 
 IDS = (np.array([[3, 1, 4], [5, 2, 6]]), np.array([[2, 7], [1, 8]]))
 every_layer = pytest.mark.parametrize("case", CASES)
@@ -68,7 +80,7 @@ def functional_model(case):
 
 def test_no_layer_is_left_out():
     public = {value for name in layers.__all__ if inspect.isclass(value := getattr(layers, name))}
-    assert public == {kind for kind, _, _ in CASES.values()}
+    assert public - {layers.Cache} == {kind for kind, _, _ in CASES.values()}
 
 
 @every_layer

@@ -1,3 +1,5 @@
+import inspect
+
 import keras
 import numpy as np
 import pytest
@@ -9,6 +11,7 @@ from toys import toy_model
 from keras_transformer import InputError, Transformer, make_dataset
 from keras_transformer.layers.dropout import Dropout
 from keras_transformer.losses import SmoothedCrossEntropy
+from keras_transformer.options.model import ModelOptions
 from keras_transformer.presets import PRESETS
 
 SOURCE = np.array([[5, 6, 7, 8, 3], [9, 4, 3, 0, 0]])
@@ -154,7 +157,10 @@ def test_config_holds_every_argument():
         **{"num_decoder_layers": 2, "activation": "gelu", "output_bias": True, "padding_id": 11},
         **{"position_layout": "halves", "zero_padding_embedding": True, "recipe": "fine_tuning"},
     }
-    assert Transformer.from_config(Transformer(**arguments).get_config()).architecture() == arguments
+    arguments |= {"position_encoding": "relative", "normalization": "rms", "gated": True, "lora_rank": 2}
+    restored = Transformer.from_config(Transformer(**arguments).get_config()).architecture()
+    assert restored == {**ModelOptions.defaults(), **arguments}
+    assert set(restored) == set(inspect.signature(Transformer).parameters) - {"kwargs"}
 
 
 def test_stored_weight_names():

@@ -18,23 +18,18 @@ def next_logits(table, ids):
     return table[sum(token * SIZE ** (place + 1) for place, token in enumerate(ids))]
 
 
-def step(tables, tokens, parents, rows, position, cache):
+def step(tables, at, codes):
     """Its cache has each hypothesis's prefix as one number, which it takes from the parent."""
-    sentences, codes = cache
-    codes = tf.gather(codes, parents, batch_dims=1) + tokens * SIZE**position
-    logits = tf.gather(tf.gather(tables, sentences), codes, batch_dims=1)
-    return rows.collect(tf.reshape(logits, (-1, SIZE))), (sentences, codes)
+    codes = tf.gather(codes, at.parents, batch_dims=1) + at.tokens * SIZE**at.index
+    return at.rows.from_places(tf.gather(tf.gather(tables, at.sentences), codes, batch_dims=1)), codes
 
 
 def search(beam_size, alpha, count, how="eager", tables=TABLES, limits=LIMITS, function=step):
-    searcher = BeamSearch(functools.partial(function, tables), START, END, [START], beam_size, alpha)
-    arguments = (
-        (tf.range(len(limits)), tf.zeros((len(limits), beam_size), "int32")),
-        tf.constant(limits),
-    )
+    searcher = BeamSearch(functools.partial(function, tables), END, [START], beam_size, alpha)
+    arguments = (tf.constant(tables[:, 0]), tf.zeros((len(limits), beam_size), "int32"), tf.constant(limits))
 
-    def static(cache, limits, _):
-        return searcher.run_static(cache, limits, LONGEST)[0]
+    def static(logits, cache, limits, _):
+        return searcher.run_static(logits, cache, limits, LONGEST)[0]
 
     run = {
         "eager": searcher.run,
@@ -83,16 +78,16 @@ def test_the_search_stops_once_nothing_can_win_and_the_batch_shrinks():
     tables, rows = np.zeros_like(TABLES[:3]), []
     tables[0, :, END], tables[1:, :, END] = 10, -10
 
-    def counting(tables, tokens, *others):
-        rows.append(len(tokens))
-        return step(tables, tokens, *others)
+    def counting(tables, at, cache):
+        rows.append(len(at.tokens))
+        return step(tables, at, cache)
 
     results = search(2, 0.6, 1, tables=tables, limits=[5, 2, 4], function=counting)
     assert [len(ids) for ((_, ids),) in results] == [1, 2, 4]
-    assert rows == [3, 2, 1, 1]
+    assert rows == [2, 1, 1]  # The first token's logits were given.
 
 
-@pytest.mark.parametrize(("count", "expected"), [(1, [1, 1]), (3, [1, 2, 1])])
+@pytest.mark.parametrize(("count", "expected"), [(1, [1]), (3, [2, 1])])
 def test_only_hypotheses_that_may_be_among_the_results_are_computed(count, expected):
     """A hypothesis goes on with 2, or ends, or rarely takes 3. After a first 2 it is all but sure to end."""
     tables, computed = np.full_like(TABLES[:1], -30), []

@@ -4,8 +4,9 @@ import reference
 import tensorflow as tf
 from numpy.testing import assert_allclose, assert_array_equal
 
-from keras_transformer.layers.cache import Rows
-from keras_transformer.search.selection import IMPOSSIBLE, best_continuations
+from keras_transformer.search.rows import Rows
+from keras_transformer.search.selection import Step, best_continuations
+from keras_transformer.tensors import IMPOSSIBLE
 
 
 def assert_equals_plain_top_k(logits, so_far, banned):
@@ -17,7 +18,10 @@ def assert_equals_plain_top_k(logits, so_far, banned):
     is_live = so_far > IMPOSSIBLE
     rows = Rows(beam_size) if is_live.all() else Rows.of(tf.constant(is_live))
     best = best_continuations(
-        tf.constant(logits[is_live], "float32"), tf.constant(so_far, "float32"), banned, rows
+        tf.constant(logits[is_live], "float32"),
+        tf.constant(so_far, "float32"),
+        banned,
+        Step(*[None] * 4, rows),
     )
     assert_array_equal(best.parents * size + best.tokens, order)
     assert_allclose(best.log_probabilities, np.take_along_axis(totals, order, 1), atol=1e-4)

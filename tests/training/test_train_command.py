@@ -9,7 +9,8 @@ import pytest
 import tensorflow as tf
 from toys import toy_corpus
 
-from keras_transformer import Translator
+import keras_transformer
+from keras_transformer import InputError, Translator
 from keras_transformer_cli import main
 
 
@@ -90,6 +91,26 @@ def test_fine_tuning_begins_a_new_run_from_the_weights(train, translator):
 
     train("--train toy.tsv --output next --init-from run --steps 1")
     assert [path.name for path in Path("next/checkpoints").iterdir()] == ["step-00000001"]
+
+
+def test_lora_from_python_resumes_from_the_command_line(train, model_folder, translator, corpus):
+    tuned = keras_transformer.train(corpus, Path("run"), init_from=model_folder, lora_rank=2, steps=1)
+    assert "Resumed from step 1" in train("--output run --steps 2").err
+    assert "`lora_rank` was 2 and is now 4" in train("--output run --lora-rank 4", 2).err
+    weights = Translator.load("run", "last").model.named_weights()
+    assert tuned.model.architecture()["lora_rank"] == 2
+    assert all(np.array_equal(weights[name], old) for name, old in translator.model.named_weights().items())
+    assert all(weight.numpy().any() for name, weight in weights.items() if name.endswith("lora_kernel_b"))
+    with pytest.raises(InputError, match="Did you mean 'epochs'"):
+        keras_transformer.train(corpus, "other", epoch=1)
+
+
+def test_the_options_of_the_layers_are_flags(train):
+    flags = "--position-encoding rotary --normalization rms --gated --no-use-bias --num-key-value-heads 2"
+    train(f"--train toy.tsv --output run --steps 1 --num-layers 1 --hidden-dim 16 {flags}")
+    options = Translator.load("run").model.options
+    assert (options.position_encoding, options.normalization, options.gated) == ("rotary", "rms", True)
+    assert (options.use_bias, options.num_key_value_heads) == (False, 2)
 
 
 @pytest.mark.parametrize(

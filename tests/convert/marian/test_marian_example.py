@@ -7,7 +7,7 @@ from toys import toy_corpus
 
 from keras_transformer import Translator
 
-EXAMPLE = Path(__file__).parents[2] / "examples" / "fine_tune_marian.py"
+EXAMPLE = Path(__file__).parents[3] / "examples" / "fine_tune_marian.py"
 
 
 def test_marian_example_learns_a_memory_of_other_terms(marian_folder, tmp_path, monkeypatch, capsys):

@@ -1,0 +1,83 @@
+"""Each of these fails if Keras or TensorFlow changes a private name that the package relies on."""
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from keras_transformer import keras_internals as internals
+
+DATA = np.ones((8, 2), "float32"), np.ones((8, 1), "float32")
+
+
+def test_all_layers_reaches_every_depth():
+    outer, inner = keras.Layer(), keras.Layer()
+    outer.parts, inner.dense = [inner], keras.layers.Dense(1)
+    assert set(internals.all_layers(outer)) == {outer, inner, inner.dense}
+
+
+def test_the_kernel_without_lora_is_the_stored_variable():
+    dense = keras.layers.Dense(3)
+    dense.build((None, 2))
+    kernel = dense.kernel
+    dense.enable_lora(1)
+    assert internals.kernel_without_lora(dense) is kernel is not dense.kernel
+
+
+def test_the_schedule_is_found_also_under_loss_scaling():
+    schedule = keras.optimizers.schedules.CosineDecay(0.1, 10)
+    assert internals.learning_rate_schedule(keras.optimizers.SGD(schedule)) is schedule
+    scaled = keras.optimizers.LossScaleOptimizer(keras.optimizers.SGD(schedule))
+    assert internals.learning_rate_schedule(scaled) is schedule
+    assert internals.learning_rate_schedule(keras.optimizers.SGD(0.1)) is None
+
+
+def test_upstream_datasets_lead_back_to_the_source():
+    source = tf.data.Dataset.range(3)
+    assert any(each is source for each in internals.upstream_datasets(source.map(abs).prefetch(1)))
+
+
+def test_a_joint_update_gets_all_the_clipped_gradients_and_decay_is_left_to_it():
+    calls = []
+
+    class Noting(internals.JointUpdateOptimizer):
+        def update_all(self, gradients, weights, rate):
+            described = [(self.position_of(weight), self.is_decayed(weight)) for weight in weights]
+            calls.append(([float(gradient) for gradient in gradients], described, float(rate)))
+
+    weights = [keras.Variable(1.0, name="first"), keras.Variable(1.0, name="second")]
+    optimizer = Noting(0.5, weight_decay=0.5, clipvalue=2)
+    optimizer.exclude_from_weight_decay(weights[1:])
+    optimizer.build(weights)
+    optimizer.apply([tf.constant(9.0), tf.constant(1.0)], weights[::-1])
+    assert calls == [([2, 1], [(1, False), (0, True)], 0.5)]
+    assert [float(weight.numpy()) for weight in weights] == [1, 1]
+
+
+def test_under_a_strategy_the_model_builds_its_own_training_state():
+    class Model(internals.ModelWithoutTrialBatch):
+        calls = 0
+
+        def build_training_state(self):
+            self.calls += 1
+
+        def call(self, inputs):
+            return inputs
+
+        def test_step(self, data):
+            return {}
+
+    with tf.distribute.OneDeviceStrategy("/cpu:0").scope():
+        model = Model()
+        model.compile(loss="mse")
+    model.evaluate(*DATA, verbose=0)
+    assert model.calls == 1
+
+
+def test_skipped_steps_neither_train_nor_read_data_nor_call_back():
+    model, seen = keras.Sequential([keras.Input((2,)), keras.layers.Dense(1)]), []
+    model.compile("sgd", "mse")
+    noting = keras.callbacks.LambdaCallback(on_train_batch_end=lambda batch, logs: seen.append(batch))
+    callbacks = internals.MidEpochCallbacks(3, callbacks=[noting], add_history=True, model=model)
+    only_two = tf.data.Dataset.from_tensor_slices(DATA).batch(4)
+    model.fit(only_two, steps_per_epoch=5, callbacks=callbacks, shuffle=False, verbose=0)
+    assert (sorted(seen), int(model.optimizer.iterations)) == ([3, 4], 2)
