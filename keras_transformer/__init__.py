@@ -17,6 +17,7 @@ _PUBLIC = {
     "generated_corpus": "data.generated",
     "hold_out": "data.holdout",
     "import_marian": "pretrained",
+    "import_pretrained": "pretrained",
     "load_multi30k": "data.multi30k",
     "make_dataset": "data.dataset",
     "read_corpus": "data.corpus",

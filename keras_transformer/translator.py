@@ -7,15 +7,17 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from keras_transformer.convert import saved_model
+from keras_transformer.convert.importing import open_model
+from keras_transformer.convert.prefixes import with_task
 from keras_transformer.engines.execution import Executor
 from keras_transformer.engines.text_graph import TextGraph
 from keras_transformer.errors import InputError, require
 from keras_transformer.files import StrPath, atomic_folder
 from keras_transformer.model import Transformer
+from keras_transformer.options.languages import TaskOptions
 from keras_transformer.options.search import SearchOptions
 from keras_transformer.plots.attention import Attention
 from keras_transformer.plots.recording import record
-from keras_transformer.storage import locating
 from keras_transformer.storage.model_folder import Stored, save_model_folder
 from keras_transformer.text.tokenizer import Tokenizer
 from keras_transformer.text.vocabulary import checked_pair
@@ -60,12 +62,15 @@ class Translator:
 
     @classmethod
     def load(cls, path: StrPath, checkpoint: str | None = None, **options: Any) -> "Translator":
-        """Open a training folder, an export, one version of an export, or what `save` wrote.
+        """Open a training folder, an export, what `save` wrote, or a model on the Hugging Face Hub.
 
         Args:
+            path: a folder, or a Hub name such as "google-t5/t5-small", which is imported once and cached.
             checkpoint: for a training folder, "best" (the default), "last" or "average".
+            **options: search options, and `source_language`, `target_language` or `prefix` to choose a task.
         """
-        model, tokenizer, stored_options = locating.load_model(path, checkpoint)
+        task = TaskOptions(**{name: options.pop(name) for name in TaskOptions.among(options)})
+        model, tokenizer, stored_options = with_task(open_model(path, checkpoint), task)
         return cls(model, tokenizer, **{**stored_options.values(), **options})
 
     def translate(self, texts: Iterable[str], **options: Any) -> list[str]:

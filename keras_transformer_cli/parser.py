@@ -4,6 +4,7 @@ import argparse
 
 from keras_transformer.options.base import Options
 from keras_transformer.options.configuration import GROUPS
+from keras_transformer.options.languages import PrefixOptions, TaskOptions
 from keras_transformer.options.search import SearchOptions, SentenceOptions, TextOptions
 from keras_transformer.options.training import CorpusOptions, RunOptions
 from keras_transformer_cli.flags import add_flags
@@ -17,11 +18,13 @@ def make_parser() -> argparse.ArgumentParser:
     )
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
-    def command(name: str, summary: str, takes_model: bool = True) -> argparse.ArgumentParser:
-        added = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
-        added.set_defaults(command=name.replace("-", "_"))
+    def command(name: str, summary: str, *aliases: str, takes_model: bool = True) -> argparse.ArgumentParser:
+        added = commands.add_parser(
+            name, aliases=aliases, help=summary, description=summary, allow_abbrev=False
+        )
+        added.set_defaults(command=name)
         if takes_model:
-            added.add_argument("model", metavar="MODEL", help="a training folder, an export or one version")
+            added.add_argument("model", metavar="MODEL", help="a folder, or a name on the Hugging Face Hub")
             added.add_argument("--checkpoint", help="of a training folder: best (default), last or average")
         return added
 
@@ -76,9 +79,17 @@ def make_parser() -> argparse.ArgumentParser:
     attention.add_argument("--layer", type=int, metavar="N", help="counted from 1 (the last)")
     attention.add_argument("--word", help="draw lines from this word (in the encoder, without --kind)")
 
-    marian = command("import-marian", "Convert an OPUS-MT model from Hugging Face.", takes_model=False)
-    marian.add_argument("name_or_folder", metavar="NAME_OR_FOLDER", help="such as Helsinki-NLP/opus-mt-en-de")
-    marian.add_argument("output", metavar="OUTPUT", help="a new folder, which is then a MODEL")
+    importing = command(
+        "import", "Convert a T5 or a Marian model from Hugging Face.", "import-marian", takes_model=False
+    )
+    importing.set_defaults(command="import_model")
+    importing.add_argument("name_or_folder", metavar="NAME_OR_FOLDER", help="such as google-t5/t5-small")
+    importing.add_argument("output", metavar="OUTPUT", help="a new folder, which is then a MODEL")
+
+    for each in (translate, export, attention, importing):
+        add_flags(each, "task", TaskOptions)
+    for each in (evaluate, score):  # Their corpus options have the languages.
+        add_flags(each, "task", PrefixOptions)
     return parser
 
 

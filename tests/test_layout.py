@@ -8,14 +8,24 @@ import pytest
 PACKAGE = Path(__file__).parents[1] / "keras_transformer"
 # Each may import only from those before it.
 ORDER = [
-    *("errors", "files", "manifests", "process", "options", "tensors", "registry", "keras_internals"),
+    *(
+        "errors",
+        "files",
+        "hub_names",
+        "manifests",
+        "process",
+        "options",
+        "tensors",
+        "registry",
+        "keras_internals",
+    ),
     *("layers", "losses", "metrics", "schedules", "optimizers", "presets", "model"),
     *("text", "data", "search", "engines", "storage", "convert", "plots"),
     *("translator", "evaluation", "generation", "pretrained", "training", "callbacks"),
 ]
 # These keep to less than their place in the order would allow.
 ONLY = {
-    "options": {"errors", "files"},
+    "options": {"errors", "files", "hub_names"},
     "search": {"tensors"},
     "layers": {"errors", "options", "tensors", "registry", "keras_internals"},
 }

@@ -29,7 +29,7 @@ def export_ctranslate2(stored: Stored, folder: StrPath, quantization: str | None
         raise InputError("The model has weights that are not finite, so it is not exported.")
     require_exportable(model)
     engine = _import_ctranslate2()
-    max_length = max(map(_longest_sequence, (stored.options, SearchOptions())))
+    max_length = max(map(_longest_sequence, (stored.options, SearchOptions()))) + len(tokenizer.prefix_ids)
 
     with atomic_folder(folder) as staging:
         # Rounding to int8 would hide a small mistake, so the float32 form is always written and checked first.

@@ -3,7 +3,6 @@
 import dataclasses
 import json
 import os
-import re
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -13,6 +12,7 @@ import safetensors.numpy
 
 from keras_transformer.errors import InputError
 from keras_transformer.files import StrPath
+from keras_transformer.hub_names import has_form_of_hub_name
 
 _SAFETENSORS, _PYTORCH = "model*.safetensors", "pytorch_model*.bin"
 
@@ -31,6 +31,12 @@ class Settings:
         value = self.get(key, default)
         if type(value) is not int or value < least:
             self.refuse(key, f"it must be an integer of at least {least}")
+        return value
+
+    def rate(self, key: str, default: float) -> float:
+        value = self.get(key, default)
+        if type(value) not in (int, float) or not 0 <= value < 1:
+            self.refuse(key, "it must be at least 0 and below 1")
         return value
 
     def expect(self, key: str, *supported: Any) -> None:
@@ -53,16 +59,16 @@ class Checkpoint:
             return
         if self.folder.exists():
             raise InputError(f"{self.folder} is a file. Give the folder that holds config.json.")
-        if not (isinstance(name_or_folder, str) and re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name_or_folder)):
+        if not has_form_of_hub_name(name_or_folder):
             raise InputError(
-                f"{os.fspath(name_or_folder)} is neither a folder nor a name like Helsinki-NLP/opus-mt-en-de."
+                f"{os.fspath(name_or_folder)} is neither a folder nor a name like google-t5/t5-small."
             )
-        self._hub_name = name_or_folder
-        self._fetch("*.json", "*.spm")
+        self._hub_name = str(name_or_folder)
+        self._fetch("*config.json", "*tokens*.json", "vocab.json", "*.spm", "spiece.model")
 
     def read(self, name: str) -> bytes:
         if not (self.folder / name).is_file():
-            raise InputError(f"{self.folder} has no {name}, so it is not a Hugging Face Marian model.")
+            raise InputError(f"{self.folder} has no {name}, which this kind of Hugging Face model needs.")
         return (self.folder / name).read_bytes()
 
     def settings(self, name: str, *, optional: bool = False) -> Settings:
@@ -88,21 +94,32 @@ class Checkpoint:
     def _fetch(self, *patterns: str) -> None:
         if self._hub_name is None:
             return
-        try:
-            import huggingface_hub
-        except ImportError as error:
-            raise InputError(
-                f"{self._hub_name} is not a folder, and downloading it needs the `marian` extra: "
-                "pip install huggingface_hub"
-            ) from error
+        import huggingface_hub  # Here, so that only a download waits for it.
+
         try:
             folder = huggingface_hub.snapshot_download(self._hub_name, allow_patterns=list(patterns))
         except Exception as error:  # The Hub's errors and its HTTP library's share no other base class.
-            reason = " ".join(str(error).split()) or type(error).__name__
             raise InputError(
-                f"{self._hub_name} is not a folder, and could not be downloaded from Hugging Face: {reason}"
+                f"{self._hub_name} is not a folder, and could not be downloaded from Hugging Face: "
+                f"{_download_problem(error)}"
             ) from error
         self.folder = Path(folder)
+
+
+def _download_problem(error: Exception) -> str:
+    from huggingface_hub.errors import LocalEntryNotFoundError
+
+    # The client reports any failure to ask the Hub as a miss in its own cache, with the real error as the cause.
+    cause = error.__cause__ or error if isinstance(error, LocalEntryNotFoundError) else error
+    if status := getattr(getattr(cause, "response", None), "status_code", None):
+        return (
+            f"it has no such model, or does not give you access to it (HTTP {status})."
+            if status in (401, 403, 404)
+            else f"it answered HTTP {status}."
+        )
+    if isinstance(error, LocalEntryNotFoundError):
+        return "there is no network connection to it, and the model is not in the cache."
+    return " ".join(str(error).split()) or type(error).__name__
 
 
 def _read_safetensors(path: Path) -> dict[str, np.ndarray]:

@@ -53,7 +53,7 @@ def read_corpus(
     """Open a parallel corpus. Any file may be gzipped.
 
     Args:
-        path: A tab-separated, CSV, JSON Lines or TMX file with both languages; or the source side as
+        path: A tab-separated, CSV, JSON Lines, TMX or gettext file with both languages; or the source side as
             plain text, WMT SGML, IWSLT XML or IWSLT `train.tags.*`.
         target_path: The target side, if `path` is the source side.
         source_language: A code or name, such as `"en"`, `"en-US"` or `"English"`. It chooses the source
@@ -62,8 +62,8 @@ def read_corpus(
         columns: The source's and the target's column or JSON key, as names or as numbers from 1.
         reverse: Swap the direction that the files and `columns` give. The two language arguments
             always describe the pairs that come out.
-        format: One of `text`, `sgml`, `xml`, `tags`, `tsv`, `csv`, `jsonl` and `tmx`. By default it
-            is told from each file's name and beginning.
+        format: One of `text`, `sgml`, `xml`, `tags`, `tsv`, `csv`, `jsonl`, `tmx` and `po`. By default
+            it is told from each file's name and beginning.
         encoding: The encoding of files that have no byte-order mark and are not evidently UTF-8.
 
     Raises:

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
+import tensorflow as tf
 from tqdm import tqdm
 
 from keras_transformer.errors import InputError, require
@@ -26,7 +27,7 @@ logger = logging.getLogger(__name__)
 
 
 class TokenStore:
-    """The ids of every pair, without start and end tokens. Axis 1 is source, then target.
+    """The ids of every pair, with the task prefix but without start and end tokens. Axis 1 is source, then target.
 
     Attributes:
         lengths: `(pairs, 2)`, the number of ids.
@@ -119,6 +120,15 @@ def _chunks(pairs: Iterable[tuple[str, str]]) -> Iterator[tuple[tuple[str, ...],
         yield tuple(zip(*chunk, strict=True))
 
 
+def _prefixed(ids: tf.RaggedTensor, prefix: list[int]) -> tuple[np.ndarray, np.ndarray]:
+    """The flat ids and the sentences' lengths, with `prefix` before every sentence that is not empty."""
+    splits = ids.row_splits.numpy()
+    has_text = np.diff(splits) > 0
+    starts = np.repeat(splits[:-1][has_text], len(prefix))
+    values = np.insert(ids.values.numpy(), starts, np.tile(np.array(prefix, np.int32), has_text.sum()))
+    return values, np.diff(splits) + len(prefix) * has_text
+
+
 def _write(folder: Path, pairs: Iterable[tuple[str, str]], tokenizer: Tokenizer) -> str:
     """Fill `folder`, and return the fingerprint."""
     dtype = "uint16" if tokenizer.vocabulary_size <= 2**16 else "int32"
@@ -135,11 +145,12 @@ def _write(folder: Path, pairs: Iterable[tuple[str, str]], tokenizer: Tokenizer)
             for file, texts in zip((sources, targets), sides, strict=True):
                 stripped = as_strings([text.strip() for text in texts])
                 ids = tokenizer.tokenize(stripped, target=file is targets)
-                file.write(ids.values.numpy().astype(dtype).tobytes())
-                counts.append(np.diff(ids.row_splits.numpy()))
+                values, sizes = _prefixed(ids, tokenizer.prefix_ids if file is sources else [])
+                file.write(values.astype(dtype).tobytes())
+                counts.append(sizes)
             lengths.write(np.stack(counts, axis=1).astype(np.int32).tobytes())
             progress.update(len(sides[0]))
-    sizes = {name: (folder / name).stat().st_size for name in ("source", "target", "lengths")}
-    fields = {"fingerprint": digest.value(), "dtype": dtype, "sizes": sizes}
+    file_sizes = {name: (folder / name).stat().st_size for name in ("source", "target", "lengths")}
+    fields = {"fingerprint": digest.value(), "dtype": dtype, "sizes": file_sizes}
     write_versioned(folder, _MANIFEST, FORMAT_VERSION, fields)
     return digest.value()

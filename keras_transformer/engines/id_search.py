@@ -10,6 +10,7 @@ from keras_transformer.model import Transformer
 from keras_transformer.model.copies import is_customized
 from keras_transformer.options.search import SearchOptions
 from keras_transformer.search.beam_search import BeamSearch, Finished
+from keras_transformer.tensors import sizes
 from keras_transformer.text.tokenizer import Tokenizer
 
 _CACHE_BYTES = 2**28  # What the keys and values of one batch may take at its length limit.
@@ -58,8 +59,7 @@ class IdSearch:
         return self._search(stepper).run(stepper.logits, cache, self._limits(source_ids), num_results)
 
     def _stepper(self, source_ids: tf.Tensor, kernel: tf.Tensor, **keywords: Any) -> Stepper:
-        start = tf.fill(tf.shape(source_ids[:, :1]), self._tokenizer.start_id)
-        start = tf.ensure_shape(start, (source_ids.shape[0], 1))
+        start = tf.fill((sizes(source_ids)[0], 1), self._tokenizer.start_id)
         transposed = {id(self._model.output_embeddings): kernel}
         return Stepper(self._model, source_ids, start, transposed=transposed, **keywords)
 
@@ -71,7 +71,9 @@ class IdSearch:
 
     def _limits(self, source_ids: tf.Tensor) -> tf.Tensor:
         is_real = tf.not_equal(source_ids, self._model.padding_id)
-        return self._limit(tf.reduce_sum(tf.cast(is_real, tf.int32), axis=1) - 1)
+        return self._limit(
+            tf.reduce_sum(tf.cast(is_real, tf.int32), axis=1) - 1 - len(self._tokenizer.prefix_ids)
+        )
 
     def _limit(self, source_length: tf.Tensor) -> tf.Tensor:
         limit = tf.maximum(source_length + self._options.max_extra_tokens, 1)

@@ -36,7 +36,7 @@ class SingleSentence:
         def prepare(text: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
             sources, _, is_cut = self._graph.sentences(text)
             is_plain = tf.equal(tf.size(is_cut), 1) & (sources.lengths[0] > 0) & ~is_cut[0]
-            return self._graph.padded(sources, tf.constant([0])), is_plain
+            return self._graph.padded_sources(sources, tf.constant([0])), is_plain
 
         return _trace(prepare, (1,), tf.string)
 

@@ -65,7 +65,7 @@ class TextGraph:
         kernel = self.search.output_kernel()
 
         def search_batch(chosen: tf.Tensor) -> _Hypotheses:
-            return self._flatten(self.search(self.padded(sources, chosen), n, kernel), n)
+            return self._flatten(self.search(self.padded_sources(sources, chosen), n, kernel), n)
 
         indices, *columns = map_by_length(search_batch, lengths, self.search.batch_size, _HYPOTHESIS_DTYPES)
         found, count = _Hypotheses(*columns), tf.size(lengths)
@@ -85,7 +85,7 @@ class TextGraph:
 
         def score_batch(chosen: tf.Tensor) -> tuple[tf.Tensor]:
             labels = self.padded(target_ids, chosen)
-            inputs = (self.padded(source_ids, chosen), self.decoder_inputs(labels))
+            inputs = (self.padded_sources(source_ids, chosen), self.decoder_inputs(labels))
             of_labels = tf.gather(tf.nn.log_softmax(self.model(inputs)), labels, batch_dims=2)
             return (tf.reduce_sum(tf.where(tf.equal(labels, self.model.padding_id), 0.0, of_labels), 1),)
 
@@ -124,11 +124,20 @@ class TextGraph:
         sentences = Sentences.of(self.tokenizer.tokenize(lines, target=target))
         kept = tf.minimum(sentences.lengths, self.options.max_source_tokens)
         if self.model.max_length is not None:
-            kept = tf.minimum(kept, self.model.max_length - 1)
+            kept = tf.minimum(
+                kept, self.model.max_length - 1 - (0 if target else len(self.tokenizer.prefix_ids))
+            )
         return sentences._replace(lengths=kept), kept < sentences.lengths
 
     def padded(self, sentences: Sentences, chosen: tf.Tensor) -> tf.Tensor:
         return sentences.padded(chosen, self.tokenizer.end_id, self.tokenizer.padding_id)
+
+    def padded_sources(self, sentences: Sentences, chosen: tf.Tensor) -> tf.Tensor:
+        """What the encoder reads: the task prefix, the sentence, the end token and padding."""
+        ids = self.padded(sentences, chosen)
+        if not self.tokenizer.prefix_ids:
+            return ids
+        return tf.concat([tf.tile([self.tokenizer.prefix_ids], (tf.shape(ids)[0], 1)), ids], 1)
 
     def as_text(self, finished: Finished, n: int) -> Translations:
         """The result of one search."""

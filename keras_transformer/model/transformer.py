@@ -64,6 +64,7 @@ class Transformer(FittingModel):
         self.hidden_dim = options.hidden_dim
         self.padding_id = options.padding_id
         self.recipe = options.recipe
+        self.tie_embeddings = options.tie_embeddings
         self.revision = 0  # Counts the changes that replace weights, after which traced graphs are stale.
 
         self.source_embedding = self._make_embedding("embedding")

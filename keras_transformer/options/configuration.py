@@ -11,6 +11,7 @@ from typing import Any
 
 from keras_transformer.errors import InputError
 from keras_transformer.files import StrPath, atomic_file
+from keras_transformer.hub_names import is_hub_name
 from keras_transformer.options.base import Group, Options
 from keras_transformer.options.model import ModelOptions
 from keras_transformer.options.search import BeamOptions
@@ -102,8 +103,10 @@ class Configuration:
         values = self.given()
         for name in values.keys() & _CORPORA:
             values[name] = [_absolute(path) for path in values[name]]
-        for name in values.keys() & {"output", "init_from"}:
-            values[name] = _absolute(values[name])
+        if self.output:
+            values["output"] = _absolute(self.output)
+        if self.init_from and not is_hub_name(self.init_from):
+            values["init_from"] = _absolute(self.init_from)
         return Configuration(**values)
 
 

@@ -1,6 +1,7 @@
 """The options of a training run, apart from those of its model and its search."""
 
 from keras_transformer.options.base import NOT_NEGATIVE, RATE, SEED, Options, Rule, option
+from keras_transformer.options.languages import LanguageOptions, PrefixOptions
 from keras_transformer.options.model import PRESETS
 
 CORPUS_PATHS = Rule(
@@ -9,24 +10,22 @@ CORPUS_PATHS = Rule(
 )
 
 
-class CorpusOptions(Options):
+class CorpusOptions(LanguageOptions):
     """How to read a corpus. They may change in a run as long as the pairs stay the same."""
 
-    source_language: str | None = option(
-        None, "The source's language, which chooses a column, a key or a TMX variant.", may_change=True
-    )
-    target_language: str | None = option(None, "The target's language, likewise.", may_change=True)
     columns: str | None = option(
         None, "The source's and the target's column as A,B: names, or numbers from 1.", may_change=True
     )
     reverse: bool | None = option(None, "Swap source and target.", may_change=True)
     corpus_format: str | None = option(
-        None, "text, tsv, csv, jsonl, tmx, sgml, xml or tags, if the file does not show it.", may_change=True
+        None,
+        "text, tsv, csv, jsonl, tmx, po, sgml, xml or tags, if the file does not show it.",
+        may_change=True,
     )
     encoding: str | None = option(None, "The files' encoding, if not UTF-8 or UTF-16.", may_change=True)
 
 
-class RunOptions(Options):
+class RunOptions(PrefixOptions):
     train: list[str] | None = option(
         None, "The corpus: one file of pairs, or two aligned files.", rule=CORPUS_PATHS, may_change=True
     )
@@ -34,7 +33,7 @@ class RunOptions(Options):
         None, "The validation corpus. By default it is held out of train.", rule=CORPUS_PATHS, may_change=True
     )
     output: str | None = option(None, "The run's folder. The same command resumes in it.", may_change=True)
-    init_from: str | None = option(None, "A model to fine-tune.")
+    init_from: str | None = option(None, "A model to fine-tune: a folder, or a Hub name.")
     preset: str | None = option(
         None, "The size of a new model, which the model's options change. Picked.", choices=tuple(PRESETS)
     )
@@ -88,7 +87,7 @@ class HardwareOptions(Options):
 
 
 class StoppingOptions(Options):
-    monitor: str = option("bleu", "What decides which model is the best.", choices=("bleu", "loss"))
+    monitor: str = option("bleu", "What decides which model is the best.", choices=("bleu", "chrf", "loss"))
     patience: int = option(
         0,
         "Stop after this many validations in a row without a better model. 0 never stops.",

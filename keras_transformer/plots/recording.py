@@ -24,7 +24,10 @@ def record(graph: TextGraph, sentence: str) -> Attention:
     If the search splits the text, so does this: no sentence attends to another.
     """
     sources, _, _ = graph.sentences(as_strings([sentence]))
-    parts = [_record_one(graph, graph.padded(sources, [index])) for index in np.flatnonzero(sources.lengths)]
+    parts = [
+        _record_one(graph, graph.padded_sources(sources, [index]))
+        for index in np.flatnonzero(sources.lengths)
+    ]
     require(parts, "sentence", "a string with text", sentence)
     texts = as_strings([part.translation for part in parts])[:, None]
     joined, _ = join_sentences(texts, tf.zeros(texts.shape), tf.zeros(len(parts), tf.int32))

@@ -40,8 +40,10 @@ def save_model_folder(folder: Path, stored: Stored, weights: Mapping[str, np.nda
     """Write into `folder`, which the caller stages. `weights`, by name, stand in for the model's own."""
     weights = weights_of(stored.model) if weights is None else weights
     with atomic_file(folder / WEIGHTS) as temporary:
-        # `save_file` would hide a full disk behind an error of its own.
-        temporary.write_bytes(safetensors.numpy.save(dict(weights)))
+        try:
+            safetensors.numpy.save_file(dict(weights), temporary)
+        except safetensors.SafetensorError as error:  # It reports a full disk in a class of its own.
+            raise OSError(f"Cannot write the weights: {error}") from error
     write_description(folder, stored, weights)
 
 

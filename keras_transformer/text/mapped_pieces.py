@@ -46,7 +46,7 @@ class MappedPieces:
             TARGET_FILE: target_model,
             MAPPING_FILE: json.dumps(mapping._asdict()).encode(),
         }
-        self._clean_up = _CLEAN_UP if mapping.clean_up_spaces else ()
+        self._clean_up_spaces = mapping.clean_up_spaces
 
         special = {self.pieces[token] for token in (self.padding_id, self.unknown_id, self.end_id)}
         ids = {piece: token for token, piece in enumerate(self.pieces) if piece not in special}
@@ -82,9 +82,14 @@ class MappedPieces:
     def detokenize(self, ids: tf.RaggedTensor) -> tf.Tensor:
         spellings = tf.gather(self._spellings, ids.values)
         texts = tf.strings.unsorted_segment_join(spellings, ids.value_rowids(), ids.nrows())
-        for pattern, replacement in ((f"^{_SPACES}|{_SPACES}$", ""), *self._clean_up):
-            texts = tf.strings.regex_replace(texts, pattern, replacement)
-        return texts
+        return tidy_spaces(texts, self._clean_up_spaces)
+
+
+def tidy_spaces(texts: tf.Tensor, clean_up: bool) -> tf.Tensor:
+    """Strip the ends. With `clean_up`, also do what Hugging Face's `clean_up_tokenization_spaces` does."""
+    for pattern, replacement in ((f"^{_SPACES}|{_SPACES}$", ""), *(_CLEAN_UP if clean_up else ())):
+        texts = tf.strings.regex_replace(texts, pattern, replacement)
+    return texts
 
 
 def _control_pieces(model: bytes, name: str) -> set[str]:

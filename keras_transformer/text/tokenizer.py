@@ -1,5 +1,6 @@
 """Text to ids and back, by the same TensorFlow ops in Python and in an export."""
 
+import copy
 import hashlib
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
@@ -7,13 +8,15 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 import tensorflow as tf
 
+from keras_transformer.errors import InputError
 from keras_transformer.files import StrPath
 from keras_transformer.manifests import read_versioned, write_versioned
+from keras_transformer.text.imported_pieces import ROLES_FILE, ImportedPieces
 from keras_transformer.text.joint_pieces import MODEL_FILE, JointPieces
 from keras_transformer.text.mapped_pieces import MAPPING_FILE, MappedPieces
 from keras_transformer.text.vocabulary import learn_vocabulary
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # It added task prefixes, and T5's kind of vocabulary.
 _MANIFEST = "tokenizer.json"
 
 
@@ -24,12 +27,28 @@ class Tokenizer:
     vocabulary lacks is spelt in bytes.
 
     Args:
-        model: a serialised SentencePiece model with padding, start and end tokens; or the `MappedPieces`
-            of an imported model, which normalise and spell text in that model's own way.
+        model: a serialised SentencePiece model with padding, start and end tokens; or the vocabulary of an
+            imported model, which normalises and spells text in that model's own way.
+        task_prefixes: the source language, target language and prefix of each task that a model lists.
+
+    Attributes:
+        prefix: what the model reads before every source sentence, or None. `encode` does not add it.
+        prefix_ids: its ids.
+
+    Example:
+        ```python
+        tokenizer = Tokenizer.train(generated_corpus(1000), vocabulary_size=500)
+        tokenizer.decode(tokenizer.encode("A dog runs."))
+        ```
     """
 
-    def __init__(self, model: bytes | MappedPieces) -> None:
-        self._vocabulary = model if isinstance(model, MappedPieces) else JointPieces(model)
+    def __init__(
+        self, model: bytes | MappedPieces | ImportedPieces, *, task_prefixes: Iterable[Sequence[str]] = ()
+    ) -> None:
+        self._vocabulary = model if isinstance(model, MappedPieces | ImportedPieces) else JointPieces(model)
+        self.task_prefixes = [(source, target, prefix) for source, target, prefix in task_prefixes]
+        self.prefix: str | None = None
+        self.prefix_ids: list[int] = []
         self.pieces = self._vocabulary.pieces
         self.padding_id = self._vocabulary.padding_id
         self.unknown_id = self._vocabulary.unknown_id
@@ -40,6 +59,14 @@ class Tokenizer:
     def train(cls, corpus: Iterable[tuple[str, str]], vocabulary_size: int = 8000) -> "Tokenizer":
         """Learn a vocabulary from (source, target) pairs. A small corpus may give a smaller one."""
         return cls(learn_vocabulary(corpus, vocabulary_size))
+
+    def with_prefix(self, prefix: str | None) -> "Tokenizer":
+        """The same vocabulary with another task prefix."""
+        changed = copy.copy(self)
+        changed.prefix, changed.prefix_ids = prefix, self.encode(prefix.strip()) if prefix else []
+        if self.unknown_id in changed.prefix_ids:
+            raise InputError(f"The model's vocabulary cannot spell the prefix {prefix!r}.")
+        return changed
 
     @property
     def vocabulary_size(self) -> int:
@@ -84,24 +111,27 @@ class Tokenizer:
         return dict(self._vocabulary.files)
 
     def fingerprint(self) -> str:
-        """A digest that is equal only for equal vocabularies."""
-        return hashlib.sha256(b"".join(content for _, content in sorted(self.files().items()))).hexdigest()
+        """A digest that is equal only for equal vocabularies with equal prefixes."""
+        contents = [content for _, content in sorted(self.files().items())]
+        return hashlib.sha256(b"".join([*contents, np.array(self.prefix_ids, "<i4").tobytes()])).hexdigest()
 
     def save(self, folder: StrPath) -> None:
         """Write the vocabulary into a folder, which may hold other files."""
-        write_versioned(folder, _MANIFEST, FORMAT_VERSION, {}, self.files())
+        fields = {"prefix": self.prefix, "task_prefixes": self.task_prefixes}
+        write_versioned(folder, _MANIFEST, FORMAT_VERSION, fields, self.files())
 
     @classmethod
     def load(cls, folder: StrPath) -> "Tokenizer":
         """Read what `save` wrote."""
-        _, files = read_versioned(folder, _MANIFEST, FORMAT_VERSION)
-        return cls._from_files(files)
+        fields, files = read_versioned(folder, _MANIFEST, FORMAT_VERSION)
+        tokenizer = cls(_vocabulary_in(files), task_prefixes=fields.get("task_prefixes", ()))
+        return tokenizer.with_prefix(fields.get("prefix"))
 
-    @classmethod
-    def _from_files(cls, files: Mapping[str, bytes]) -> "Tokenizer":
-        if MAPPING_FILE in files:
-            return cls(MappedPieces.from_files(files))
-        return cls(files.get(MODEL_FILE, b"missing"))
+
+def _vocabulary_in(files: Mapping[str, bytes]) -> bytes | MappedPieces | ImportedPieces:
+    if MAPPING_FILE in files:
+        return MappedPieces.from_files(files)
+    return ImportedPieces.from_files(files) if ROLES_FILE in files else files.get(MODEL_FILE, b"missing")
 
 
 def as_strings(texts: Sequence[str]) -> tf.Tensor:

@@ -82,8 +82,13 @@ class Checkpoints(Periodic, Resuming):
                 yield
 
     def on_train_begin(self, logs: Any = None) -> None:
-        self._write_history()
         step = self.model.step
+        if not self._history and (
+            scores := self._present_scores()
+        ):  # It was validated before its first step.
+            self._add_to_history(scores)
+            self._save(is_regular=False)
+        self._write_history()
         if step >= self.params["epochs"] * self.params["steps"] or self._is_out_of_patience():
             logger.warning(f"Resumed from step {step}: the run is already complete.")
         elif step:  # At this level it shows in a script that has not set logging up.

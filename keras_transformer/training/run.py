@@ -10,7 +10,10 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from keras_transformer.convert.importing import open_model
+from keras_transformer.convert.prefixes import with_task
 from keras_transformer.data.corpus import corpus_from
+from keras_transformer.data.coverage import describe_unknown_characters
 from keras_transformer.data.dataset import make_dataset
 from keras_transformer.data.holdout import hold_out
 from keras_transformer.data.inspection import inspect_corpus
@@ -18,10 +21,10 @@ from keras_transformer.data.readers.options import Pair
 from keras_transformer.errors import InputError
 from keras_transformer.files import StrPath
 from keras_transformer.options.configuration import Configuration
+from keras_transformer.options.languages import TaskOptions
 from keras_transformer.options.search import BeamOptions
 from keras_transformer.options.training import CorpusOptions, StoppingOptions
 from keras_transformer.registry import require_tensorflow_backend
-from keras_transformer.storage.locating import load_model
 from keras_transformer.storage.training_folder import TrainingFolder, read_record
 from keras_transformer.text.tokenizer import Tokenizer
 from keras_transformer.training import assembly, defaults
@@ -90,8 +93,12 @@ def _train(
     strategy: tf.distribute.Strategy,
 ) -> None:
     start = None
-    if folder.checkpoints() or options.init_from:
-        start = folder.load("last") if folder.checkpoints() else load_model(options.init_from)
+    if folder.checkpoints():
+        start = folder.load("last")
+    elif options.init_from:
+        start = with_task(open_model(options.init_from), options.select(TaskOptions))
+        if unknown := describe_unknown_characters(corpus, start.tokenizer):
+            logger.warning(unknown)
     options = _pick_for_corpus(options, corpus, valid)
     options = assembly.completed(options, start)
     if valid is None:
@@ -100,7 +107,11 @@ def _train(
 
     if start is None:
         logger.info("Learning the vocabulary.")
-    tokenizer = start.tokenizer if start else Tokenizer.train(corpus, options.vocabulary_size)
+    tokenizer = (
+        start.tokenizer
+        if start
+        else Tokenizer.train(corpus, options.vocabulary_size).with_prefix(options.prefix)
+    )
     cache = folder.path / "tokens" if is_chief(strategy) else None
     batching = {"batch_tokens": options.batch_tokens, "max_length": options.max_length, "seed": options.seed}
     dataset = make_dataset(corpus, tokenizer, **batching, cache=cache)
@@ -123,7 +134,14 @@ def _train(
     callbacks = [
         Progress(steps, steps_per_epoch),
         TrainingCurves(logs, hyperparameters=options.given()),
-        Validation(valid, tokenizer, every=options.validate_every, **stopping, log_dir=logs),
+        Validation(
+            valid,
+            tokenizer,
+            every=options.validate_every,
+            **stopping,
+            log_dir=logs,
+            at_start=bool(options.init_from),
+        ),
         Checkpoints(folder, every=options.checkpoint_every, **keeping, **search),
     ]
     if is_chief(strategy):  # The options are saved only once `Checkpoints` has agreed to resume with them.
@@ -165,4 +183,6 @@ def _result(folder: TrainingFolder) -> str:
         return f"The model in {folder.path} is {name}."
     row = record.history[-1]  # A checkpoint's own validation is the last that it knows of.
     scores = f"greedy validation BLEU {row['bleu']:.2f}, chrF {row['chrf']:.2f}, loss {row['loss']:.3f}"
+    if record.step == 0:
+        name = "the one that the run started from, since training did not improve it"
     return f"The best model in {folder.path} is {name}: {scores}"

@@ -45,10 +45,12 @@ class Validation(Periodic):
     Args:
         corpus: (source, target) strings.
         every: the interval in steps. The default is after each epoch.
-        monitor: "bleu" or "loss", by which one model is better than another.
+        monitor: "bleu", "chrf" or "loss", which decides whether one model is better than another.
         patience: stop after this many validations in a row without a better model. 0 never stops.
         beam_size: greedy decoding, the default, is quickest.
         log_dir: TensorBoard's folder. Scores and sample translations go to `validation` in it.
+        at_start: also validate before the first step. Fine-tuning then shows its gain, and keeps the model
+            that it started from as the best until another is better.
 
     Attributes:
         history: the `step`, `bleu`, `chrf` and `loss` of each validation.
@@ -64,6 +66,7 @@ class Validation(Periodic):
         patience: int = StoppingOptions.patience,
         beam_size: int = 1,
         log_dir: StrPath | None = None,
+        at_start: bool = False,
     ) -> None:
         super().__init__(every)
         StoppingOptions(monitor=monitor, patience=patience)
@@ -72,7 +75,7 @@ class Validation(Periodic):
         require(pairs, "corpus", "at least one pair", pairs)
         self._sources, self._references = map(list, zip(*pairs, strict=True))
         self._monitor, self._patience, self._beam_size = monitor, patience, beam_size
-        self._log_dir = log_dir
+        self._log_dir, self._at_start = log_dir, at_start
         self._copy = ModelCopy(tokenizer)
         self._events: EventFile | None = None
         self.history: list[Scores] = []
@@ -84,7 +87,7 @@ class Validation(Periodic):
 
     def rank(self, scores: Scores) -> list[float]:
         """Higher is better. The loss settles a tie in BLEU, which is 0 for a while at the start."""
-        return [scores.bleu, -scores.loss] if self._monitor == "bleu" else [-scores.loss]
+        return [-scores.loss] if self._monitor == "loss" else [getattr(scores, self._monitor), -scores.loss]
 
     def best(self) -> Scores:
         return max(self.history, key=self.rank)
@@ -110,6 +113,8 @@ class Validation(Periodic):
     def on_train_begin(self, logs: Any = None) -> None:
         if self._log_dir is not None and self.is_chief:
             self._events = EventFile(Path(self._log_dir, "validation"), self.model.step)
+        if self._at_start and not self.history:
+            self.on_interval()
 
     def on_interval(self) -> None:
         scores, translations = self.measure()

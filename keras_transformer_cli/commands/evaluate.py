@@ -4,7 +4,7 @@ import argparse
 
 from keras_transformer.evaluation import compare, translate_segments
 from keras_transformer.options.search import SearchOptions
-from keras_transformer.translator import Translator
+from keras_transformer_cli.commands.models import load_translator
 from keras_transformer_cli.commands.output import json_line, progress_bar
 from keras_transformer_cli.commands.pairs import count_pairs, in_parts, open_corpus
 from keras_transformer_cli.flags import given_flags
@@ -14,7 +14,7 @@ def run(arguments: argparse.Namespace) -> None:
     options = given_flags(arguments, SearchOptions)
     corpus = open_corpus(arguments.corpus, arguments)
     total = count_pairs(corpus)
-    translator = Translator.load(arguments.model, arguments.checkpoint, **options)
+    translator = load_translator(arguments, **options)
     translations: list[str] = []
     references: list[str] = []
     with progress_bar(total, "pairs") as progress:

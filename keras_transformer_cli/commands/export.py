@@ -7,10 +7,10 @@ from pathlib import Path
 from keras_transformer.convert.saved_model import check_destination
 from keras_transformer.errors import InputError
 from keras_transformer.options.search import SearchOptions
-from keras_transformer.translator import Translator
+from keras_transformer_cli.commands.models import load_translator
 from keras_transformer_cli.flags import given_flags
 
-logger = logging.getLogger(__name__)
+logger = logging.getLogger("keras_transformer")
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -19,6 +19,6 @@ def run(arguments: argparse.Namespace) -> None:
         if arguments.quantization is not None:
             raise InputError("--quantization needs --format ctranslate2: a SavedModel is always float32.")
         check_destination(Path(arguments.folder))
-    translator = Translator.load(arguments.model, arguments.checkpoint, **options)
+    translator = load_translator(arguments, **options)
     logger.info(f"Exporting {arguments.model} to {arguments.folder}.")
     print(translator.export(arguments.folder, arguments.format, arguments.quantization))

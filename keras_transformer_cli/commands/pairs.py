@@ -11,7 +11,7 @@ from keras_transformer_cli.flags import given_flags
 
 PAIRS_PER_PART = 1000
 
-logger = logging.getLogger(__name__)
+logger = logging.getLogger("keras_transformer")
 
 
 def open_corpus(paths: list[str], arguments: argparse.Namespace) -> Corpus:

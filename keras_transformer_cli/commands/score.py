@@ -2,7 +2,7 @@
 
 import argparse
 
-from keras_transformer.translator import Translator
+from keras_transformer_cli.commands.models import load_translator
 from keras_transformer_cli.commands.output import json_line, open_output, progress_bar
 from keras_transformer_cli.commands.pairs import count_pairs, in_parts, open_corpus
 
@@ -11,7 +11,7 @@ def run(arguments: argparse.Namespace) -> None:
     corpus = open_corpus(arguments.corpus, arguments)
     total = count_pairs(corpus)
     with open_output(arguments.output) as output:
-        translator = Translator.load(arguments.model, arguments.checkpoint)
+        translator = load_translator(arguments)
         with progress_bar(total, "pairs", output) as progress:
             for sources, targets in in_parts(corpus):
                 scores = translator.score(sources, targets)

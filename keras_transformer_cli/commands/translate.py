@@ -8,11 +8,12 @@ from pathlib import Path
 from keras_transformer.data.line_stream import read_line_batches
 from keras_transformer.errors import require
 from keras_transformer.options.search import SearchOptions
-from keras_transformer.translator import Hypothesis, Translator
+from keras_transformer.translator import Hypothesis
+from keras_transformer_cli.commands.models import load_translator
 from keras_transformer_cli.commands.output import json_line, open_output, progress_bar
 from keras_transformer_cli.flags import given_flags
 
-logger = logging.getLogger(__name__)
+logger = logging.getLogger("keras_transformer")
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -24,7 +25,7 @@ def run(arguments: argparse.Namespace) -> None:
     batches = read_line_batches(path, encoding=arguments.encoding)
 
     with open_output(arguments.output) as output:
-        translator = Translator.load(arguments.model, arguments.checkpoint, **options)
+        translator = load_translator(arguments, **options)
         beam_size = max(n, translator.options.beam_size)
         if beam_size > translator.options.beam_size:
             logger.info(f"The beam is widened from {translator.options.beam_size} to {n} for --n-best.")

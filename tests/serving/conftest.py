@@ -1,49 +1,11 @@
-"""The export in a process of its own, under KERAS_TRANSFORMER_SERVING_PYTHON if that is set."""
-
-import os
-import pickle
-import subprocess
-import sys
-from pathlib import Path
-
 import pytest
-
-OTHER_PYTHON = os.environ.get("KERAS_TRANSFORMER_SERVING_PYTHON")
-
-
-class Session:
-    """Calls the methods of `session_runner.Runner`."""
-
-    def __init__(self, process):
-        self.process = process
-        self.python = process.args[0]
-
-    def call(self, method, *arguments):
-        pickle.dump((method, arguments), self.process.stdin)
-        self.process.stdin.flush()
-        error, result = pickle.load(self.process.stdout)
-        if error:
-            raise RuntimeError(error)
-        return result
-
-    def run(self, signature, **inputs):
-        """The outputs by name, as lists. Decoding the strings proves that they are valid UTF-8."""
-        return {name: decoded(values) for name, values in self.call("run", signature, inputs).items()}
-
-
-def decoded(value):
-    if isinstance(value, list):
-        return [decoded(item) for item in value]
-    return value.decode() if isinstance(value, bytes) else value
+from serving_session import OTHER_PYTHON, open_session
 
 
 @pytest.fixture(scope="session")
 def session(export_folder):
-    python = str(Path(OTHER_PYTHON or sys.executable).absolute())
-    command = [python, Path(__file__).with_name("session_runner.py"), export_folder / "1"]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
-        yield Session(process)
-        process.kill()
+    with open_session(export_folder / "1") as session:
+        yield session
 
 
 @pytest.fixture

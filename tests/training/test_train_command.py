@@ -81,7 +81,7 @@ def test_fine_tuning_begins_a_new_run_from_the_weights(train, translator):
     assert "leave `hidden_dim` out" in train(f"{flags} --hidden-dim 64", 2).err
     train(f"{flags} --dropout 0.1")
 
-    tuned = Translator.load("run")
+    tuned = Translator.load("run", "last")
     assert tuned.tokenizer.fingerprint() == translator.tokenizer.fingerprint()
     assert tuned.model.architecture() == {**translator.model.architecture(), "dropout": 0.1}
     assert tuned.options.length_penalty == 1.5
@@ -90,7 +90,24 @@ def test_fine_tuning_begins_a_new_run_from_the_weights(train, translator):
     assert moved.max() == pytest.approx(0.0001, rel=0.01)
 
     train("--train toy.tsv --output next --init-from run --steps 1")
-    assert [path.name for path in Path("next/checkpoints").iterdir()] == ["step-00000001"]
+    assert sorted(path.name for path in Path("next/checkpoints").iterdir()) == [
+        "step-00000000",
+        "step-00000001",
+    ]
+
+
+def test_fine_tuning_that_does_harm_keeps_the_model_that_it_started_from(train, model_folder, translator):
+    result, notices = train(
+        f"--train toy.tsv --output run --init-from {model_folder} --steps 2 --learning-rate 1"
+    )
+    assert "Validation at step 0" in notices
+    assert "the one that the run started from" in result
+    assert all(
+        map(np.array_equal, Translator.load("run").model.get_weights(), translator.model.get_weights())
+    )
+    assert "Validation at step 0" not in train("--output run --steps 3").err
+    rows = json.loads(Path("run/history.json").read_text())["validations"]
+    assert [row["step"] for row in rows if not row["average_of"]] == [0, 2, 3]
 
 
 def test_lora_from_python_resumes_from_the_command_line(train, model_folder, translator, corpus):

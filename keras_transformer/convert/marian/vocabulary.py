@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from keras_transformer.convert.generation_settings import special_ids
 from keras_transformer.convert.hub import Checkpoint, Settings
 from keras_transformer.errors import InputError
 from keras_transformer.text.mapped_pieces import SOURCE_FILE, TARGET_FILE, MappedPieces, PieceMapping
@@ -19,18 +20,8 @@ def read_tokenizer(checkpoint: Checkpoint, config: Settings, generation: Setting
     options.expect("sp_model_kwargs", {})
     vocabulary = checkpoint.settings("vocab.json")
     pieces = _pieces(vocabulary, config.integer("vocab_size"))
-    padding_id, unknown_id, end_id = _special_ids(checkpoint, options, vocabulary)
-
-    for settings in (config, generation):
-        settings.expect("pad_token_id", padding_id)
-        settings.expect("eos_token_id", end_id, [end_id])
-        settings.expect("forced_eos_token_id", end_id, [end_id])
-    names_start = config if generation.get("decoder_start_token_id") is None else generation
-    start_id = names_start.integer("decoder_start_token_id", least=0)
-    if start_id >= len(pieces):
-        names_start.refuse("decoder_start_token_id", "it is not in the vocabulary")
-
-    banned_ids = sorted({padding_id, *_banned_ids(generation, len(pieces), end_id)})
+    padding_id, unknown_id, end_id = _vocabulary_ids(checkpoint, options, vocabulary)
+    start_id, banned_ids = special_ids(config, generation, len(pieces), padding_id, end_id)
     clean_up = bool(options.get("clean_up_tokenization_spaces"))
     mapping = PieceMapping(pieces, padding_id, unknown_id, start_id, end_id, banned_ids, clean_up)
     return Tokenizer(MappedPieces(checkpoint.read(SOURCE_FILE), checkpoint.read(TARGET_FILE), mapping))
@@ -45,7 +36,7 @@ def _pieces(vocabulary: Settings, size: int) -> list[str]:
     return sorted(ids, key=ids.__getitem__)
 
 
-def _special_ids(checkpoint: Checkpoint, options: Settings, vocabulary: Settings) -> list[int]:
+def _vocabulary_ids(checkpoint: Checkpoint, options: Settings, vocabulary: Settings) -> list[int]:
     """The padding, unknown and end ids. Any other token that was added to the tokenizer is refused."""
     older = checkpoint.settings("special_tokens_map.json", optional=True)
     special = [_content(options.get(key, older.get(key, piece))) for key, piece in _SPECIAL_PIECES.items()]
@@ -67,16 +58,3 @@ def _special_ids(checkpoint: Checkpoint, options: Settings, vocabulary: Settings
 
 def _content(token: Any) -> Any:
     return token.get("content") if isinstance(token, dict) else token
-
-
-def _banned_ids(generation: Settings, size: int, end_id: int) -> list[int]:
-    def are_ids(tokens: Any) -> bool:
-        return isinstance(tokens, list) and all(type(token) is int and 0 <= token < size for token in tokens)
-
-    words, suppressed = generation.get("bad_words_ids", []), generation.get("suppress_tokens", [])
-    if not (isinstance(words, list) and all(are_ids(word) and len(word) == 1 for word in words)):
-        generation.refuse("bad_words_ids", "only single tokens of the vocabulary can be banned")
-    if not are_ids(suppressed):
-        generation.refuse("suppress_tokens", "it must list ids of the vocabulary")
-    # Hugging Face does not take the end token for a bad word.
-    return [*(token for (token,) in words if token != end_id), *suppressed]

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from keras_transformer.data.readers.aligned import Aligned, Side
 from keras_transformer.data.readers.comma_separated import read_comma_separated
+from keras_transformer.data.readers.gettext_catalog import GettextCatalog
 from keras_transformer.data.readers.json_lines import JsonLines
 from keras_transformer.data.readers.options import Pair, ReadOptions
 from keras_transformer.data.readers.segments import read_segments
@@ -22,7 +23,7 @@ OpenPairs = Callable[[], Iterable[Pair]]
 
 _SIDE_READERS = {"text": read_lines, "sgml": read_segments, "xml": read_segments, "tags": read_tagged}
 _TABLE_READERS = {"tsv": read_tab_separated, "csv": read_comma_separated}
-FORMATS = (*_SIDE_READERS, *_TABLE_READERS, "jsonl", "tmx")
+FORMATS = (*_SIDE_READERS, *_TABLE_READERS, "jsonl", "tmx", "po")
 
 _SUFFIXES = {
     ".tsv": "tsv",
@@ -31,6 +32,8 @@ _SUFFIXES = {
     ".ndjson": "jsonl",
     ".json": "jsonl",
     ".tmx": "tmx",
+    ".po": "po",
+    ".pot": "po",
     ".sgm": "sgml",
     ".sgml": "sgml",
 }
@@ -57,7 +60,7 @@ def open_one_file(path: Path, format: str | None, options: ReadOptions) -> OpenP
     if format == "jsonl":
         return JsonLines(path, options).__iter__
     _note_unused_columns(path, options)
-    return Tmx(path, options).__iter__
+    return (GettextCatalog if format == "po" else Tmx)(path, options).__iter__
 
 
 def open_two_files(source: Path, target: Path, format: str | None, options: ReadOptions) -> OpenPairs:

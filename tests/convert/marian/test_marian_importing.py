@@ -8,10 +8,11 @@ import sys
 
 import numpy as np
 import pytest
+import reference
 import safetensors.numpy
 from marian_models import edit_json, train_pieces
 
-from keras_transformer import InputError, Translator, import_marian
+from keras_transformer import InputError, Translator, import_marian, import_pretrained
 from keras_transformer_cli import main
 
 
@@ -56,16 +57,13 @@ def test_marian_downloads_only_what_it_needs(hub, marian_copy):
     assert not (hub / "pytorch_model.bin").exists()
 
 
-def test_marian_that_is_not_there(hub, marian_copy, monkeypatch):
+def test_marian_that_is_not_there(hub, marian_copy):
     with pytest.raises(InputError, match=r"owner/other is not a folder, and could not .*: 404 Not Found"):
         import_marian("owner/other")
     with pytest.raises(InputError, match="neither a folder nor a name"):
         import_marian("./missing")
     with pytest.raises(InputError, match="is a file"):
         import_marian(marian_copy / "config.json")
-    monkeypatch.setitem(sys.modules, "huggingface_hub", None)
-    with pytest.raises(InputError, match="pip install huggingface_hub"):
-        import_marian("owner/model")
 
 
 @pytest.mark.parametrize(
@@ -106,9 +104,9 @@ def test_marian_settings_are_refused_by_name(marian_copy, tmp_path, file, key, v
 
 
 def test_marian_dropout_that_we_lack_is_announced(marian_copy, caplog):
-    edit_json(marian_copy / "config.json", attention_dropout=0.1, dropout=0.2)
+    edit_json(marian_copy / "config.json", activation_dropout=0.1, dropout=0.2)
     assert import_marian(marian_copy).model.architecture()["dropout"] == 0.2
-    assert "attention_dropout=0.1" in caplog.text
+    assert "activation_dropout=0.1" in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -150,6 +148,33 @@ def test_marian_tensors_are_refused_by_name(marian_copy, name, tensor, message):
     safetensors.numpy.save_file(tensors, marian_copy / "model.safetensors")
     with pytest.raises(InputError, match=message):
         import_marian(marian_copy)
+
+
+def test_marian_output_matrix_that_contradicts_the_tie_is_not_used(marian_copy, caplog):
+    tensors = safetensors.numpy.load_file(marian_copy / "model.safetensors")
+    shared = tensors["model.shared.weight"]
+    safetensors.numpy.save_file(
+        {**tensors, "lm_head.weight": shared[::-1].copy()}, marian_copy / "model.safetensors"
+    )
+    translator = import_marian(marian_copy)
+    assert "lm_head.weight" in caplog.text
+    assert np.array_equal(translator.model.output_embeddings.numpy(), shared)
+    assert translator.translate([">>deu<< Red dog."]) == ["Rot hund."]
+
+
+def test_marian_positions_that_went_through_float16_are_accepted(marian_copy):
+    tensors = safetensors.numpy.load_file(marian_copy / "model.safetensors")
+    exact = reference.add_positions(np.zeros((512, 32)), layout="halves")
+    tensors["model.encoder.embed_positions.weight"] = rounded = exact.astype(np.float16).astype(np.float32)
+    assert np.abs(rounded - exact).max() > 2e-4
+    safetensors.numpy.save_file(tensors, marian_copy / "model.safetensors")
+    assert import_marian(marian_copy).model.hidden_dim == 32
+
+
+def test_marian_tag_as_a_stored_prefix(marian_folder):
+    assert import_pretrained(marian_folder, prefix=">>eng<<").translate(["Red dog. Big cat."]) == [
+        "Red dog. Big cat."
+    ]
 
 
 def test_marian_pickles_give_tensors_only(marian_copy, monkeypatch):

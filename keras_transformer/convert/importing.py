@@ -1,0 +1,52 @@
+"""Converting a Hugging Face model of any family that we know, and keeping the result of a Hub name."""
+
+import logging
+import os
+from pathlib import Path
+
+from keras_transformer.convert.hub import Checkpoint
+from keras_transformer.convert.marian import convert_marian
+from keras_transformer.convert.t5 import convert_t5
+from keras_transformer.files import StrPath, publish, staging_folder
+from keras_transformer.hub_names import is_hub_name
+from keras_transformer.storage.locating import load_model
+from keras_transformer.storage.model_folder import Stored, save_model_folder
+
+# The converter for each `model_type` of config.json.
+FAMILIES = {"marian": convert_marian, "t5": convert_t5, "mt5": convert_t5}
+
+logger = logging.getLogger(__name__)
+
+
+def convert(name_or_folder: StrPath) -> Stored:
+    checkpoint = Checkpoint(name_or_folder)
+    config = checkpoint.settings("config.json")
+    if str(config.get("model_type")) not in FAMILIES:
+        config.refuse("model_type", f"the supported ones are {', '.join(FAMILIES)}")
+    config.expect("is_encoder_decoder", True)
+    config.expect("quantization_config", None)
+    config.expect("auto_map", None)
+    return FAMILIES[config.get("model_type")](checkpoint, config)
+
+
+def open_model(model: StrPath, checkpoint: str | None = None) -> Stored:
+    """Open a MODEL. A name on the Hub is imported the first time, and read from the cache ever after."""
+    if not is_hub_name(model):
+        return load_model(model, checkpoint)
+    folder = _cache_folder() / str(model).replace("/", "--")
+    if folder.is_dir() or checkpoint is not None:
+        return load_model(folder, checkpoint)
+    stored = convert(model)
+    with staging_folder(folder.parent) as staging:
+        save_model_folder(staging, stored)
+        try:
+            publish(staging, folder)
+        except OSError:
+            if not folder.is_dir():  # Otherwise another process has just imported it too.
+                raise
+    logger.info(f"Imported {model} into {folder}.")
+    return stored
+
+
+def _cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "keras_transformer")

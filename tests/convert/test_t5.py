@@ -1,0 +1,217 @@
+"""Small T5 models that Hugging Face's own classes build, with random weights."""
+
+import fnmatch
+import json
+import shutil
+import socket
+from pathlib import Path
+
+import numpy as np
+import pytest
+import safetensors.numpy
+from marian_models import edit_json, train_pieces
+from numpy.testing import assert_allclose
+from toys import toy_corpus
+
+from keras_transformer import InputError, Translator, import_pretrained, make_dataset
+from keras_transformer.data.coverage import describe_unknown_characters
+from keras_transformer_cli import main
+
+TASKS = {
+    "summarization": {"prefix": "big: "},
+    "translation_en_to_de": {"prefix": "red dog: "},
+    "translation_en_to_fr": {"prefix": "green cat: "},
+}
+SIZES = {"vocab_size": 340, "d_model": 16, "d_kv": 6, "d_ff": 24, "num_heads": 2, "num_layers": 2}
+FORMS = {
+    "original": {"task_specific_params": TASKS},
+    "v1.1": {"feed_forward_proj": "gated-gelu", "tie_word_embeddings": False, "num_decoder_layers": 1},
+    "mt5": {"relative_attention_num_buckets": 8, "relative_attention_max_distance": 6},
+    "madlad": {
+        **{"feed_forward_proj": "gated-gelu", "tie_word_embeddings": False},
+        **{"decoder_start_token_id": 0, "pad_token_id": 1, "eos_token_id": 2},
+    },
+}
+PAIRS = [("Red dog runs.", "Rot hund rennt."), ("Big green bird sings here today.", "Groß.")]
+
+
+def write_t5(folder, form):
+    """Returns the model. Its weights are saved as in the published files, with an output matrix if untied."""
+    import torch
+    import transformers
+
+    torch.manual_seed(0)
+    kind = "MT5" if form == "mt5" else "T5"
+    settings = {**SIZES, "decoder_start_token_id": 0, **FORMS[form]}
+    model = getattr(transformers, f"{kind}ForConditionalGeneration")(
+        getattr(transformers, f"{kind}Config")(**settings)
+    )
+    if form != "original":
+        model.lm_head.weight = torch.nn.Parameter(torch.randn_like(model.shared.weight))
+    for weight in model.requires_grad_(False).parameters():
+        weight += 0.2 * torch.randn_like(weight)
+    folder.mkdir()
+    tensors = {
+        name: value.numpy().copy() for name, value in model.state_dict().items() if "embed_tokens" not in name
+    }
+    safetensors.numpy.save_file(tensors, folder / "model.safetensors")
+    tie = {"tie_word_embeddings": False} if form == "mt5" else {}
+    (folder / "config.json").write_text(json.dumps({"model_type": kind.lower(), **settings, **tie}))
+    roles = {"pad_id": 0, "eos_id": 1, "unk_id": 2, "bos_id": -1}
+    if form == "madlad":
+        roles = {
+            "vocab_size": 330,
+            "byte_fallback": True,
+            "user_defined_symbols": ["<2de>", "<2pt>", "<2pt_br>"],
+        }
+    texts = [f"{text}:" for pair in toy_corpus(200) for text in pair]
+    (folder / "spiece.model").write_bytes(train_pieces(texts, **roles))
+    return model.eval()
+
+
+@pytest.fixture(scope="module")
+def original(tmp_path_factory):
+    write_t5(folder := tmp_path_factory.mktemp("t5") / "model", "original")
+    return folder
+
+
+@pytest.fixture
+def copy(original, tmp_path):
+    return shutil.copytree(original, tmp_path / "copy")
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_scores_equal_those_of_transformers_with_the_prefix(form, tmp_path):
+    import sentencepiece
+    import torch
+
+    theirs = write_t5(tmp_path / "theirs", form)
+    task = {"target_language": "de"} if form in ("original", "madlad") else {"prefix": "red dog: "}
+    import_pretrained(tmp_path / "theirs", tmp_path / "ours", **task)
+    translator = Translator.load(tmp_path / "ours")
+    assert sum(weight.shape == (340, 16) for weight in translator.model.weights) == 1 + (form != "original")
+
+    pieces = sentencepiece.SentencePieceProcessor(str(tmp_path / "theirs" / "spiece.model"))
+    prefix = "<2de> " if form == "madlad" else "red dog: "
+    for (source, target), score in zip(PAIRS, translator.score(*zip(*PAIRS, strict=True)), strict=True):
+        inputs, labels = (
+            torch.tensor([pieces.encode(text, add_eos=True)]) for text in (prefix + source, target)
+        )
+        assert_allclose(
+            score.log_probability, -theirs(inputs, labels=labels).loss * labels.numel(), rtol=1e-4
+        )
+
+
+def test_the_prefix_goes_before_every_sentence_in_translation_and_training(original):
+    with_prefix = import_pretrained(original, source_language="English", target_language="fr-CA")
+    without = import_pretrained(original, prefix="")
+    options = {"max_output_tokens": 3, "beam_size": 1}
+    ((_, score, _),), blank = with_prefix.translate_nbest(["Dog runs. Cat sings.", " "], **options)
+    typed = without.translate_nbest(["green cat: Dog runs.", "green cat: Cat sings."], **options)
+    assert score == pytest.approx(sum(best.score for (best,) in typed), abs=1e-4)
+    assert blank[0].translation == ""
+
+    pairs = [*PAIRS, ("", "Leer.")]
+    ((inputs, *_),) = make_dataset(pairs, with_prefix.tokenizer)
+    ((expected, *_),) = make_dataset([(f"green cat: {s}", t) for s, t in PAIRS], without.tokenizer)
+    assert all(map(np.array_equal, inputs, expected))
+    assert with_prefix.tokenizer.fingerprint() != without.tokenizer.fingerprint()
+
+
+def test_choosing_a_task(original, tmp_path, capsys):
+    with pytest.raises(InputError, match=r"several language pairs.*en to de, en to fr, or .* --prefix"):
+        import_pretrained(original)
+    with pytest.raises(InputError, match="no prefix for de to en"):
+        import_pretrained(original, source_language="de", target_language="en")
+    with pytest.raises(InputError, match="cannot spell the prefix"):
+        import_pretrained(original, prefix="<2de>")
+    assert main(["import", str(original), str(tmp_path / "model"), "--target-language", "de"]) == 0
+    assert Translator.load(tmp_path / "model").tokenizer.prefix == "red dog: "
+    assert Translator.load(tmp_path / "model", target_language="fr").tokenizer.prefix == "green cat: "
+
+
+def test_a_regional_tag_does_not_shadow_its_language(tmp_path):
+    write_t5(tmp_path / "model", "madlad")
+    for language, tag in (("pt", "<2pt>"), ("pt-BR", "<2pt_br>")):
+        assert import_pretrained(tmp_path / "model", target_language=language).tokenizer.prefix == tag
+
+
+def test_tokens_without_text_and_characters_without_tokens(original):
+    tokenizer = import_pretrained(original, prefix="").tokenizer
+    assert tokenizer.decode([339, *tokenizer.encode("red{ dog"), 0, 1]) == "red dog"
+    sentence = describe_unknown_characters([*PAIRS, ("{dog}", "hund"), ("dog", "{")], tokenizer)
+    assert "cannot spell 2 of 4 pairs (50.0%)" in sentence
+    assert sentence.endswith("2 of their characters, most often: { }")
+    assert describe_unknown_characters(PAIRS, tokenizer) is None
+
+
+@pytest.mark.parametrize(
+    ("file", "key", "value"),
+    [
+        ("config", "model_type", "umt5"),
+        ("config", "feed_forward_proj", "gated-mish"),
+        ("config", "dense_act_fn", "gelu"),
+        ("config", "d_kv", "64"),
+        ("config", "quantization_config", {"bits": 4}),
+        ("generation_config", "repetition_penalty", 1.2),
+        ("tokenizer_config", "tokenizer_class", "ByT5Tokenizer"),
+        ("added_tokens", "{", 339),
+    ],
+)
+def test_what_cannot_be_reproduced_is_refused_by_name(copy, file, key, value):
+    edit_json(copy / f"{file}.json", **{key: value})
+    with pytest.raises(InputError) as error:
+        import_pretrained(copy, prefix="")
+    assert f"{key}={json.dumps(value)} from {copy / file}.json" in str(error.value)
+
+
+@pytest.fixture
+def downloads(original, tmp_path, monkeypatch):
+    """A stand-in for the Hub. Gives the list of the names that were asked for."""
+    asked = []
+
+    def snapshot_download(name, allow_patterns):
+        asked.append(name)
+        for path in original.iterdir():
+            if any(fnmatch.fnmatch(path.name, pattern) for pattern in allow_patterns):
+                shutil.copy(path, tmp_path / "hub")
+        return str(tmp_path / "hub")
+
+    for folder in ("hub", "work", "work/experiments"):
+        (tmp_path / folder).mkdir()
+    monkeypatch.setattr("huggingface_hub.snapshot_download", snapshot_download)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.chdir(tmp_path / "work")
+    return asked
+
+
+def test_a_hub_name_is_imported_once_and_a_local_path_wins(downloads, model_folder):
+    assert Translator.load("owner/t5", target_language="de").tokenizer.prefix == "red dog: "
+    downloads.clear()
+    assert Translator.load("owner/t5", target_language="fr").tokenizer.prefix == "green cat: "
+    shutil.copytree(model_folder, "owner/t5")
+    assert Translator.load("owner/t5").tokenizer.prefix is None
+    assert not downloads
+
+
+@pytest.mark.parametrize(
+    "path",
+    ["experiments/typo", "experimnets/mine", "runs/mine", "en-de/1", "./a/b", "a/b/c", "typo", Path("a/b")],
+)
+def test_a_mistyped_path_is_never_downloaded(downloads, path):
+    with pytest.raises(InputError, match="does not exist"):
+        Translator.load(path)
+    assert not downloads
+
+
+def test_without_a_network_the_message_says_so(tmp_path, monkeypatch):
+    with socket.socket() as unheard:  # A port of our own, on which nothing listens.
+        unheard.bind(("127.0.0.1", 0))
+        from huggingface_hub import snapshot_download
+
+        settings = {"endpoint": f"http://127.0.0.1:{unheard.getsockname()[1]}", "cache_dir": tmp_path}
+        monkeypatch.setattr(
+            "huggingface_hub.snapshot_download", lambda *a, **k: snapshot_download(*a, **k, **settings)
+        )
+        with pytest.raises(InputError, match="no network connection"):
+            import_pretrained("owner/t5")

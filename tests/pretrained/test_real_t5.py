@@ -1,0 +1,133 @@
+"""Google's T5 weights, against `transformers`. The sentences are our own."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from huggingface_hub.constants import HF_HOME
+from numpy.testing import assert_allclose
+from serving_session import open_session
+
+from keras_transformer import import_pretrained
+from keras_transformer.evaluation import compare
+
+pytestmark = pytest.mark.pretrained
+
+PREFIX = "translate English to German: "
+SOURCES = [
+    "The central bank raised interest rates on Thursday, citing persistent inflation.",
+    "Hello!",
+    "About 4,800 people, or 12% of the town, had left by 6 p.m.",
+    "“We don't know yet,” said the café's owner, whose ﬁrst shop opened in Zürich.",
+    "Although the committee had met twice during the summer to discuss the plans for the new bridge, which "
+    "would link the harbour with the old town, it could not agree on who should pay for the work, and so the "
+    "vote was put off until the spring of the following year.",
+    "Click {name} to open the <file>.",
+]
+
+
+@pytest.fixture(scope="module", params=["google-t5/t5-small", "google/flan-t5-small"])
+def name(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def ours(name):
+    return import_pretrained(name, source_language="en", target_language="de")
+
+
+@pytest.fixture(scope="module")
+def theirs(name):
+    from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
+
+    return AutoTokenizer.from_pretrained(name), AutoModelForSeq2SeqLM.from_pretrained(name).requires_grad_(
+        False
+    )
+
+
+@pytest.fixture(scope="module")
+def their_greedy(theirs):
+    tokenizer, model = theirs
+    batch = tokenizer([PREFIX + source for source in SOURCES], padding=True, return_tensors="pt")
+    outputs = model.generate(**batch, num_beams=1, max_new_tokens=120)
+    return (
+        batch,
+        outputs,
+        [text.strip() for text in tokenizer.batch_decode(outputs, skip_special_tokens=True)],
+    )
+
+
+def test_token_ids_are_equal(ours, theirs):
+    texts = [*SOURCES, "  two   spaces\tand a tab ", "Größe ½ ™ Ａ", "两个人 🙂", "déjà vu", ""]
+    tokenizer = ours.tokenizer
+    for text, ids in zip(texts, tokenizer.encode(texts), strict=True):
+        assert [*tokenizer.prefix_ids, *ids, tokenizer.end_id] == theirs[0](PREFIX + text)["input_ids"]
+
+
+def test_logits_are_close(ours, theirs, their_greedy):
+    batch, outputs, _ = their_greedy
+    expected = theirs[1](**batch, decoder_input_ids=outputs).logits.numpy()
+    assert_allclose(ours.model((batch["input_ids"].numpy(), outputs.numpy())), expected, atol=1e-3, rtol=0)
+
+
+def test_greedy_translations_are_equal_in_python_and_under_the_servers_loader(ours, their_greedy, tmp_path):
+    options = {"beam_size": 1, "split_sentences": False}
+    assert ours.translate(SOURCES, **options) == their_greedy[2]
+    with open_session(ours.export(tmp_path, **options)) as session:
+        assert (
+            session.run("translate", text=[text.encode() for text in SOURCES])["translation"]
+            == their_greedy[2]
+        )
+
+
+def test_ctranslate2_translates_alike(ours, their_greedy, tmp_path):
+    import ctranslate2
+
+    tokenizer, expected = ours.tokenizer, their_greedy[2]
+    ids = {piece: token for token, piece in enumerate(tokenizer.pieces)}
+    sources = [
+        [tokenizer.pieces[token] for token in tokenizer.prefix_ids + row] for row in tokenizer.encode(SOURCES)
+    ]
+    found = {}
+    for precision in ("float32", "int8"):
+        engine = ctranslate2.Translator(str(ours.export(tmp_path / precision, "ctranslate2", precision)))
+        results = engine.translate_batch(sources, beam_size=1)
+        found[precision] = tokenizer.decode(
+            [[ids[piece] for piece in each.hypotheses[0]] for each in results]
+        )
+    assert found["float32"] == expected
+    assert compare(found["int8"], expected).chrf > 80
+
+
+def test_attention_weights_are_equal_and_can_be_drawn(ours, name, theirs, tmp_path):
+    from transformers import AutoModelForSeq2SeqLM
+
+    attention = ours.attention("The dog runs.", beam_size=1)
+    target = [ours.tokenizer.start_id, *ours.tokenizer.encode(attention.translation)]
+    model = AutoModelForSeq2SeqLM.from_pretrained(name, attn_implementation="eager").requires_grad_(False)
+    batch = theirs[0](PREFIX + "The dog runs.", return_tensors="pt")
+    outputs = model(**batch, decoder_input_ids=batch["input_ids"].new([target]), output_attentions=True)
+    assert_allclose(attention.cross, np.concatenate(outputs.cross_attentions), atol=1e-3)
+    attention.save(tmp_path / "heads.png")
+    assert (tmp_path / "heads.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_hub_name_is_a_model_and_is_cached(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setenv("HF_HOME", HF_HOME)
+    command = [
+        sys.executable,
+        "-m",
+        "keras_transformer",
+        "translate",
+        "google-t5/t5-small",
+        "--target-language",
+    ]
+    first = subprocess.run([*command, "de"], input="Thank you.", capture_output=True, text=True, cwd=tmp_path)
+    assert (first.stdout, "Imported" in first.stderr) == ("Vielen Dank.\n", True)
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    second = subprocess.run(
+        [*command, "French"], input="Thank you.", capture_output=True, text=True, cwd=tmp_path
+    )
+    assert ("merci" in second.stdout.lower(), second.stderr) == (True, "")
