@@ -5,7 +5,7 @@ BIN := .venv/bin
 DATA ?= $(KERAS_TRANSFORMER_TEST_DATA)
 BENCHMARK_DATA = $(if $(DATA),--multi30k "$(DATA)/multi30k" --news "$(DATA)"/wmt14/newstest2014.en "$(DATA)"/wmt14/newstest2014.de)
 
-.PHONY: install demo test test-serving lint benchmark
+.PHONY: install demo test test-serving test-pretrained docs lint benchmark
 
 install: .venv/installed
 
@@ -17,6 +17,14 @@ test: .venv/installed-test
 
 test-serving: .venv/installed-test .venv-serving/installed
 	KERAS_TRANSFORMER_SERVING_PYTHON="$(CURDIR)/.venv-serving/bin/python" $(BIN)/python -m pytest tests/serving
+
+test-pretrained: .venv/installed-test .venv-serving/installed
+	KERAS_TRANSFORMER_SERVING_PYTHON="$(CURDIR)/.venv-serving/bin/python" $(BIN)/python -m pytest -m pretrained \
+		--numprocesses 2 --dist loadfile tests/pretrained
+
+docs: .venv/installed-docs
+	$(BIN)/mkdocs build --strict --quiet
+	@echo "The manual is site/index.html."
 
 lint: .venv/installed-test
 	$(BIN)/ruff check

@@ -4,10 +4,20 @@ import sys
 import tempfile
 from pathlib import Path
 
-import keras
-import tensorflow as tf
+from keras_transformer_cli.console import quiet_start
 
-from keras_transformer import Tokenizer, Transformer, Translator, generated_corpus, make_dataset, tune_process
+with quiet_start():  # This hides TensorFlow's notices, as the command line does.
+    import keras
+    import tensorflow as tf
+
+    from keras_transformer import (
+        Tokenizer,
+        Transformer,
+        Translator,
+        generated_corpus,
+        make_dataset,
+        tune_process,
+    )
 
 SHIPPED_MODEL = Path(__file__).parent.parent / "savedmodels" / "multi30k-en-de"
 CAPTIONS = [
@@ -24,7 +34,8 @@ tokenizer = Tokenizer.train(train, vocabulary_size=800)
 
 model = Transformer.from_preset("tiny", tokenizer.vocabulary_size, num_layers=2, dropout=0.0)
 model.compile()
-model.fit(make_dataset(train, tokenizer, batch_tokens=1000), epochs=3)
+print(f"Training on {len(train):,} generated pairs. The first epoch includes compiling.", flush=True)
+model.fit(make_dataset(train, tokenizer, batch_tokens=1000), epochs=3, verbose=2)
 
 with tempfile.TemporaryDirectory() as folder:
     served = tf.saved_model.load(Translator(model, tokenizer).export(folder))

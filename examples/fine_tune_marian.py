@@ -8,7 +8,7 @@ import argparse
 
 import keras
 
-from keras_transformer import evaluate, hold_out, import_marian, make_dataset, read_corpus, tune_process
+from keras_transformer import evaluate, hold_out, import_pretrained, make_dataset, read_corpus, tune_process
 
 
 def main() -> None:
@@ -29,7 +29,7 @@ def main() -> None:
     )
     train, test = hold_out([(f"{arguments.tag} {source}".strip(), target) for source, target in corpus])
 
-    translator = import_marian(arguments.model)
+    translator = import_pretrained(arguments.model)
     print(f"BLEU before: {evaluate(translator, test).bleu:.1f}")
 
     # Without an optimizer, an imported model uses the gentle "fine_tuning" recipe.

@@ -4,4 +4,5 @@ import sys
 
 from keras_transformer_cli import main
 
-sys.exit(main())
+if __name__ == "__main__":
+    sys.exit(main())

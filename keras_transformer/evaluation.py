@@ -24,7 +24,14 @@ class Evaluation(NamedTuple):
 
 
 def evaluate(translator: Translator, corpus: Iterable[tuple[str, str]], **options: Any) -> Evaluation:
-    """Translate the sources, each as one sentence, and compare with the targets."""
+    """Translate the sources, each as one sentence, and compare with the targets.
+
+    Example:
+        ```python
+        translator = Translator.load("savedmodels/multi30k-en-de")
+        evaluate(translator, [("A dog runs through the snow.", "Ein Hund rennt durch den Schnee.")]).bleu
+        ```
+    """
     pairs = [checked_pair(pair, index) for index, pair in enumerate(corpus)]
     translations = translate_segments(translator, [source for source, _ in pairs], **options)
     return compare(translations, [target for _, target in pairs])

@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from keras_transformer.engines.beam_cache import BeamCache
-from keras_transformer.engines.stepping import Model, Stepper, require_cacheable
+from keras_transformer.engines.stepping import Model, Stepper, require_cacheable, vocabulary_size_of
 from keras_transformer.errors import InputError, is_integer, require, require_positive
 from keras_transformer.keras_internals import all_layers
 from keras_transformer.layers import LearnedPositions
@@ -69,7 +69,7 @@ def generate(
     if context is not None and any(len(part) != len(ids) for part in tf.nest.flatten(context)):
         raise InputError(f"`context` must have one row for each of the {len(ids)} prompts.")
 
-    search, vocabulary_size = _traced_search(model, context, ids, settings, tuple(banned_ids))
+    search, vocabulary_size = _traced_search(model, context, settings, tuple(banned_ids))
     for name, tokens in (("prompts", ids), ("banned_ids", banned_ids), ("end_id", end_id or 0)):
         if np.any(np.less(tokens, 0) | np.greater_equal(tokens, vocabulary_size)):
             raise InputError(
@@ -112,7 +112,7 @@ def _sampling(settings: GenerationOptions, vocabulary_size: int) -> Sampling | N
 
 
 def _traced_search(
-    model: Model, context: Any, ids: np.ndarray, settings: GenerationOptions, banned_ids: tuple[int, ...]
+    model: Model, context: Any, settings: GenerationOptions, banned_ids: tuple[int, ...]
 ) -> tuple[Callable[..., tf.Tensor], int]:
     """The search as a graph, and the size of the model's vocabulary."""
 
@@ -127,7 +127,8 @@ def _traced_search(
     if model in _last_traces and _last_traces[model][0] == key():
         return _last_traces[model][1:]
     first_context = None if context is None else tf.nest.map_structure(lambda part: part[:1], context)
-    vocabulary_size = require_cacheable(model, first_context, tf.constant(np.resize(ids[0], (1, 3))))
+    vocabulary_size = vocabulary_size_of(model, first_context)
+    require_cacheable(model, first_context, tf.constant([[2, 3, 1]]) * (vocabulary_size - 1) // 3)
 
     def search(
         context: Any, ids: Any, lengths: Any, limits: Any, end_id: Any, alpha: Any, sampling: Any

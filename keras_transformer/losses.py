@@ -51,6 +51,12 @@ class SmoothedCrossEntropy(keras.losses.Loss):
     Args:
         smoothing: the share of probability, ε_ls, that is spread evenly over the vocabulary.
         padding_id: the label that does not count.
+
+    Example:
+        ```python
+        labels, logits = np.array([[4, 2, 0]]), keras.random.normal((1, 3, 10))
+        losses.SmoothedCrossEntropy(smoothing=0.1)(labels, logits)  # The mean over the two real tokens.
+        ```
     """
 
     def __init__(self, smoothing: float = 0.1, padding_id: int = 0, name: str = "smoothed_cross_entropy"):

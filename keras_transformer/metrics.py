@@ -11,7 +11,13 @@ from keras_transformer.registry import serializable
 
 @serializable
 class TokenAccuracy(keras.metrics.Mean):
-    """The share of real tokens whose label has the highest logit."""
+    """The share of real tokens whose label has the highest logit.
+
+    Example:
+        ```python
+        metrics.TokenAccuracy()(np.array([[4, 2, 0]]), keras.random.normal((1, 3, 10)))
+        ```
+    """
 
     def __init__(self, padding_id: int = 0, name: str = "accuracy", dtype: Any = "float32") -> None:
         super().__init__(name=name, dtype=dtype)

@@ -11,6 +11,11 @@ def tune_process() -> bool:
 
     By default each large buffer goes back to the system at once, and every training or decoding step
     pays to fault it in again. The command line calls this by itself. Elsewhere than on Linux it does nothing.
+
+    Example:
+        ```python
+        tune_process()  # Before the first model is built.
+        ```
     """
     if not _has_glibc():
         return False

@@ -26,6 +26,11 @@ class InverseSquareRoot(keras.optimizers.schedules.LearningRateSchedule):
     """Equation 3: a linear rise to `peak_rate`, then a fall with the step's inverse square root.
 
     The paper's peak is `(hidden_dim * warmup_steps) ** -0.5`.
+
+    Example:
+        ```python
+        keras.optimizers.Adam(schedules.InverseSquareRoot(peak_rate=0.0007, warmup_steps=4000))
+        ```
     """
 
     def __init__(self, peak_rate: float, warmup_steps: int = 4000) -> None:
@@ -46,6 +51,11 @@ class WarmupHoldDecay(keras.optimizers.schedules.LearningRateSchedule):
     """A linear rise to `peak_rate`, a hold until half-way, and a linear fall that stops short of zero.
 
     The rise takes `warmup_steps` or 15% of the run, whichever is shorter.
+
+    Example:
+        ```python
+        keras.optimizers.Adam(schedules.WarmupHoldDecay(peak_rate=0.005, total_steps=3000))
+        ```
     """
 
     def __init__(self, peak_rate: float, total_steps: int, warmup_steps: int = 300) -> None:
@@ -71,6 +81,11 @@ class FittedSchedule(InverseSquareRoot):
     """`WarmupHoldDecay` over whatever run `fit` announces; `InverseSquareRoot` while there is none.
 
     The run is held in a variable, so that another `fit` needs no new compilation.
+
+    Example:
+        ```python
+        keras.optimizers.Adam(schedules.FittedSchedule(peak_rate=0.005))
+        ```
     """
 
     def __init__(

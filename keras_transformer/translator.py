@@ -46,6 +46,12 @@ class Translator:
     Args:
         **options: `beam_size`, `length_penalty` and the other fields of `SearchOptions`. They are stored
             with the model. Each method also takes them, for that call alone.
+
+    Example:
+        ```python
+        translator = Translator.load("savedmodels/multi30k-en-de")
+        translator.translate(["A dog runs.", "Two men talk."], beam_size=2)
+        ```
     """
 
     _starts_warm = False

@@ -78,6 +78,6 @@ def test_skipped_steps_neither_train_nor_read_data_nor_call_back():
     model.compile("sgd", "mse")
     noting = keras.callbacks.LambdaCallback(on_train_batch_end=lambda batch, logs: seen.append(batch))
     callbacks = internals.MidEpochCallbacks(3, callbacks=[noting], add_history=True, model=model)
-    only_two = tf.data.Dataset.from_tensor_slices(DATA).batch(4)
+    only_two = tf.data.Dataset.from_tensor_slices(DATA).batch(4).filter(lambda *_: True)  # Of unknown length.
     model.fit(only_two, steps_per_epoch=5, callbacks=callbacks, shuffle=False, verbose=0)
     assert (sorted(seen), int(model.optimizer.iterations)) == ([3, 4], 2)

@@ -32,7 +32,7 @@ def export_ctranslate2(stored: Stored, folder: StrPath, quantization: str | None
     max_length = max(map(_longest_sequence, (stored.options, SearchOptions()))) + len(tokenizer.prefix_ids)
 
     with atomic_folder(folder) as staging:
-        # Rounding to int8 would hide a small mistake, so the float32 form is always written and checked first.
+        # Rounding to int8 would hide a small mistake, so the float32 form is always checked first.
         for precision in dict.fromkeys(["float32", quantization or "float32"]):
             spec = make_spec(engine.specs, model, tokenizer, max_length)
             spec.optimize(precision)

@@ -91,7 +91,7 @@ def make_spec(specs: ModuleType, model: Transformer, tokenizer: Tokenizer, max_l
 
 
 def ban_on_padding(tokenizer: Tokenizer) -> np.ndarray:
-    """A bias on the logits. A model that starts from its padding token has not learned to avoid that token."""
+    """A bias on the logits. A model that starts from its padding token has not learned to avoid it."""
     bias = np.zeros(tokenizer.vocabulary_size, np.float32)
     if tokenizer.start_id == tokenizer.padding_id:
         bias[tokenizer.padding_id] = IMPOSSIBLE

@@ -109,14 +109,13 @@ class Checkpoint:
 def _download_problem(error: Exception) -> str:
     from huggingface_hub.errors import LocalEntryNotFoundError
 
-    # The client reports any failure to ask the Hub as a miss in its own cache, with the real error as the cause.
+    # The client reports any failed request as a miss in its own cache, with the real error as the cause.
     cause = error.__cause__ or error if isinstance(error, LocalEntryNotFoundError) else error
-    if status := getattr(getattr(cause, "response", None), "status_code", None):
-        return (
-            f"it has no such model, or does not give you access to it (HTTP {status})."
-            if status in (401, 403, 404)
-            else f"it answered HTTP {status}."
-        )
+    status = getattr(getattr(cause, "response", None), "status_code", None)
+    if status in (401, 403, 404):
+        return f"it has no such model, or does not give you access to it (HTTP {status})."
+    if status:
+        return f"it answered HTTP {status}."
     if isinstance(error, LocalEntryNotFoundError):
         return "there is no network connection to it, and the model is not in the cache."
     return " ".join(str(error).split()) or type(error).__name__

@@ -45,7 +45,7 @@ class ServedModel(tf.Module):
             return {"translations": texts, "scores": scores, "truncated": truncated}
 
         def score(source: tf.Tensor, target: tf.Tensor) -> dict[str, tf.Tensor]:
-            # This cannot fail other clients' rows: the server batches only requests whose inputs agree in length.
+            # This cannot fail other clients' rows: the server never batches such a request with others.
             paired = tf.equal(tf.size(source), tf.size(target))
             message = tf.constant("`source` and `target` must have the same number of rows.")
             with tf.control_dependencies([tf.raw_ops.Assert(condition=paired, data=[message])]):

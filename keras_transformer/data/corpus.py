@@ -68,6 +68,12 @@ def read_corpus(
 
     Raises:
         InputError: If a file is missing, ambiguous or has no pairs, or the sides differ in length.
+
+    Example:
+        ```python
+        corpus = read_corpus("train.en", "train.de")
+        memory = read_corpus("memory.tmx", source_language="en", target_language="de")
+        ```
     """
     require(format is None or format in FORMATS, "format", f"one of {', '.join(FORMATS)}", format)
     if reverse:

@@ -40,6 +40,13 @@ def make_dataset(
         pack: put several pairs in a row, so that `inputs` is `(source_ids, target_ids, source_segments,
             target_segments)`. Otherwise rows are padded pairs, and `inputs` is the ids alone.
         cache: a folder that keeps the tokenised corpus for later calls. The default is a temporary one.
+
+    Example:
+        ```python
+        corpus = generated_corpus(1000)
+        dataset = make_dataset(corpus, Tokenizer.train(corpus, 500), batch_tokens=400)
+        inputs, labels, weights = next(iter(dataset))
+        ```
     """
     require(not isinstance(corpus, str | os.PathLike), "corpus", "pairs, as from `read_corpus`", corpus)
     require(isinstance(tokenizer, Tokenizer), "tokenizer", "a Tokenizer", tokenizer)

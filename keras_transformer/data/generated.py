@@ -92,6 +92,11 @@ def generated_corpus(size: int, *, seed: int = 0) -> list[Pair]:
     A larger `size` with the same seed extends the same list, so a slice from its end is unseen text.
     For example: "On May 3, my sister bought 12 red chairs in Munich." is
     "Am 3. Mai hat meine Schwester in München 12 rote Stühle gekauft."
+
+    Example:
+        ```python
+        source, target = generated_corpus(100)[0]
+        ```
     """
     require(0 <= size <= MAX_SIZE, "size", f"between 0 and {MAX_SIZE:,}", size)
     generator = random.Random(seed)

@@ -36,6 +36,11 @@ def hold_out(
         size: The most pairs to hold out. By default 5% of the corpus, at least 1 and at most 1,000.
             All translations of a source go to the same side, so `valid` can be a little smaller.
         seed: Chooses the sources. The choice does not depend on the order of the corpus.
+
+    Example:
+        ```python
+        train_pairs, valid_pairs = hold_out(generated_corpus(1000), size=50)
+        ```
     """
     require(size is None or (isinstance(size, int) and size > 0), "size", "a positive integer", size)
     if isinstance(pairs, Iterator):

@@ -116,6 +116,11 @@ def inspect_corpus(
         pairs: The training corpus.
         valid: A validation corpus, to check for overlap.
         max_length: The most tokens that a side may have in training. Tokens are estimated from words.
+
+    Example:
+        ```python
+        print(inspect_corpus(generated_corpus(100)).full())
+        ```
     """
     require(max_length > 0, "max_length", "positive", max_length)
     report = CorpusReport(max_length)

@@ -41,6 +41,12 @@ def load_multi30k(folder: StrPath | None = None, *, base_url: str = BASE_URL) ->
 
     Files that are there, gzipped or unpacked, are used as they are; a download is kept only if its
     checksum is right. The default folder is `keras_transformer/multi30k` in the user's cache.
+
+    Example:
+        ```python
+        corpora = load_multi30k("data/multi30k")
+        source, target = next(iter(corpora.train))
+        ```
     """
     folder = _cache_folder() if folder is None else Path(folder)
 

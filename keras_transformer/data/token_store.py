@@ -27,7 +27,7 @@ logger = logging.getLogger(__name__)
 
 
 class TokenStore:
-    """The ids of every pair, with the task prefix but without start and end tokens. Axis 1 is source, then target.
+    """The ids of every pair, with the task prefix but no start or end token. Axis 1 is source, target.
 
     Attributes:
         lengths: `(pairs, 2)`, the number of ids.

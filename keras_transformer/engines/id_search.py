@@ -33,7 +33,7 @@ class IdSearch:
         self._traced = tf.function(self._dynamic, input_signature=signature, autograph=False)
 
     def output_kernel(self) -> tf.Tensor:
-        """The transposed output matrix for `__call__`, to be computed once for all the batches of a request."""
+        """The transposed output matrix for `__call__`, computed once for all the batches of a request."""
         return tf.transpose(tf.cast(self._model.output_embeddings, tf.float32))
 
     def batch_size(self, source_length: tf.Tensor) -> tf.Tensor:

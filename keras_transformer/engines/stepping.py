@@ -44,15 +44,20 @@ class Stepper:
         self.logits = logits[:, -1] if lengths is None else tf.gather(logits, lengths - 1, batch_dims=1)
 
     def __call__(self, step: Step, tensors: BeamTensors) -> tuple[tf.Tensor, BeamTensors]:
-        # The model gets its context again, but attention has cached it, so a graph drops the ops that read it.
+        # The model gets its context again, but attention has cached it, so a graph drops those ops.
         context = None if self._context is None else tf.nest.map_structure(step.rows_of, self._context)
         with self._ops.in_use(), self._cache_class(self.prompts, step, tensors) as cache:
             logits = _logits(self._model, context, step.rows.from_places(step.tokens)[:, None])
         return tf.squeeze(logits, 1), cache.tensors()
 
 
-def require_cacheable(model: Model, context: Any, ids: tf.Tensor) -> int:
-    """Refuse a model whose steps differ from its whole sequences on `ids`. Returns its vocabulary's size."""
+def vocabulary_size_of(model: Model, context: Any) -> int:
+    """`context` has one row."""
+    return _logits(model, context, tf.zeros((1, 1), tf.int32)).shape[-1]
+
+
+def require_cacheable(model: Model, context: Any, ids: tf.Tensor) -> None:
+    """Refuse a model whose steps differ from its whole sequences on one row of `ids`."""
     whole = _logits(model, context, ids)
     cache, steps = Cache(), []
     for column in range(ids.shape[1]):
@@ -64,11 +69,11 @@ def require_cacheable(model: Model, context: Any, ids: tf.Tensor) -> int:
         whole
     ):
         raise InputError(
-            "This model gives other logits token by token than for a whole sequence, so it cannot be searched "
-            "with a cache. Tokens may see each other only through a Decoder, a DecoderBlock or attention with "
-            "use_causal_mask=True, and a layer that needs positions must ask `layers.Cache.active()` for them."
+            "This model gives other logits token by token than for a whole sequence, so it cannot be "
+            "searched with a cache. Tokens may see each other only through a Decoder, a DecoderBlock or "
+            "attention with use_causal_mask=True, and a layer that needs positions must ask "
+            "`layers.Cache.active()` for them."
         )
-    return whole.shape[-1]
 
 
 def _logits(model: Model, context: Any, ids: tf.Tensor) -> tf.Tensor:

@@ -37,7 +37,7 @@ class NoCache:
         return self.positions(length)
 
     def causal_mask(self, query_length: Any, key_length: Any, is_real: tf.Tensor | None) -> tf.Tensor:
-        """Each query may attend to its own position and to earlier ones (section 3.2.3), but not to padding."""
+        """A query may attend to its own position and to earlier ones (section 3.2.3), except padding."""
         is_earlier = self.key_positions(key_length)[:, None, :] <= self.positions(query_length)[:, :, None]
         return intersect(is_earlier, key_padding_mask(is_real))
 
@@ -54,7 +54,7 @@ class NoCache:
         return compute()
 
     def attend(self, attention: Callable[..., tf.Tensor], *arguments: Any) -> tf.Tensor:
-        """Call `attention(queries, keys, values, mask, bias)` on keys and values that this cache has given."""
+        """Call `attention(queries, keys, values, mask, bias)` on keys and values from this cache."""
         return attention(*arguments)
 
 

@@ -42,7 +42,7 @@ def add_sinusoids(inputs: tf.Tensor, positions: tf.Tensor | None, layout: str) -
 
 
 def rotate(heads: tf.Tensor, positions: tf.Tensor, options: AttentionOptions) -> tf.Tensor:
-    """Turn each pair of columns in `(batch, heads, length, width)` by an angle that grows with the position."""
+    """Turn each pair of columns in `(batch, heads, length, width)` by an angle set by its position."""
     width = heads.shape[-1]
     columns = np.arange(width)
     if options.position_layout == "halves":
@@ -109,7 +109,7 @@ class LearnedPositions(Layer):
 
     def build(self, inputs_shape: Shape) -> None:
         require_sequences(inputs=inputs_shape)
-        # This is the deviation of sinusoids, so that positions start as audible beside the tokens.
+        # This is the deviation of sinusoids, so that positions weigh as much as with those.
         initializer = keras.initializers.RandomNormal(stddev=0.5**0.5)
         shape = (self.options.max_positions, inputs_shape[-1])
         self.embeddings = self.add_weight(shape, initializer, autocast=False, name="embeddings")

@@ -49,7 +49,7 @@ class Residual(Layer):
         attention_bias: tf.Tensor | None = None,
         use_causal_mask: bool | None = None,
     ) -> tf.Tensor:
-        """`context` is the sublayer's second argument. It and the rest go to the sublayer if they are given."""
+        """The other arguments go to the sublayer if they are given, with `context` as its second."""
         contexts = [] if context is None else [context]
         arguments = without_none(
             attention_mask=attention_mask, attention_bias=attention_bias, use_causal_mask=use_causal_mask

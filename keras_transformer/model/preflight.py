@@ -22,7 +22,7 @@ def check_callbacks(model: StepModel, callbacks: list[Any]) -> None:
         if sets_rate and learning_rate_schedule(model.optimizer) is not None:
             raise InputError(
                 f"{type(callback).__name__} sets the learning rate, but this model's optimizer follows a "
-                "schedule. Compile with a constant rate, as in `model.compile(keras.optimizers.Adam(0.0005))`."
+                "schedule. Compile with a constant rate, as in `compile(keras.optimizers.Adam(0.0005))`."
             )
         if isinstance(callback, keras.callbacks.BackupAndRestore):
             logger.warning(

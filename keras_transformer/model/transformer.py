@@ -209,7 +209,7 @@ class Transformer(FittingModel):
             )
 
     def enable_lora(self, rank: int) -> None:
-        """Freeze the weights, and give every projection a trainable update of this rank. Compile afterwards."""
+        """Freeze the weights, and give every projection a trainable update of this rank. Then compile."""
         add_lora(self, rank)
         self.options = self.options.replace(lora_rank=rank)
         self.revision += 1
@@ -228,7 +228,7 @@ class Transformer(FittingModel):
         input_signature: Any = None,
         **kwargs: Any,
     ) -> Any:
-        """As in Keras: a model from `(source_ids, target_ids)` to logits. For text, use `Translator.export`."""
+        """As in Keras, from `(source_ids, target_ids)` to logits. For text, use `Translator.export`."""
         ids = [tf.TensorSpec((None, None), tf.int32, name) for name in ("source_ids", "target_ids")]
         return super().export(filepath, format, verbose, input_signature or [tuple(ids)], **kwargs)
 

@@ -57,8 +57,8 @@ class BeamSearch:
     A sentence is done only when no live hypothesis can beat the finished ones, whatever follows. So a
     beam of 1 is greedy decoding, and a wide enough one is exhaustive search.
 
-    The caller has already run its model on each prompt, which may be just a start token. So a search
-    begins from the `logits` of the first new token, `(batch, vocabulary_size)`, and the `cache` of the prompts.
+    The caller has already run its model on each prompt, which may be just a start token. So a search begins
+    from the prompts' `cache`, and the `logits` of the first new token, `(batch, vocabulary_size)`.
     """
 
     step_function: StepFunction

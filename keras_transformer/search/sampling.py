@@ -38,6 +38,7 @@ class Sampling(NamedTuple):
             tf.random.stateless_uniform([tf.reduce_max(step.sentences) + 1], seed), step.sentences
         )
         ranks = tf.searchsorted(cumulative, draws[:, None] * cumulative[:, -1:])
-        chosen = tf.gather(tokens, tf.minimum(ranks, tf.shape(tokens)[1] - 1), batch_dims=1)
+        ranks = tf.reshape(tf.minimum(ranks, tf.shape(tokens)[1] - 1), (-1, 1))
+        chosen = tf.gather(tokens, ranks, batch_dims=1)
         totals = log_probabilities + tf.gather(tf.nn.log_softmax(logits), chosen, batch_dims=1)
         return Continuations(totals, tf.zeros_like(chosen), chosen)

@@ -18,6 +18,12 @@ class AttentionImages(Periodic):
     Args:
         log_dir: TensorBoard's folder. The images go to `attention` in it.
         every: the interval in steps. The default is after each epoch.
+
+    Example:
+        ```python
+        images = callbacks.AttentionImages(tokenizer, ["A dog runs."], "logs")
+        model.fit(dataset, epochs=5, callbacks=[images])
+        ```
     """
 
     def __init__(

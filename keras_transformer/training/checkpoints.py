@@ -40,6 +40,11 @@ class Checkpoints(Periodic, Resuming):
         keep: how many of the last checkpoints stay, beside the best. It is at least `average`.
         average: at the end, store the mean of this many last checkpoints. 1 stores none.
         **options: `beam_size`, `length_penalty` and the other search options to store with the model.
+
+    Example:
+        ```python
+        model.fit(dataset, epochs=20, callbacks=[callbacks.Checkpoints("runs/en-de", every=500, average=5)])
+        ```
     """
 
     def __init__(

@@ -61,6 +61,11 @@ class TrainingCurves(Periodic):
         log_dir: TensorBoard's folder. The curves go to `training` in it, and continue when a run resumes.
         every: each point is the mean of this many steps.
         hyperparameters: shown in the HParams tab, beside the model's architecture.
+
+    Example:
+        ```python
+        model.fit(dataset, epochs=5, callbacks=[callbacks.TrainingCurves("logs")])
+        ```
     """
 
     def __init__(

@@ -54,6 +54,11 @@ class Validation(Periodic):
 
     Attributes:
         history: the `step`, `bleu`, `chrf` and `loss` of each validation.
+
+    Example:
+        ```python
+        model.fit(dataset, epochs=20, callbacks=[callbacks.Validation(valid_pairs, tokenizer, patience=5)])
+        ```
     """
 
     def __init__(

@@ -130,7 +130,7 @@ def test_mixed_precision(case, policy):
     half.set_weights(full.get_weights())
     outputs = half(*inputs)
     assert outputs.dtype == half(*inputs, training=True).dtype == policy.removeprefix("mixed_")
-    assert {weight.dtype for weight in half.weights} == {"float32"}
+    assert [weight.dtype for weight in half.weights] == ["float32"] * len(full.weights)
     assert_allclose(
         outputs.numpy().astype("float32"), expected, atol=0.02 if policy == "mixed_float16" else 0.15
     )

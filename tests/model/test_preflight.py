@@ -63,7 +63,8 @@ def test_backup_and_restore_says_what_it_loses(tokenizer, dataset, tmp_path, cap
 def test_export_needs_no_signature(tmp_path):
     model, ids = toy_model(11), (np.array([[5, 6, 3], [4, 3, 0]], "int32"), np.array([[2], [2]], "int32"))
     model.export(tmp_path / "export", verbose=False)
-    assert_allclose(tf.saved_model.load(tmp_path / "export").serve(ids), model(ids), atol=1e-5)
+    served = tf.saved_model.load(tmp_path / "export")
+    assert_allclose(served.serve(ids), model(ids), atol=1e-5)
 
 
 def test_another_backend_gets_one_message(model_folder):

@@ -81,7 +81,7 @@ def test_greedy_translations_are_equal_in_python_and_under_the_servers_loader(ou
         )
 
 
-def test_ctranslate2_translates_alike(ours, their_greedy, tmp_path):
+def test_ctranslate2_translates_alike(ours, name, their_greedy, tmp_path):
     import ctranslate2
 
     tokenizer, expected = ours.tokenizer, their_greedy[2]
@@ -89,25 +89,27 @@ def test_ctranslate2_translates_alike(ours, their_greedy, tmp_path):
     sources = [
         [tokenizer.pieces[token] for token in tokenizer.prefix_ids + row] for row in tokenizer.encode(SOURCES)
     ]
-    found = {}
-    for precision in ("float32", "int8"):
-        engine = ctranslate2.Translator(str(ours.export(tmp_path / precision, "ctranslate2", precision)))
-        results = engine.translate_batch(sources, beam_size=1)
-        found[precision] = tokenizer.decode(
-            [[ids[piece] for piece in each.hypotheses[0]] for each in results]
-        )
-    assert found["float32"] == expected
-    assert compare(found["int8"], expected).chrf > 80
+
+    def greedy(folder):
+        results = ctranslate2.Translator(str(folder)).translate_batch(sources, beam_size=1)
+        return tokenizer.decode([[ids[piece] for piece in each.hypotheses[0]] for each in results])
+
+    assert greedy(ours.export(tmp_path / "float32", "ctranslate2")) == expected
+    # int8 changes a weak model's words, so the reference is the int8 of CTranslate2's own converter.
+    converted = ctranslate2.converters.TransformersConverter(name).convert(
+        str(tmp_path / "own"), quantization="int8"
+    )
+    assert compare(greedy(ours.export(tmp_path / "int8", "ctranslate2", "int8")), greedy(converted)).chrf > 80
 
 
 def test_attention_weights_are_equal_and_can_be_drawn(ours, name, theirs, tmp_path):
     from transformers import AutoModelForSeq2SeqLM
 
     attention = ours.attention("The dog runs.", beam_size=1)
-    target = [ours.tokenizer.start_id, *ours.tokenizer.encode(attention.translation)]
     model = AutoModelForSeq2SeqLM.from_pretrained(name, attn_implementation="eager").requires_grad_(False)
     batch = theirs[0](PREFIX + "The dog runs.", return_tensors="pt")
-    outputs = model(**batch, decoder_input_ids=batch["input_ids"].new([target]), output_attentions=True)
+    target = model.generate(**batch, num_beams=1, max_new_tokens=50)[:, :-1]
+    outputs = model(**batch, decoder_input_ids=target, output_attentions=True)
     assert_allclose(attention.cross, np.concatenate(outputs.cross_attentions), atol=1e-3)
     attention.save(tmp_path / "heads.png")
     assert (tmp_path / "heads.png").read_bytes().startswith(b"\x89PNG")
@@ -116,6 +118,8 @@ def test_attention_weights_are_equal_and_can_be_drawn(ours, name, theirs, tmp_pa
 def test_a_hub_name_is_a_model_and_is_cached(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     monkeypatch.setenv("HF_HOME", HF_HOME)
+    monkeypatch.delenv("TF_CPP_MIN_LOG_LEVEL")
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     command = [
         sys.executable,
         "-m",

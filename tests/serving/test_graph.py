@@ -47,7 +47,11 @@ def test_nothing_is_marked_for_xla_or_tied_to_a_gpu(meta_graph, nodes):
 
 def test_a_decoding_step_has_no_product_that_onednn_would_take(meta_graph):
     functions = [{node.op for node in item.node_def} for item in meta_graph.graph_def.library.function]
-    steps = [ops for ops in functions if {"BatchMatMulV3", "TopKV2"} <= ops and "StatelessWhile" not in ops]
+    steps = [
+        ops
+        for ops in functions
+        if {"BatchMatMulV3", "TopKV2"} <= ops and not {"While", "StatelessWhile"} & ops
+    ]
     assert steps
     assert [ops & {"MatMul", "BatchMatMulV2"} for ops in steps] == [set()] * len(steps)
 

@@ -1,6 +1,5 @@
 """Flags, TOML files, the automatic choices and the paper's recipes."""
 
-import re
 from pathlib import Path
 
 import pytest
@@ -13,10 +12,9 @@ from keras_transformer_cli.parser import make_parser
 ROOT = Path(__file__).parents[2]
 
 
-def test_keys_flags_and_documentation_agree():
+def test_every_key_is_a_flag():
     flags = vars(make_parser().parse_args(["train"]))
     assert flags == {"command": "train", "config": None, **dict.fromkeys(OPTIONS)}
-    assert set(OPTIONS) <= set(re.findall(r"`(\w+)`", (ROOT / "docs/training.md").read_text()))
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,42 @@
+"""What MkDocs adds to the pages: tables from the option classes, and the files that pages link to."""
+
+import dataclasses
+import re
+from pathlib import Path
+from typing import Any
+
+from mkdocs.structure.files import File
+
+from keras_transformer.options.base import Option
+from keras_transformer.options.configuration import GROUPS
+from keras_transformer.options.languages import TaskOptions
+from keras_transformer.options.search import GenerationOptions, SearchOptions
+
+ROOT = Path(__file__).parent.parent
+TABLES = {**GROUPS, "translator": SearchOptions, "task": TaskOptions, "generate": GenerationOptions}
+_LINK_OUT_OF_DOCS = re.compile(r"\]\(\.\./([^)#]+)")
+
+
+def on_files(files: Any, config: Any) -> None:
+    """A link from a page to a file of the repository leads to a copy of it as plain text."""
+    pages = [page.content_string for page in files.documentation_pages()]
+    for path in {path for page in pages for path in _LINK_OUT_OF_DOCS.findall(page)}:
+        files.append(File.generated(config, f"source/{path}.txt", abs_src_path=str(ROOT / path)))
+
+
+def on_page_markdown(markdown: str, **_: Any) -> str:
+    markdown = _LINK_OUT_OF_DOCS.sub(r"](source/\1.txt", markdown)
+    return re.sub(r"<!-- options: (.+?) -->", lambda match: _table(match[1]), markdown)
+
+
+def _table(name: str) -> str:
+    return "\n".join(
+        ["| Option | Default | Meaning |", "|---|---|---|", *map(_row, TABLES[name].declared().values())]
+    )
+
+
+def _row(option: Option) -> str:
+    default = "" if option.default in (None, dataclasses.MISSING) else f"`{option.default}`"
+    choices = f" One of {', '.join(f'`{choice}`' for choice in option.choices)}." if option.choices else ""
+    scope = "" if option.is_flag else " Python only."
+    return f"| `{option.name}` | {default} | {option.description}{choices}{scope} |"

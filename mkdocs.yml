@@ -1,0 +1,54 @@
+site_name: keras_transformer
+use_directory_urls: false
+theme:
+  name: material
+  font: false
+exclude_docs: |
+  hooks.py
+  __pycache__/
+hooks:
+  - docs/hooks.py
+markdown_extensions:
+  - pymdownx.superfences
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            # The constructors get their signatures from the option classes, as they are imported.
+            force_inspection: true
+            merge_init_into_class: true
+            show_root_heading: true
+            show_root_full_path: false
+            show_source: false
+            show_bases: false
+            separate_signature: true
+            line_length: 100
+            members_order: source
+            heading_level: 3
+            filters: ["!^_", "!^(build|get_config|from_config|compute_|on_)"]
+            docstring_options:
+              warnings: false
+nav:
+  - index.md
+  - Guides:
+      - pretrained.md
+      - own-corpus.md
+      - corpora.md
+      - training.md
+      - translating.md
+      - serving.md
+      - ctranslate2.md
+      - attention.md
+      - layers.md
+      - marian.md
+  - Reference:
+      - options.md
+      - api.md
+      - formats.md
+  - Background:
+      - paper.md
+      - decoding.md
+      - multi30k.md
+      - speed.md

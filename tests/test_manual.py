@@ -1,0 +1,71 @@
+"""The code in the manual and in the docstrings runs as it is written."""
+
+import inspect
+import re
+import runpy
+import textwrap
+from pathlib import Path
+
+import nbclient
+import nbformat
+import numpy as np
+import pytest
+
+import keras_transformer
+from keras_transformer import callbacks, layers
+from keras_transformer.options.configuration import OPTIONS
+
+ROOT = Path(__file__).parents[1]
+PUBLIC = {
+    name: value
+    for module in (keras_transformer, callbacks, layers)
+    for name in module.__all__
+    if not inspect.ismodule(value := getattr(module, name))
+}
+# Their examples train, download or read a user's files.
+NOT_RUN = {*callbacks.__all__, "train", "import_marian", "import_pretrained", "load_multi30k", "read_corpus"}
+
+
+def python_blocks(text):
+    return [textwrap.dedent(block) for block in re.findall(r"```python\n(.*?) *```", text, re.DOTALL)]
+
+
+@pytest.mark.parametrize("name", PUBLIC)
+def test_every_public_name_is_in_the_reference_and_has_an_example(name, monkeypatch):
+    reference = (ROOT / "docs/api.md").read_text()
+    assert f"::: {PUBLIC[name].__module__}.{name}\n" in reference
+    (example,) = python_blocks(PUBLIC[name].__doc__)
+    code = compile(python_blocks(reference)[0] + example, name, "exec")
+    if name not in NOT_RUN:
+        monkeypatch.chdir(ROOT)
+        exec(code, {})
+
+
+def test_the_page_of_options_has_every_option():
+    page = runpy.run_path(str(ROOT / "docs/hooks.py"))["on_page_markdown"](
+        (ROOT / "docs/options.md").read_text()
+    )
+    assert set(OPTIONS) <= set(re.findall(r"^\| `(\w+)`", page, re.MULTILINE))
+
+
+def test_the_models_in_the_guide_to_the_layers():
+    names = {"__name__": "guide"}
+    exec("".join(python_blocks((ROOT / "docs/layers.md").read_text())), names)
+    ids, padded = np.array([[5, 8, 2]]), np.array([[5, 8, 2, 0]])
+    np.testing.assert_allclose(names["classifier"](padded), names["classifier"](ids), atol=1e-4)
+    assert names["reader"]((ids, padded)).shape == (1, 8000)
+    assert np.shape(names["continuations"]) == (2, 10)
+    assert len(names["transcripts"]) == 2
+    assert names["model"]((ids, ids)).shape == names["small"]((ids, ids)).shape == (1, 3, 8000)
+
+
+def test_the_tutorial_trains_a_model_and_serves_it(tmp_path, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    notebook = nbformat.read(ROOT / "docs/tutorial.ipynb", as_version=4)
+    nbclient.execute(notebook)
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
+    printed = "".join(output.text for output in outputs if output.get("name") == "stdout")
+    bleu, translation, served = re.search(r"BLEU ([\d.]+).*\n.*\n(.*)\nServed: (.*)", printed).groups()
+    assert float(bleu) > 50
+    assert served == translation
+    assert any("text/html" in output.get("data", ()) for output in outputs)
