@@ -1,11 +1,13 @@
 site_name: keras_transformer
 use_directory_urls: false
 theme:
-  name: material
-  font: false
+  name: readthedocs
+  highlightjs: false
 exclude_docs: |
   hooks.py
   __pycache__/
+extra_css:
+  - tables.css
 hooks:
   - docs/hooks.py
 markdown_extensions:

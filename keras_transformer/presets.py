@@ -4,6 +4,7 @@ import keras
 
 from keras_transformer.optimizers import Muon
 from keras_transformer.options.model import PRESETS as PRESETS
+from keras_transformer.options.model import ModelOptions
 from keras_transformer.options.training import OptimizerOptions
 from keras_transformer.schedules import FittedSchedule, InverseSquareRoot
 
@@ -29,4 +30,15 @@ RECIPES = {
     "paper": Recipe(),
     "small_corpus": _SHORT_RUN.replace(optimizer="muon", weight_decay=0.05),
     "fine_tuning": _SHORT_RUN.replace(learning_rate=0.0001),
+    "t5_fine_tuning": _SHORT_RUN.replace(learning_rate=0.001),  # T5's weights are larger than most.
 }
+_LORA_RATE_FACTOR = 10  # The update is a product of two matrices, of which one starts at zero.
+
+
+def recipe_for(model: ModelOptions, is_fine_tuning: bool = False) -> Recipe:
+    """The model's own recipe, unless that is one for a new model and this model is being fine-tuned."""
+    is_new = not (is_fine_tuning or model.lora_rank)
+    recipe = RECIPES[model.recipe if is_new or model.recipe.endswith("fine_tuning") else "fine_tuning"]
+    if model.lora_rank and recipe.learning_rate:
+        return recipe.replace(learning_rate=_LORA_RATE_FACTOR * recipe.learning_rate)
+    return recipe

@@ -1,5 +1,6 @@
 """Fixtures that tests share. The trained ones are built once, and their folder is shared among workers."""
 
+import gc
 import os
 import signal
 
@@ -12,6 +13,7 @@ from toys import toy_corpus, toy_model
 from keras_transformer import Tokenizer, Translator, make_dataset, tune_process
 
 tune_process()
+gc.set_threshold(100_000)  # Tracing makes many objects, and would spend much of its time on collections.
 signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background jobs ignore it.
 
 

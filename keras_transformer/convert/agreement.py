@@ -30,7 +30,8 @@ def _differing(
     signatures: Mapping[str, Any], graph: TextGraph, beam_size: int, samples: Sequence[str]
 ) -> list[str]:
     text, target = as_strings(samples), as_strings(samples[::-1])
-    texts, scores, truncated = graph.translate(text, beam_size)
+    # The search is traced, which is much quicker. Scoring runs op by op, so it also checks the tracing.
+    texts, scores, truncated = tf.function(graph.translate, autograph=False)(text, beam_size)
     best = {"translation": texts[:, 0], "score": scores[:, 0], "truncated": truncated}
     calls = {
         "serving_default": ({"text": text}, best),

@@ -41,6 +41,7 @@ _SHARED, _OUTPUT = "shared.weight", "lm_head.weight"
 _SOURCE, _TARGET = "encoder.embed_tokens.weight", "decoder.embed_tokens.weight"
 # The first checkpoints hold this tensor, which no implementation has ever read.
 _NEVER_USED = "decoder.block.0.layer.1.EncDecAttention.relative_attention_bias.weight"
+_LENGTH_PENALTY = 1.0  # Chosen for t5-small on newstest2013.
 _ACTIVATIONS = {
     **{name: name for name in ("relu", "gelu", "silu", "swish")},
     **dict.fromkeys(("gelu_new", "gelu_pytorch_tanh"), "gelu_tanh"),
@@ -50,7 +51,7 @@ _ACTIVATIONS = {
 def convert_t5(checkpoint: Checkpoint, config: Settings) -> Stored:
     architecture = _architecture(config)
     generation = read_generation(checkpoint, config)
-    options = search_options(generation)
+    options = search_options(generation).replace(length_penalty=_LENGTH_PENALTY)
     tokenizer = _tokenizer(checkpoint, config, generation)
     return Stored(_model(Tensors(checkpoint), config, architecture), tokenizer, options)
 
@@ -82,7 +83,7 @@ def _architecture(config: Settings) -> dict[str, Any]:
         "relative_max_distance": config.integer("relative_attention_max_distance", 128),
         "dropout": config.rate("dropout_rate", 0.1),
         "padding_id": config.integer("pad_token_id", 0, least=0),
-        "recipe": "fine_tuning",
+        "recipe": "t5_fine_tuning",
     }
 
 

@@ -13,7 +13,8 @@ from keras_transformer.keras_internals import ModelWithoutTrialBatch
 from keras_transformer.layers.dropout import dropout_keys
 from keras_transformer.losses import SmoothedCrossEntropy, score_tokens, token_weights
 from keras_transformer.metrics import TokenAccuracy
-from keras_transformer.presets import RECIPES
+from keras_transformer.options.model import ModelOptions
+from keras_transformer.presets import recipe_for
 from keras_transformer.tensors import sizes
 
 
@@ -40,7 +41,7 @@ class StepModel(ModelWithoutTrialBatch):
     vocabulary_size: int
     hidden_dim: int
     padding_id: int
-    recipe: str
+    options: ModelOptions
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -107,7 +108,7 @@ class StepModel(ModelWithoutTrialBatch):
         require_positive(accumulation_steps=accumulation_steps)
         require(loss_weights is None, "loss_weights", "None, since the model has one output", loss_weights)
         if optimizer is None:
-            optimizer = RECIPES[self.recipe].make_optimizer(self.hidden_dim)
+            optimizer = recipe_for(self.options).make_optimizer(self.hidden_dim)
         loss = SmoothedCrossEntropy(padding_id=self.padding_id) if loss is None else _for_logits(loss)
         metrics = [*tf.nest.flatten(metrics or []), *tf.nest.flatten(weighted_metrics or [])]
         if not metrics and isinstance(loss, SmoothedCrossEntropy):

@@ -63,7 +63,6 @@ class Transformer(FittingModel):
         self.vocabulary_size = options.vocabulary_size
         self.hidden_dim = options.hidden_dim
         self.padding_id = options.padding_id
-        self.recipe = options.recipe
         self.tie_embeddings = options.tie_embeddings
         self.revision = 0  # Counts the changes that replace weights, after which traced graphs are stale.
 
@@ -122,6 +121,15 @@ class Transformer(FittingModel):
             self.output_bias = self.add_weight(
                 (self.vocabulary_size,), "zeros", autocast=False, name="output_bias"
             )
+
+    @property
+    def recipe(self) -> str:
+        """The name of the recipe that `compile` follows. It may be set."""
+        return self.options.recipe
+
+    @recipe.setter
+    def recipe(self, name: str) -> None:
+        self.options = self.options.replace(recipe=name)
 
     @property
     def target_embedding(self) -> keras.Layer:

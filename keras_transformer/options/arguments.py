@@ -37,6 +37,7 @@ def takes_options(group: type[Options], *positional: str) -> Callable[..., Calla
             constructor(options=options, **given, **others)
 
         construct.__signature__ = signature  # type: ignore[attr-defined]
+        del construct.__wrapped__  # Tools that follow it would show the signature with `options`.
         return construct
 
     return decorate

@@ -152,7 +152,7 @@ class ModelOptions(StackOptions, EmbeddingOptions):
     recipe: str = option(
         "paper",
         "How compile() trains when it gets no optimizer.",
-        choices=("paper", "small_corpus", "fine_tuning"),
+        choices=("paper", "small_corpus", "fine_tuning", "t5_fine_tuning"),
         is_flag=False,
         may_change=True,
     )

@@ -13,7 +13,7 @@ from keras_transformer.options.configuration import OPTIONS, Configuration
 from keras_transformer.options.model import PRESETS, ModelOptions
 from keras_transformer.options.search import BeamOptions, SearchOptions
 from keras_transformer.options.training import CheckpointOptions, HardwareOptions, RunOptions
-from keras_transformer.presets import RECIPES, Recipe
+from keras_transformer.presets import Recipe, recipe_for
 from keras_transformer.storage.model_folder import Stored
 from keras_transformer.storage.training_folder import TrainingFolder
 from keras_transformer.text.tokenizer import Tokenizer
@@ -59,7 +59,7 @@ def completed(options: Configuration, start: Stored | None) -> Configuration:
             _require_same_architecture(options, start.model)
         # A new run that starts from a LoRA model merges its update, and has LoRA only if it asks for it.
         model = start.model.options.replace(**{"lora_rank": None, **given})
-    recipe = RECIPES["fine_tuning" if options.init_from else model.recipe]
+    recipe = recipe_for(model, is_fine_tuning=bool(options.init_from))
     search = start.options if start else SearchOptions()
     return options.filled(_model_values(model) | recipe.values() | search.values(BeamOptions))
 

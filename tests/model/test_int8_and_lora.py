@@ -14,7 +14,7 @@ SOURCES, TARGETS = map(list, zip(*toy_corpus(30, seed=1), strict=True))
 
 
 def test_a_quantised_model_translates_and_reloads_from_every_format(model_folder, tmp_path):
-    translator = Translator.load(model_folder)
+    translator = Translator.load(model_folder, beam_size=2)
     model, before = translator.model, translator.translate(SOURCES)
     logits = model(IDS)
     model.quantize("int8")
