@@ -10,7 +10,13 @@ import numpy as np
 import tensorflow as tf
 
 from keras_transformer.engines.beam_cache import BeamCache
-from keras_transformer.engines.stepping import Model, Stepper, require_cacheable, vocabulary_size_of
+from keras_transformer.engines.stepping import (
+    Model,
+    Stepper,
+    require_cacheable,
+    require_room,
+    vocabulary_size_of,
+)
 from keras_transformer.errors import InputError, is_integer, require, require_positive
 from keras_transformer.keras_internals import all_layers
 from keras_transformer.layers import LearnedPositions
@@ -75,9 +81,8 @@ def generate(
             raise InputError(
                 f"`{name}` has an id outside the model's vocabulary of {vocabulary_size} tokens."
             )
-    for layer in all_layers(model) if isinstance(model, keras.Layer) else ():
-        if isinstance(layer, LearnedPositions):
-            layer.require_room_for(ids.shape[1] + max_new_tokens - 1)
+    if not isinstance(model, keras.Layer) or any(isinstance(x, LearnedPositions) for x in all_layers(model)):
+        require_room(model, _first_row(context), ids.shape[1] + max_new_tokens - 1)
 
     limits = np.full(len(ids), max_new_tokens, np.int32)
     numbers = np.int32(NO_TOKEN if end_id is None else end_id), np.float32(settings.length_penalty)
@@ -97,7 +102,15 @@ def _padded(prompts: Sequence[Sequence[int]]) -> tuple[np.ndarray, np.ndarray]:
 
 def _arrays(context: Any) -> Any:
     """A list is the rows of one array, whereas a tuple or a dictionary holds several arrays."""
-    return np.asarray(context) if isinstance(context, list) else context
+    if not isinstance(context, list):
+        return context
+    if len({np.shape(row) for row in context}) > 1:
+        raise InputError("The rows of `context` differ in shape. Pad them as the model's masks expect.")
+    return np.asarray(context)
+
+
+def _first_row(context: Any) -> Any:
+    return None if context is None else tf.nest.map_structure(lambda part: part[:1], context)
 
 
 def _sampling(settings: GenerationOptions, vocabulary_size: int) -> Sampling | None:
@@ -126,9 +139,8 @@ def _traced_search(
     context_spec = None if context is None else tf.nest.map_structure(spec, context)
     if model in _last_traces and _last_traces[model][0] == key():
         return _last_traces[model][1:]
-    first_context = None if context is None else tf.nest.map_structure(lambda part: part[:1], context)
-    vocabulary_size = vocabulary_size_of(model, first_context)
-    require_cacheable(model, first_context, tf.constant([[2, 3, 1]]) * (vocabulary_size - 1) // 3)
+    vocabulary_size = vocabulary_size_of(model, _first_row(context))
+    require_cacheable(model, _first_row(context), vocabulary_size)
 
     def search(
         context: Any, ids: Any, lengths: Any, limits: Any, end_id: Any, alpha: Any, sampling: Any

@@ -16,6 +16,11 @@ def all_layers(layer: keras.Layer) -> list[keras.Layer]:
     return layer._flatten_layers()
 
 
+def allow_new_layers(layer: keras.Layer) -> None:
+    """Lift Keras's ban on giving a layer more layers or weights once it is built."""
+    layer._tracker.unlock()
+
+
 def kernel_without_lora(layer: keras.layers.Dense) -> keras.Variable:
     """The public `kernel` adds LoRA's update to the whole matrix each time that it is read."""
     return layer._kernel

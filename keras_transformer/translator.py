@@ -60,6 +60,7 @@ class Translator:
         require(isinstance(model, Transformer), "model", "a Transformer", model)
         require(isinstance(tokenizer, Tokenizer), "tokenizer", "a Tokenizer", tokenizer)
         model.require_vocabulary(tokenizer.vocabulary_size, tokenizer.padding_id)
+        model.build_added_layers()
         self.model = model
         self.tokenizer = tokenizer
         self.options = SearchOptions().replace(**options)

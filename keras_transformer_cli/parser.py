@@ -30,7 +30,7 @@ def make_parser() -> argparse.ArgumentParser:
 
     train = command("train", "Train a model, or resume its run.", takes_model=False)
     train.epilog = (
-        "What is marked as picked is chosen to suit the corpus, as are the vocabulary and the dropout. "
+        "The vocabulary's size and the dropout are also picked to suit the corpus. "
         "A preset, or the model of --init-from, comes before the defaults of the model and the optimizer."
     )
     train.add_argument("--config", metavar="FILE.toml", help="these flags as keys with underscores")

@@ -57,7 +57,7 @@ def test_an_encoder_decoder_over_frames_encodes_only_once():
 
     keras.utils.set_random_seed(0)
     frames, ids = keras.Input((None, 5)), keras.Input((None,), dtype="int32")
-    hidden = layers.SinusoidalPositions()(keras.layers.Dense(8)(keras.layers.Masking()(frames)))
+    hidden = layers.LearnedPositions(6)(keras.layers.Dense(8)(keras.layers.Masking()(frames)))
     memory = layers.Encoder(1, 2, 8)(Counted()(hidden))
     hidden = layers.Decoder(1, 2, 8)(layers.SinusoidalPositionalEmbedding(SIZE, 8)(ids), memory)
     model = reference.randomize(keras.Model((frames, ids), keras.layers.Dense(SIZE)(hidden)), deviation=0.4)
@@ -138,6 +138,7 @@ def test_a_trace_does_not_keep_its_model_alive():
         ({"top_k": 3}, "need a `temperature`"),
         ({"temperature": 1, "beam_size": 2}, "temperature=1 samples and beam_size=2"),
         ({"temprature": 1}, "no option 'temprature'"),
+        ({"context": [[1, 2], [1], [1]]}, "differ in shape"),
         ({"context": np.zeros((2, 3))}, "one row for each of the 3 prompts"),
     ],
 )
@@ -147,5 +148,7 @@ def test_bad_arguments(model, arguments, message):
 
 
 def test_learned_positions_limit_the_length():
-    with pytest.raises(InputError, match="max_positions=40"):
-        generate(language_model(**VARIANTS["learned"]), PROMPTS, 38)
+    model = language_model(**VARIANTS["learned"])
+    assert np.shape(generate(model, PROMPTS, 37)) == (3, 37)
+    with pytest.raises(InputError, match=r"41 tokens.*max_positions=40"):
+        generate(model, PROMPTS, 38)

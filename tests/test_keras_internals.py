@@ -15,6 +15,14 @@ def test_all_layers_reaches_every_depth():
     assert set(internals.all_layers(outer)) == {outer, inner, inner.dense}
 
 
+def test_a_built_layer_can_be_given_new_layers():
+    layer = keras.layers.Dense(1)
+    layer.build((None, 2))
+    internals.allow_new_layers(layer)
+    layer.added = keras.layers.Dense(1)
+    assert layer.added in internals.all_layers(layer)
+
+
 def test_the_kernel_without_lora_is_the_stored_variable():
     dense = keras.layers.Dense(3)
     dense.build((None, 2))

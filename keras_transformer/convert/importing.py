@@ -7,8 +7,9 @@ from pathlib import Path
 from keras_transformer.convert.hub import Checkpoint
 from keras_transformer.convert.marian import convert_marian
 from keras_transformer.convert.t5 import convert_t5
+from keras_transformer.errors import InputError
 from keras_transformer.files import StrPath, publish, staging_folder
-from keras_transformer.hub_names import is_hub_name
+from keras_transformer.hub_names import has_form_of_hub_name, is_hub_name
 from keras_transformer.storage.locating import load_model
 from keras_transformer.storage.model_folder import Stored, save_model_folder
 
@@ -32,6 +33,11 @@ def convert(name_or_folder: StrPath) -> Stored:
 def open_model(model: StrPath, checkpoint: str | None = None) -> Stored:
     """Open a MODEL. A name on the Hub is imported the first time, and read from the cache ever after."""
     if not is_hub_name(model):
+        if has_form_of_hub_name(model) and not Path(model).exists():
+            raise InputError(
+                f"{model} does not exist. It was taken for a path, since it resembles one. "
+                "If it is a model on the Hugging Face Hub, use `keras-transformer import`."
+            )
         return load_model(model, checkpoint)
     folder = _cache_folder() / str(model).replace("/", "--")
     if folder.is_dir() or checkpoint is not None:

@@ -1,5 +1,7 @@
 """Choosing the prefix that tells a model with several language pairs which one to translate."""
 
+import logging
+
 from keras_transformer.data.readers.languages import is_same_language, tag_or_name
 from keras_transformer.errors import InputError
 from keras_transformer.options.languages import TaskOptions
@@ -7,6 +9,8 @@ from keras_transformer.storage.model_folder import Stored
 from keras_transformer.text.tokenizer import Tokenizer
 
 _PAIRS_SHOWN = 8
+
+logger = logging.getLogger(__name__)
 
 
 def with_task(stored: Stored, task: TaskOptions) -> Stored:
@@ -19,9 +23,12 @@ def _choose(tokenizer: Tokenizer, task: TaskOptions) -> str | None:
     if task.prefix is not None:
         return task.prefix
     pairs, stored = tokenizer.task_prefixes, tokenizer.prefix
-    # A prefix that the user once gave stands, because nothing says which languages it means.
-    if not pairs or stored not in (None, *(prefix for _, _, prefix in pairs)):
+    listed_forms = {prefix.strip(): prefix for _, _, prefix in pairs}
+    if not pairs or (stored is not None and stored.strip() not in listed_forms):
+        if pairs and task.target_language:  # Nothing says which languages the user's own prefix means.
+            logger.warning(f"The model keeps its own prefix, {stored!r}. Only --prefix replaces that.")
         return stored
+    stored = stored and listed_forms[stored.strip()]
     matches = {
         prefix: target
         for source, target, prefix in pairs

@@ -141,7 +141,7 @@ class Batches:
         steps = self.steps_per_epoch(num_replicas)
         first_epoch, done = divmod(step, steps)
         for epoch in itertools.count(first_epoch):
-            # The blank rows that round an epoch up are shuffled in too, so no batch is a small remainder.
+            # Empty rows pad an epoch to whole batches. They are shuffled in, so no batch is nearly empty.
             generator = np.random.default_rng([self._seed, epoch])
             order = generator.permutation(steps * num_replicas * self._rows_per_batch)
             for rows in order.reshape(steps, num_replicas, self._rows_per_batch)[done:]:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-_MEAN_PAIRS_PER_ROW = 3  # Fewer leave gaps, and more make attention, which is quadratic, dearer.
+_MEAN_PAIRS_PER_ROW = 3  # Shorter rows waste room on padding, and longer ones slow attention down.
 
 
 class Rows(NamedTuple):
@@ -26,7 +26,7 @@ def one_pair_a_row(lengths: np.ndarray) -> Rows:
 
 
 def pack(lengths: np.ndarray, generator: np.random.Generator) -> Rows:
-    """Fill each row with the largest pairs that still fit, keeping its two sides level.
+    """Fill each row with the largest pairs that still fit, so that source and target fill at a similar rate.
 
     This works on the histogram of lengths. A combination of lengths, once found, is used for as many
     rows as the histogram allows, so the search does not grow with the corpus.

@@ -64,7 +64,7 @@ class TokenStore:
             store = cls(folder)
             weakref.finalize(store, shutil.rmtree, folder, ignore_errors=True)
             return store
-        # Reading is many times faster than tokenising, so the text itself is the key, not a file's date.
+        # The key is a hash of the text, not a file's date. Hashing is cheap compared with tokenising.
         if not isinstance(pairs, Iterator) and any(Path(cache).glob(f"*/{_MANIFEST}")):
             digest = _Digest(tokenizer)
             for sides in _chunks(pairs):

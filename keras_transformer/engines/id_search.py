@@ -7,7 +7,7 @@ import tensorflow as tf
 from keras_transformer.engines.beam_cache import BeamCache, StaticBeamCache
 from keras_transformer.engines.stepping import Stepper, require_cacheable
 from keras_transformer.model import Transformer
-from keras_transformer.model.copies import is_customized
+from keras_transformer.model.copies import is_customized, sample_ids
 from keras_transformer.options.search import SearchOptions
 from keras_transformer.search.beam_search import BeamSearch, Finished
 from keras_transformer.tensors import sizes
@@ -23,8 +23,7 @@ class IdSearch:
     def __init__(self, model: Transformer, tokenizer: Tokenizer, options: SearchOptions) -> None:
         self._model, self._tokenizer, self._options = model, tokenizer, options
         if is_customized(model):
-            ids = tf.constant([[tokenizer.start_id, tokenizer.vocabulary_size // 2, tokenizer.end_id]])
-            require_cacheable(model, ids[:, 1:], ids)
+            require_cacheable(model, sample_ids(model.vocabulary_size), model.vocabulary_size)
         signature = [
             tf.TensorSpec((None, None), tf.int32),
             tf.TensorSpec((), tf.int32),

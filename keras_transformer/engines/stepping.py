@@ -9,6 +9,7 @@ from keras_transformer.engines.beam_cache import BeamCache, BeamTensors
 from keras_transformer.engines.onednn import StepOps
 from keras_transformer.errors import InputError
 from keras_transformer.layers import Cache
+from keras_transformer.model.copies import logits_differ, sample_ids
 from keras_transformer.search.selection import Step
 
 # From `ids`, or from `(context, ids)`, to logits: `(batch, length, vocabulary_size)`.
@@ -56,24 +57,30 @@ def vocabulary_size_of(model: Model, context: Any) -> int:
     return _logits(model, context, tf.zeros((1, 1), tf.int32)).shape[-1]
 
 
-def require_cacheable(model: Model, context: Any, ids: tf.Tensor) -> None:
-    """Refuse a model whose steps differ from its whole sequences on one row of `ids`."""
+def require_cacheable(model: Model, context: Any, vocabulary_size: int) -> None:
+    """Refuse a model whose steps differ from its whole sequences. `context` has one row."""
+    ids = sample_ids(vocabulary_size)
     whole = _logits(model, context, ids)
     cache, steps = Cache(), []
     for column in range(ids.shape[1]):
         with cache:
             steps.append(_logits(model, context, ids[:, column : column + 1]))
-    # Half precision rounds a step and a whole sequence differently.
-    share = 0.002 if getattr(model, "compute_dtype", "float32") == "float32" else 0.2
-    if not cache.histories or tf.reduce_max(abs(tf.concat(steps, 1) - whole)) > share * tf.math.reduce_std(
-        whole
-    ):
+    if not cache.histories or logits_differ(whole, tf.concat(steps, 1), model):
         raise InputError(
             "This model gives other logits token by token than for a whole sequence, so it cannot be "
             "searched with a cache. Tokens may see each other only through a Decoder, a DecoderBlock or "
             "attention with use_causal_mask=True, and a layer that needs positions must ask "
             "`layers.Cache.active()` for them."
         )
+
+
+def require_room(model: Model, context: Any, length: int) -> None:
+    """Run a step at the last of `length` positions, so that too few learned positions are refused."""
+    token = tf.zeros((1, 1), tf.int32)
+    cache = Cache(lengths=[length - 1])
+    for _ in range(2):
+        with cache:
+            _logits(model, context, token)
 
 
 def _logits(model: Model, context: Any, ids: tf.Tensor) -> tf.Tensor:

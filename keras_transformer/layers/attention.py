@@ -76,7 +76,6 @@ class MultiHeadAttention(Layer):
         if dropout and options.attention_dropout not in (0, dropout):
             raise InputError("`dropout` and `attention_dropout` are the same rate here. Give only one.")
         self.dropout = Dropout(dropout or options.attention_dropout, dtype=self.dtype_policy, name="dropout")
-        self.num_heads = options.num_heads
         self.num_key_value_heads = options.num_key_value_heads or options.num_heads
         self.relative_bias = RelativeBias.for_layer(self)
 

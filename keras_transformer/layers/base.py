@@ -12,7 +12,17 @@ from keras_transformer.registry import require_tensorflow_backend
 from keras_transformer.tensors import Shape
 
 
-class Layer(keras.layers.Layer):
+class OptionsAsAttributes:
+    """`layer.num_heads` reads `layer.options.num_heads` unless the layer has such an attribute itself."""
+
+    def __getattr__(self, name: str) -> Any:
+        options = vars(self).get("options")
+        return (
+            getattr(options, name) if options and name in options.declared() else self.__getattribute__(name)
+        )
+
+
+class Layer(OptionsAsAttributes, keras.layers.Layer):
     """A layer that stores its options, and hands on the mask and the shape of its first input."""
 
     def __init__(self, options: Options | None = None, **kwargs: Any) -> None:

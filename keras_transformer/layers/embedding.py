@@ -6,6 +6,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from keras_transformer.layers.base import OptionsAsAttributes
 from keras_transformer.layers.ops import ops
 from keras_transformer.layers.positions import add_sinusoids
 from keras_transformer.layers.projection import Int8Weights
@@ -20,7 +21,7 @@ def embedding_initializer(hidden_dim: int) -> keras.Initializer:
     return keras.initializers.RandomNormal(stddev=hidden_dim**-0.5)
 
 
-class _Embedding(Int8Weights, keras.layers.Embedding):
+class _Embedding(OptionsAsAttributes, Int8Weights, keras.layers.Embedding):
     def __init__(self, options: EmbeddingOptions, **kwargs: Any) -> None:
         require_tensorflow_backend()
         initializer = embedding_initializer(options.hidden_dim)

@@ -119,7 +119,8 @@ class LearnedPositions(Layer):
         if positions is None:
             self.require_room_for(inputs.shape[1] or 0)
             positions = Cache.active().positions(sizes(inputs)[1])
-        if tf.executing_eagerly():
+        # A longer input in a later step is a functional model's encoder again, whose result is not used.
+        if tf.executing_eagerly() and (Cache.active() is NO_CACHE or inputs.shape[1] == 1):
             self.require_room_for(int(tf.reduce_max(positions)) + 1)
         last = self.options.max_positions - 1
         vectors = tf.gather(self.embeddings.value, tf.minimum(positions, last))

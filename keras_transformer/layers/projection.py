@@ -48,6 +48,33 @@ class Projection(Int8Weights, keras.layers.Dense):
             return outputs
         return tf.nn.bias_add(outputs, tf.cast(self.bias.value, outputs.dtype))
 
+    def save_own_variables(self, store: Any) -> None:
+        """Keras would merge LoRA's update and load both factors as zeros, which can never train."""
+        if self.lora_enabled:
+            for weight in self.weights:
+                store[weight.name] = weight
+        else:
+            super().save_own_variables(store)
+
+    def load_own_variables(self, store: Any) -> None:
+        names = set(store.keys())
+        if "lora_kernel_a" not in names:
+            factor = self.lora_kernel_a.numpy() if self.lora_enabled else None
+            super().load_own_variables(store)
+            if factor is not None:
+                self.lora_kernel_a.assign(factor)
+            return
+        self.take_form("kernel_scale" in names, store["lora_kernel_a"].shape[1])
+        for weight in self.weights:
+            weight.assign(store[weight.name])
+
+    def take_form(self, is_quantized: bool, lora_rank: int | None) -> None:
+        """Create the weights that a stored projection has, if this one lacks them."""
+        if is_quantized and not self.quantization_mode:
+            self.quantize("int8")
+        if lora_rank and not self.lora_enabled:
+            self.enable_lora(lora_rank)
+
     def plain_kernel(self) -> np.ndarray:
         """The float32 matrix that has the same effect, without quantisation and with LoRA's update merged."""
         kernel = kernel_without_lora(self).numpy().astype(np.float32)

@@ -1,21 +1,23 @@
 """Building a model again from a description, which may name a user's subclass but never imports one."""
 
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import keras
 import numpy as np
+import tensorflow as tf
 
 from keras_transformer.errors import InputError
 from keras_transformer.keras_internals import all_layers, kernel_without_lora
 from keras_transformer.layers.projection import Int8Weights, Projection
 from keras_transformer.model.transformer import Transformer
+from keras_transformer.options.model import ModelOptions
 
 _KERAS_KEYS = ("name", "trainable", "dtype", "format_version")
 
 
-class UnknownClassError(InputError):
-    """A stored model needs a class that this process lacks. It is not damaged, so nothing may fall back."""
+class RebuildError(InputError):
+    """A model needs code that is not at hand. Its files are intact, so no older checkpoint replaces it."""
 
 
 class Description(NamedTuple):
@@ -34,16 +36,58 @@ class Description(NamedTuple):
     def build(self, model_class: type[Transformer] | None = None, dtype: str = "float32") -> Transformer:
         """A model with new weights. It is of the described class, or it is refused by name."""
         model_class = model_class or _find_class(self.model_class)
-        if model_class is Transformer:
-            model = Transformer(**self.architecture, dtype=dtype)
-        else:
-            model = _build_subclass(model_class, {**self.architecture, "dtype": dtype})
+        model = _construct(model_class, {**self.architecture, "lora_rank": None, "dtype": dtype})
+        model.build_added_layers()
+        if rank := self.architecture.get("lora_rank"):
+            model.enable_lora(rank)
         if missing := sorted(set(self.custom_layers) - set(custom_layers(model))):
-            raise UnknownClassError(
+            raise RebuildError(
                 f"The model has layers of the class {', '.join(missing)}, which {model_class.__name__} does "
                 "not create, so it cannot be built again. Create them in a subclass of Transformer."
             )
         return model
+
+
+def float32_copy(model: Transformer, plain: bool = False) -> Transformer:
+    """A copy on one device, which is checked to compute the same. A `plain` one has neither int8 nor LoRA."""
+    description = Description.of(model)
+    weights = plain_weights(model) if plain else weights_of(model)
+    try:
+        if plain:
+            description.architecture["lora_rank"] = None
+        copy = description.build(type(model))
+        match_form(copy, weights, weights.__getitem__)
+        if copy.named_weights().keys() != weights.keys():
+            raise KeyError(min(copy.named_weights().keys() ^ weights.keys()))
+        assign_weights(copy, weights)
+        ids = sample_ids(model.vocabulary_size)
+        differs = logits_differ(model((ids, ids)), copy((ids, ids)), model)
+    except RebuildError:
+        raise
+    except (KeyError, AttributeError, ValueError) as error:
+        raise _not_rebuilt(model, f"{type(error).__name__} {error}") from error
+    # Half precision may take a stock model's logits further from float32's than any fixed bound.
+    if differs and (is_customized(model) or model.compute_dtype == "float32"):
+        raise _not_rebuilt(model, "the copy computes other logits")
+    return copy
+
+
+def sample_ids(vocabulary_size: int) -> tf.Tensor:
+    """One row of three tokens, on which to compare two ways of running a model."""
+    return tf.constant([[2, 3, 1]]) * (vocabulary_size - 1) // 3
+
+
+def logits_differ(first: tf.Tensor, second: tf.Tensor, model: Any) -> bool:
+    """Whether they differ by more than the rounding of the type in which `model` computes."""
+    share = 0.01 if getattr(model, "compute_dtype", "float32") == "float32" else 0.2
+    return bool(tf.reduce_max(abs(first - second)) > share * tf.math.reduce_std(first))
+
+
+def _not_rebuilt(model: Transformer, reason: str) -> RebuildError:
+    return RebuildError(
+        f"This {type(model).__name__} cannot be built again from its `get_config()` ({reason}). Make every "
+        "change in a subclass, give its layers names, and add its arguments to `get_config`."
+    )
 
 
 def custom_layers(model: keras.Layer) -> tuple[str, ...]:
@@ -68,13 +112,16 @@ def assign_weights(model: Transformer, weights: Mapping[str, np.ndarray]) -> Non
         named[name].assign(value)
 
 
-def quantize_to_match(model: Transformer, weight_names: Container[str]) -> None:
-    """Quantise those layers of `model` for which a stored model has scales."""
+def match_form(model: Transformer, names: Container[str], read: Callable[[str], np.ndarray]) -> None:
+    """Give int8 and LoRA to those layers of `model` that have them in stored weights with these `names`."""
+    name_of = {id(weight): name for name, weight in model.named_weights().items()}
     for layer in all_layers(model):
-        if isinstance(layer, Int8Weights):
-            matrix = layer.weights[0].path.split(f"{model.name}/", 1)[-1]
-            if f"{matrix}_scale" in weight_names:
-                layer.quantize("int8")
+        if isinstance(layer, Projection):
+            kernel = name_of[id(kernel_without_lora(layer))]
+            factor = kernel.removesuffix("kernel") + "lora_kernel_a"
+            layer.take_form(f"{kernel}_scale" in names, read(factor).shape[1] if factor in names else None)
+        elif isinstance(layer, Int8Weights) and f"{name_of[id(layer.weights[0])]}_scale" in names:
+            layer.quantize("int8")
 
 
 def plain_weights(model: Transformer) -> dict[str, np.ndarray]:
@@ -104,12 +151,7 @@ def plain_model(model: Transformer) -> Transformer:
         and model.distribute_strategy.num_replicas_in_sync == 1
     ):
         return model
-    description = Description.of(model)
-    copy = description._replace(architecture={**description.architecture, "lora_rank": None}).build(
-        type(model)
-    )
-    assign_weights(copy, plain_weights(model))
-    return copy
+    return float32_copy(model, plain=True)
 
 
 def _find_class(name: str | None) -> type[Transformer]:
@@ -119,7 +161,7 @@ def _find_class(name: str | None) -> type[Transformer]:
     imported = [each for each in _subclasses(Transformer) if keras.saving.get_registered_name(each) == name]
     if registered in imported or len(imported) == 1:
         return registered if registered in imported else imported[0]
-    raise UnknownClassError(
+    raise RebuildError(
         f"The model is a {name}, a subclass of Transformer. Import that class before loading the model, and "
         "decorate it with `keras.saving.register_keras_serializable()`. Loading never imports it for you."
     )
@@ -131,14 +173,13 @@ def _subclasses(parent: Any) -> Iterator[Any]:
         yield from _subclasses(child)
 
 
-def _build_subclass(model_class: type[Transformer], config: dict[str, Any]) -> Transformer:
+def _construct(model_class: type[Transformer], arguments: dict[str, Any]) -> Transformer:
     try:
-        model = model_class.from_config(config)
-    except TypeError as error:
-        raise UnknownClassError(
-            f"{model_class.__name__} cannot be built again from its `get_config()`: {error}. Its constructor "
-            "must take Transformer's arguments, and `get_config` must add its own."
-        ) from error
-    ids = np.zeros((1, 1), np.int32)
-    model((ids, ids))  # A subclass may have layers that build in their first call.
+        return model_class.from_config(arguments)
+    except TypeError:
+        if model_class is Transformer:
+            raise
+    # The subclass fixes some arguments itself. `float32_copy` tells whether this is the same model.
+    model = model_class.__new__(model_class)
+    Transformer.__init__(model, **ModelOptions.among(arguments), dtype=arguments["dtype"])
     return model

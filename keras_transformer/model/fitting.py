@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from keras_transformer.errors import InputError
 from keras_transformer.keras_internals import MidEpochCallbacks, learning_rate_schedule
-from keras_transformer.model.preflight import check_callbacks, check_dataset, source_batches
+from keras_transformer.model.preflight import check_callbacks, check_dataset, check_model, source_batches
 from keras_transformer.model.steps import StepModel
 from keras_transformer.process import release_freed_memory
 from keras_transformer.schedules import FittedSchedule
@@ -44,6 +44,7 @@ class FittingModel(StepModel):
         callbacks = tf.nest.flatten(arguments["callbacks"] or [])
         resuming = [callback for callback in callbacks if isinstance(callback, Resuming)]
         steps_per_epoch = self._steps_per_epoch(arguments)
+        check_model(self)
         check_callbacks(self, callbacks)
         check_dataset(self, arguments["x"], steps_per_epoch)
         if not isinstance(arguments["callbacks"], keras.callbacks.CallbackList):

@@ -14,6 +14,11 @@ from keras_transformer.schedules import FittedSchedule
 logger = logging.getLogger(__name__)
 
 
+def check_model(model: StepModel) -> None:
+    if not model.options.lora_rank and any(weight.dtype == "int8" for weight in model.weights):
+        logger.warning("int8 weights do not train. Quantise after training, or call `enable_lora` first.")
+
+
 def check_callbacks(model: StepModel, callbacks: list[Any]) -> None:
     for callback in callbacks:
         sets_rate = isinstance(

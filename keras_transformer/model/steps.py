@@ -9,7 +9,7 @@ import keras
 import tensorflow as tf
 
 from keras_transformer.errors import InputError, require, require_positive
-from keras_transformer.keras_internals import ModelWithoutTrialBatch
+from keras_transformer.keras_internals import ModelWithoutTrialBatch, all_layers
 from keras_transformer.layers.dropout import dropout_keys
 from keras_transformer.losses import SmoothedCrossEntropy, score_tokens, token_weights
 from keras_transformer.metrics import TokenAccuracy
@@ -107,6 +107,7 @@ class StepModel(ModelWithoutTrialBatch):
         """
         require_positive(accumulation_steps=accumulation_steps)
         require(loss_weights is None, "loss_weights", "None, since the model has one output", loss_weights)
+        self.build_added_layers()
         if optimizer is None:
             optimizer = recipe_for(self.options).make_optimizer(self.hidden_dim)
         loss = SmoothedCrossEntropy(padding_id=self.padding_id) if loss is None else _for_logits(loss)
@@ -137,6 +138,12 @@ class StepModel(ModelWithoutTrialBatch):
     def compile_from_config(self, config: dict[str, Any]) -> None:
         self.compile(**keras.saving.deserialize_keras_object(config))
         self.optimizer.build(self.trainable_variables)
+
+    def build_added_layers(self) -> None:
+        """Call the model once if a subclass has added layers that have yet to create their weights."""
+        if not all(layer.built for layer in all_layers(self)):
+            ids = tf.zeros((1, 1), tf.int32)
+            self((ids, ids))
 
     def build_training_state(self) -> None:
         with self.distribute_strategy.scope():

@@ -6,6 +6,7 @@ import keras
 import tensorflow as tf
 
 from keras_transformer.errors import InputError, require
+from keras_transformer.keras_internals import allow_new_layers
 from keras_transformer.layers import Cache, Decoder, Encoder, SinusoidalPositionalEmbedding, TokenEmbedding
 from keras_transformer.layers.activations import stored_values
 from keras_transformer.layers.dropout import Dropout
@@ -84,6 +85,7 @@ class Transformer(FittingModel):
         self.build()
         if options.lora_rank:
             add_lora(self, options.lora_rank)
+        allow_new_layers(self)  # The constructor of a subclass may go on to add its own.
 
     @classmethod
     def from_preset(cls, name: str, vocabulary_size: int, **overrides: Any) -> "Transformer":
@@ -218,6 +220,7 @@ class Transformer(FittingModel):
 
     def enable_lora(self, rank: int) -> None:
         """Freeze the weights, and give every projection a trainable update of this rank. Then compile."""
+        self.build_added_layers()
         add_lora(self, rank)
         self.options = self.options.replace(lora_rank=rank)
         self.revision += 1

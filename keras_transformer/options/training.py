@@ -35,12 +35,16 @@ class RunOptions(PrefixOptions):
     output: str | None = option(None, "The run's folder. The same command resumes in it.", may_change=True)
     init_from: str | None = option(None, "A model to fine-tune: a folder, or a Hub name.")
     preset: str | None = option(
-        None, "The size of a new model, which the model's options change. Picked.", choices=tuple(PRESETS)
+        None, "The size of a new model. It is picked to suit the corpus.", choices=tuple(PRESETS)
     )
-    epochs: int | None = option(None, "The length of the run. Picked.", may_change=True)
+    epochs: int | None = option(
+        None, "The length of the run. It is picked to suit the corpus.", may_change=True
+    )
     steps: int | None = option(None, "The length of the run, instead of epochs.", may_change=True)
     seed: int = option(0, "Seeds the weights, dropout, the held-out pairs and the data's order.", rule=SEED)
-    batch_tokens: int | None = option(None, "The tokens in one update, on each replica. Picked.")
+    batch_tokens: int | None = option(
+        None, "The tokens in one update, on each replica. It is picked to suit the corpus."
+    )
     max_length: int = option(256, "A pair with more tokens on a side is skipped.")
     label_smoothing: float = option(
         0.1, "The probability that is spread over the vocabulary, ε_ls.", rule=RATE, may_change=True
@@ -97,8 +101,12 @@ class StoppingOptions(Options):
 
 
 class CheckpointOptions(StoppingOptions):
-    validate_every: int | None = option(None, "The steps between validations. Picked.", may_change=True)
-    checkpoint_every: int | None = option(None, "The steps between checkpoints. Picked.", may_change=True)
+    validate_every: int | None = option(
+        None, "The steps between validations. It is picked to suit the corpus.", may_change=True
+    )
+    checkpoint_every: int | None = option(
+        None, "The steps between checkpoints. It is picked to suit the corpus.", may_change=True
+    )
     keep_checkpoints: int = option(
         3, "How many checkpoints stay beside the best. All that are averaged stay.", may_change=True
     )

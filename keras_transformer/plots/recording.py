@@ -67,7 +67,7 @@ def _block_diagonal(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 
 def readable_tokens(tokenizer: Tokenizer, ids: list[int]) -> list[str]:
-    """Each token as text. A character that is spelt in bytes stands on its last byte."""
+    """Each token as text. A character that is split into bytes is shown on its last byte's token."""
     decoder = codecs.getincrementaldecoder("utf-8")("replace")
     tokens = []
     for piece in (tokenizer.pieces[token] for token in ids):

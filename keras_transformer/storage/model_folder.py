@@ -4,6 +4,7 @@ Nothing in such a folder is code. Checkpoints and imported models are model fold
 holds the same description beside TensorFlow's own weights.
 """
 
+import logging
 import zlib
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -17,7 +18,14 @@ from keras_transformer.errors import InputError
 from keras_transformer.files import atomic_file
 from keras_transformer.manifests import read_versioned, write_versioned
 from keras_transformer.model import Transformer
-from keras_transformer.model.copies import Description, UnknownClassError, quantize_to_match, weights_of
+from keras_transformer.model.copies import (
+    Description,
+    RebuildError,
+    float32_copy,
+    is_customized,
+    match_form,
+    weights_of,
+)
 from keras_transformer.options.search import SearchOptions
 from keras_transformer.registry import require_tensorflow_backend
 from keras_transformer.text.tokenizer import Tokenizer
@@ -26,6 +34,8 @@ from keras_transformer.text.tokenizer import Tokenizer
 FORMAT_VERSION = 2
 MANIFEST = "model.json"
 WEIGHTS = "weights.safetensors"
+
+logger = logging.getLogger(__name__)
 
 
 class Stored(NamedTuple):
@@ -70,6 +80,7 @@ def write_description(folder: Path, stored: Stored, weights: Mapping[str, np.nda
     stored.tokenizer.save(folder)
     fields = {
         **description._asdict(),
+        "cannot_be_rebuilt": _rebuilding_problem(stored.model),
         "search": stored.options.values(),
         "weights": {name: _checksum(value) for name, value in weights.items()},
     }
@@ -82,17 +93,19 @@ def read_description(folder: Path, read_weight: Callable[[str], np.ndarray]) -> 
     fields, _ = read_versioned(folder, MANIFEST, FORMAT_VERSION)
     tokenizer = Tokenizer.load(folder)
     try:
+        if problem := fields.get("cannot_be_rebuilt"):
+            raise RebuildError(problem)
         description = Description(**{name: fields[name] for name in Description._fields if name in fields})
         # Keras would take a dictionary here as the description of an object to import.
         if _first_object(description.architecture):
             raise ValueError("the architecture holds more than plain values")
         model = description.build()
-        quantize_to_match(model, fields["weights"])
+        match_form(model, fields["weights"], read_weight)
         options = SearchOptions(**fields["search"])
         if set(fields["weights"]) != set(model.named_weights()):
             raise ValueError("the architecture does not match the weights")
-    except UnknownClassError as error:
-        raise UnknownClassError(f"Cannot load {folder}. {error}") from None
+    except RebuildError as error:
+        raise RebuildError(f"Cannot load {folder}. {error}") from None
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise InputError(f"{folder / MANIFEST} is damaged: {error}") from error
     for name, weight in model.named_weights().items():
@@ -101,6 +114,17 @@ def read_description(folder: Path, read_weight: Callable[[str], np.ndarray]) -> 
             raise InputError(f"{folder / MANIFEST} is damaged: the architecture does not match {name}.")
         weight.assign(value)
     return Stored(model, tokenizer, options)
+
+
+def _rebuilding_problem(model: Transformer) -> str | None:
+    """Such a model's checkpoints still resume, and its SavedModel still serves. Only loading is refused."""
+    try:
+        if is_customized(model):
+            float32_copy(model)
+    except RebuildError as error:
+        logger.warning(f"`Translator.load` will not be able to open what is being written. {error}")
+        return str(error)
+    return None
 
 
 def _first_object(architecture: Mapping[str, Any]) -> str | None:

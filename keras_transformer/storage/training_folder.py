@@ -27,12 +27,13 @@ import safetensors.numpy
 from keras_transformer.errors import InputError, require
 from keras_transformer.files import PARTIAL_PREFIX, StrPath, publish, staging_folder
 from keras_transformer.manifests import NewerFormatError, read_versioned, write_versioned
-from keras_transformer.model.copies import UnknownClassError
+from keras_transformer.model.copies import RebuildError
 from keras_transformer.storage.model_folder import Stored, load_model_folder, save_model_folder
 
 FORMAT_VERSION = 1
 CHOICES = ("best", "last", "average")
 _MARKER, _HISTORY, _CHECKPOINTS = "run.json", "history.json", "checkpoints"
+_UNTRAINED = "step-00000000"
 _RECORD_MANIFEST, _RECORD = "checkpoint.json", "record.json"
 _OPTIMIZER_MANIFEST, _OPTIMIZER = "optimizer.json", "optimizer.safetensors"
 # A folder with any of these belongs to another program or another kind of model, which a run would harm.
@@ -95,6 +96,14 @@ class TrainingFolder:
         found = set((self.path / _CHECKPOINTS).glob(f"{kind}-*")) - self._damaged
         return sorted((path for path in found if re.fullmatch(r"\w+-\d{8}", path.name)), reverse=True)
 
+    def has_trained(self) -> bool:
+        """Whether there is a checkpoint other than the one that fine-tuning saves before its first step."""
+        return any(checkpoint.name != _UNTRAINED for checkpoint in self.checkpoints())
+
+    def remove_untrained(self) -> None:
+        if (checkpoint := self.path / _CHECKPOINTS / _UNTRAINED).exists() and not self.has_trained():
+            _remove(checkpoint)
+
     def records(self, kind: str = "step") -> dict[Path, Record]:
         """The records of `checkpoints`."""
         return dict(self.intact(self.checkpoints(kind), lambda path: (path, read_record(path))))
@@ -123,7 +132,7 @@ class TrainingFolder:
         for checkpoint in checkpoints:
             try:
                 loaded = read(checkpoint)
-            except (NewerFormatError, UnknownClassError):
+            except (NewerFormatError, RebuildError):
                 raise
             except (InputError, FileNotFoundError) as error:
                 if checkpoint.exists():  # Otherwise the running job has just removed it.

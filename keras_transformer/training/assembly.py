@@ -32,9 +32,10 @@ def continued(given: Configuration, folder: TrainingFolder) -> Configuration:
     """In a run that has begun, an option that is left out keeps its value, even one that was picked."""
     if not folder.checkpoints() or not (folder.path / RESOLVED).exists():
         return given
-    # A run that is older than one of the model's options was trained with that option's default.
-    saved = Configuration.read(folder.path / RESOLVED).filled(_model_values(ModelOptions(vocabulary_size=1)))
+    saved = Configuration.read(folder.path / RESOLVED)
     for name, value in given.given().items():
+        if name in ModelOptions.declared() and name not in saved.given():
+            continue  # The run is older than the option, or left it unset. Its checkpoint has the answer.
         if (before := getattr(saved, name)) != value:
             change = f"`{name}` was {'not set' if before is None else before} and is now {value}"
             if not OPTIONS[name].may_change:
@@ -52,6 +53,8 @@ def with_defaults(options: Configuration) -> Configuration:
 def completed(options: Configuration, start: Stored | None) -> Configuration:
     """Spell out the architecture, the recipe and the search, from the model to start from or the preset."""
     given = options.given(ModelOptions)
+    if options.lora_rank and not options.init_from:
+        raise InputError("`lora_rank` freezes the weights, so it needs a trained model from `init_from`.")
     if start is None:
         model = ModelOptions(**{"vocabulary_size": 1, **PRESETS[options.preset], **given})
     else:

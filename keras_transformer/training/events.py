@@ -42,7 +42,7 @@ class EventFile:
         self.add(step, Summary(value=[{"tag": tag, "image": {"encoded_image_string": png}}]))
 
     def add_table(self, step: int, tag: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-        """TensorBoard reads text as Markdown and HTML, so the cells' punctuation goes as entities."""
+        """Punctuation is escaped as HTML entities, because TensorBoard renders text as Markdown."""
         cells = [[printable(cell).translate(_ENTITIES) for cell in row] for row in rows]
         lines = [f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *cells)]
         self.add(step, text_pb(tag, "\n".join(lines)))

@@ -8,7 +8,7 @@ import numpy as np
 
 from keras_transformer.errors import require_positive
 from keras_transformer.model import Transformer
-from keras_transformer.model.copies import Description, assign_weights, weights_of
+from keras_transformer.model.copies import Description, assign_weights, float32_copy, weights_of
 from keras_transformer.text.tokenizer import Tokenizer
 from keras_transformer.training.distribution import is_chief
 from keras_transformer.translator import Translator
@@ -66,8 +66,7 @@ class ModelCopy:
 
     def translator(self, model: Transformer, weights: Mapping[str, np.ndarray] | None = None) -> Translator:
         """A translator with the model's present weights, or with `weights`."""
-        description = Description.of(model)
-        if self._translator is None or Description.of(self._translator.model) != description:
-            self._translator = _WarmTranslator(description.build(type(model)), self._tokenizer)
+        if self._translator is None or Description.of(self._translator.model) != Description.of(model):
+            self._translator = _WarmTranslator(float32_copy(model), self._tokenizer)
         assign_weights(self._translator.model, weights_of(model) if weights is None else weights)
         return self._translator

@@ -70,7 +70,9 @@ def run_training(given: Configuration, config: StrPath | None) -> tuple[Path, st
         raise InputError("Give the folder of the run with --output.")
     given = given.with_absolute_paths()
     folder = TrainingFolder(given.output)
-    options = assembly.with_defaults(assembly.continued(given, folder))
+    # A run that failed in its first step has nothing to lose. A full command replaces it.
+    starts_anew = bool(given.train) and not folder.has_trained()
+    options = assembly.with_defaults(given if starts_anew else assembly.continued(given, folder))
     if not options.train:
         raise InputError("Give the corpus with --train: one file of pairs, or two aligned files.")
 
@@ -81,6 +83,8 @@ def run_training(given: Configuration, config: StrPath | None) -> tuple[Path, st
         explaining_lost_workers(strategy),
         folder.locked() if is_chief(strategy) else contextlib.nullcontext(),
     ):
+        if starts_anew and is_chief(strategy):
+            folder.remove_untrained()
         _train(options, corpus, valid, folder, strategy)
         return folder.path, _result(folder) if is_chief(strategy) else None
 

@@ -13,6 +13,7 @@ import numpy as np
 from keras_transformer.errors import require, require_positive
 from keras_transformer.evaluation import compare
 from keras_transformer.files import StrPath
+from keras_transformer.model.copies import is_customized
 from keras_transformer.options.training import StoppingOptions
 from keras_transformer.process import release_freed_memory
 from keras_transformer.text.tokenizer import Tokenizer
@@ -116,6 +117,8 @@ class Validation(Periodic):
         return Scores(self.model.step, evaluation.bleu, evaluation.chrf, loss), translations
 
     def on_train_begin(self, logs: Any = None) -> None:
+        if is_customized(self.model):  # If it cannot be copied, say so before any time is spent.
+            self._copy.translator(self.model)
         if self._log_dir is not None and self.is_chief:
             self._events = EventFile(Path(self._log_dir, "validation"), self.model.step)
         if self._at_start and not self.history:

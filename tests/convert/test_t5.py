@@ -130,6 +130,13 @@ def test_choosing_a_task(original, tmp_path, capsys):
     assert Translator.load(tmp_path / "model", target_language="fr").tokenizer.prefix == "green cat: "
 
 
+def test_a_typed_prefix_gives_way_to_languages_only_if_the_model_lists_it(original, tmp_path, caplog):
+    for index, (typed, expected) in enumerate([("red dog:", "green cat: "), ("bird:", "bird:")]):
+        import_pretrained(original, tmp_path / str(index), prefix=typed)
+        assert Translator.load(tmp_path / str(index), target_language="fr").tokenizer.prefix == expected
+        assert ("keeps its own prefix" in caplog.text) == (typed == expected)
+
+
 def test_a_regional_tag_does_not_shadow_its_language(tmp_path):
     write_t5(tmp_path / "model", "madlad")
     for language, tag in (("pt", "<2pt>"), ("pt-BR", "<2pt_br>")):

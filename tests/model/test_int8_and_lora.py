@@ -7,7 +7,7 @@ from toys import toy_corpus, toy_model
 
 from keras_transformer import InputError, Transformer, Translator, layers, make_dataset
 from keras_transformer.callbacks import Checkpoints
-from keras_transformer.model.copies import plain_model, weights_of
+from keras_transformer.model.copies import float32_copy, plain_model, weights_of
 
 IDS = (np.array([[5, 6, 7, 3], [9, 3, 0, 0]]), np.array([[2, 7, 5], [2, 8, 4]]))
 SOURCES, TARGETS = map(list, zip(*toy_corpus(30, seed=1), strict=True))
@@ -70,6 +70,8 @@ def test_lora_is_the_model_with_its_update_added(tmp_path):
     model.save(tmp_path / "model.keras")
     for each in (model, plain_model(model), keras.saving.load_model(tmp_path / "model.keras")):
         assert_allclose(each(IDS)[0], paper.logits(IDS[0][0], IDS[1][0]), atol=1e-4)
+    # Had the file merged the update, both factors would be zero, and so would their gradients.
+    assert all(weight.numpy().any() for weight in each.trainable_weights)
     with pytest.raises(InputError, match="already enabled"):
         model.enable_lora(2)
 
@@ -95,6 +97,17 @@ def test_lora_trains_only_its_update_resumes_and_exports_merged(model_folder, to
     exported = Translator.load(translator.export(tmp_path / "export", max_output_tokens=3)).model
     assert set(exported.named_weights()) == set(frozen)
     assert_allclose(exported(IDS), model(IDS), atol=1e-3)
+
+
+def test_int8_with_lora_on_one_stack_is_stored_and_copied_as_it_is(tokenizer, tmp_path):
+    model = toy_model(tokenizer.vocabulary_size)
+    model.decoder.enable_lora(2)
+    reference.randomize(model).quantize("int8")
+    Translator(model, tokenizer).save(tmp_path / "folder")
+    model.save(tmp_path / "model.keras")
+    stored = Translator.load(tmp_path / "folder").model, keras.saving.load_model(tmp_path / "model.keras")
+    for copy in (*stored, float32_copy(model)):
+        assert_array_equal(copy(IDS), model(IDS))
 
 
 def test_a_stack_takes_lora_once_it_is_built():

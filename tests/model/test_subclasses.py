@@ -98,6 +98,48 @@ def test_a_layer_that_was_swapped_in_afterwards_is_not_silently_lost(tokenizer, 
         Translator.load(tmp_path)
 
 
+class Extended(Transformer):
+    """It adds a layer in its constructor, and has an argument that its configuration leaves out."""
+
+    def __init__(self, *args, scale=1.0, **kwargs):
+        super().__init__(*args, **kwargs)
+        self.scale, self.extra = scale, layers.FeedForward(8, name="extra")
+
+    def decode(self, inputs, training=False):
+        return self.scale * self.extra(super().decode(inputs, training))
+
+
+class Fixed(Transformer):
+    def __init__(self, size):
+        super().__init__(size, **SIZES)
+
+
+@pytest.mark.parametrize("make", [Fixed, lambda size: Extended(size, **SIZES)])
+def test_subclasses_with_constructors_of_their_own_reload_also_with_lora(make, tokenizer, tmp_path):
+    model = make(tokenizer.vocabulary_size)
+    model.enable_lora(2)
+    Translator(reference.randomize(model), tokenizer).save(tmp_path)
+    reloaded = Translator.load(tmp_path).model
+    assert (type(reloaded), len(reloaded.trainable_weights)) == (type(model), len(model.trainable_weights))
+    assert_allclose(reloaded(IDS), model(IDS), atol=1e-5)
+
+
+def test_a_copy_that_would_differ_is_never_used(tokenizer, tmp_path, caplog):
+    model = Extended(tokenizer.vocabulary_size, **SIZES, scale=5.0)
+    Translator(model, tokenizer).save(tmp_path)
+    assert "will not be able to open" in caplog.text
+    with pytest.raises(InputError, match=r"Extended cannot be built again.*other logits"):
+        Translator.load(tmp_path)
+    with pytest.raises(InputError, match="Extended cannot be built again"):
+        model.fit(make_dataset(toy_corpus(8), tokenizer), callbacks=[Validation(toy_corpus(2), tokenizer)])
+    assert model.step == 0
+
+    stock = toy_model(tokenizer.vocabulary_size, lora_rank=2)
+    stock.decoder.blocks[0].feed_forward.sublayer.activation = tf.tanh
+    with pytest.raises(InputError, match="other logits"):
+        Translator(stock, tokenizer).export(tmp_path / "export")
+
+
 def test_ctranslate2_refuses_code_that_it_cannot_run(changed, tmp_path):
     with pytest.raises(InputError, match=r"Changed\.call, Changed\.encode, MixingBlock"):
         changed.export(tmp_path / "export", "ctranslate2")

@@ -54,3 +54,11 @@ def test_a_run_stopped_in_mid_epoch_ends_as_an_unbroken_one_did(optimizer, tmp_p
         # The bias of a key has no effect, so its gradient is rounding noise, which Adam scales up.
         if not name.endswith("key/bias"):
             assert_allclose(weights[name].numpy(), expected, atol=1e-4, err_msg=name)
+
+
+def test_a_fine_tuning_run_of_an_imported_model_goes_on(tmp_path, monkeypatch, capsys):
+    shutil.copytree(FIXTURES / "tuned", tmp_path / "run")
+    shutil.copy(FIXTURES / "pairs.tsv", tmp_path)
+    monkeypatch.chdir(tmp_path)
+    assert main(["train", "--output", "run", "--position-layout", "halves"]) == 0
+    assert "Resumed from step 1: the run is already complete" in capsys.readouterr().err

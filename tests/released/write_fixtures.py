@@ -54,10 +54,21 @@ def write_run(optimizer, scratch):
         try:
             main([*arguments, optimizer])
         except SystemExit:
-            shutil.rmtree(f"{optimizer}/logs")
-    resolved = Path(optimizer, "resolved.toml")
-    resolved.write_text(resolved.read_text().replace(f"{Path.cwd()}/", ""))
+            tidy(optimizer)
     return results(Translator.load(optimizer))
+
+
+def write_fine_tuning():
+    """A finished run whose model has options that `resolved.toml` did not list."""
+    main(["train", "--train", "pairs.tsv", "--init-from", "marian", "--steps", "1", "--output", "tuned"])
+    tidy("tuned")
+
+
+def tidy(run):
+    shutil.rmtree(f"{run}/logs")
+    Path(run, ".lock").unlink()
+    resolved = Path(run, "resolved.toml")
+    resolved.write_text(resolved.read_text().replace(f"{Path.cwd()}/", ""))
 
 
 def write_model_folder():
@@ -107,4 +118,5 @@ if __name__ == "__main__":
         "functional.keras": write_functional(),
         "untied.keras": write_untied(),
     }
+    write_fine_tuning()
     Path("expected.json").write_text(json.dumps(expected))

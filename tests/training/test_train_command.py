@@ -3,6 +3,7 @@
 import json
 import tomllib
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -110,6 +111,15 @@ def test_fine_tuning_that_does_harm_keeps_the_model_that_it_started_from(train, 
     assert [row["step"] for row in rows if not row["average_of"]] == [0, 2, 3]
 
 
+def test_fine_tuning_that_fails_in_its_first_step_can_start_again_otherwise(train, model_folder, monkeypatch):
+    flags = f"--train toy.tsv --output run --init-from {model_folder} --steps 1 --batch-tokens"
+    with monkeypatch.context() as patch, pytest.raises(MemoryError):
+        patch.setattr(keras_transformer.Transformer, "train_step", mock.Mock(side_effect=MemoryError))
+        train(f"{flags} 900")
+    train(f"{flags} 200")
+    assert resolved("run")["batch_tokens"] == 200
+
+
 def test_lora_from_python_resumes_from_the_command_line(train, model_folder, translator, corpus):
     tuned = keras_transformer.train(corpus, Path("run"), init_from=model_folder, lora_rank=2, steps=1)
     assert "Resumed from step 1" in train("--output run --steps 2").err
@@ -139,6 +149,7 @@ def test_the_options_of_the_layers_are_flags(train):
         ("--output run --config missing.toml", "missing.toml"),
         ("--output toy.tsv --train toy.tsv", "Give a new folder"),
         ("--output run --train toy.tsv --init-from nowhere", "nowhere does not exist"),
+        ("--output run --train toy.tsv --lora-rank 2", "`lora_rank` freezes"),
         ("--output run --train toy.tsv --num-heads 3", "a divisor of hidden_dim=128"),
         ("--output run --train toy.tsv --length-penalty 11", "between 0 and 10"),
     ],

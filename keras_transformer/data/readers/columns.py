@@ -117,7 +117,7 @@ def _by_language(languages: dict[int, str], options: ReadOptions, place: str) ->
 
 
 def _side_of_language(tag: str, free_side: int, options: ReadOptions) -> int | None:
-    """The side that the user asked for in this language, or else the free one if that is still open."""
+    """The side that was requested for this language, or else `free_side` if no language was named for it."""
     asked = options.source_language, options.target_language
     for side in (free_side, 1 - free_side):
         if (wanted := asked[side]) and is_same_language(wanted, tag):

@@ -31,11 +31,12 @@ def read_comma_separated(path: Path, options: ReadOptions) -> Iterator[Pair]:
 
 
 class _Fitness(NamedTuple):
-    """What makes a separator likely, the weightiest first."""
+    """The evidence for a separator. The fields are compared in order, the most important first."""
 
     reveals_header: bool
     splits_rows: bool
-    evenness: float  # Rows of the usual width. They count less if, as in prose, a space follows.
+    # How many rows have the usual number of columns. It drops if spaces follow the separator, as in prose.
+    evenness: float
     consumed_quotes: int
 
 

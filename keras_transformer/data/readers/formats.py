@@ -94,6 +94,6 @@ def _detect(path: Path, encoding: str | None) -> str | None:
 
 
 def _note_unused_columns(path: Path, options: ReadOptions) -> None:
-    """This is no error, since one set of options serves a training and a validation corpus."""
+    """Only a warning, because the training and the validation corpus share their options."""
     if options.columns:
         logging.getLogger(__name__).warning("%s has no columns, so --columns does not apply to it.", path)

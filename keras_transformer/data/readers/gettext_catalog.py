@@ -62,14 +62,15 @@ def _plural_forms(catalog: polib.POFile, path: Path) -> tuple[int, int]:
 
 
 def _is_reversed(language: str | None, options: ReadOptions, path: Path) -> bool:
-    """A catalog names only the language of its translations."""
+    """Whether to swap the sides. The header names only the language of the translations."""
     source, target = options.source_language, options.target_language
     if not language or (target and is_same_language(target, language)):
         return False
     if source and is_same_language(source, language):
         return True
-    if source and target:
+    if target:
         raise InputError(
-            f"{path} holds translations into {language!r}, which is neither {source!r} nor {target!r}."
+            f"{path} holds translations into {language!r}, not {target!r}. To read it the other way round, "
+            f"give --source-language {language}."
         )
     return False

@@ -93,7 +93,7 @@ def usual_width(sample: Sequence[Row]) -> int:
 
 
 def _follows_pairs(sample: Sequence[Row], index: int) -> bool:
-    """Rows as wide as the table are pairs, except a single one that an empty row sets apart as a title."""
+    """Whether rows of data come before this one. A lone row that an empty row sets apart is a title."""
     row = sample[index]
     width = max(2, min(len(row.cells), usual_width(sample)))
     full = [above for above in sample[:index] if len(above.cells) >= width]

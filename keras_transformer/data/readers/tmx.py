@@ -14,7 +14,7 @@ from keras_transformer.errors import InputError
 
 # These hold the formatting codes of the original document. `<hi>` holds text, and so is not among them.
 _INLINE_CODES = {"bpt", "ept", "it", "ph", "ut"}
-# Codes that part words: breaks, blocks, tabs and spaces in HTML, office XML, RTF and string literals.
+# Codes that separate words, and so become a space: breaks, blocks and tabs in HTML, office XML and RTF.
 _BREAK_CODE = re.compile(
     r"</?(?:\w+:)?(?:br|cr|hr|p|div|li|t[dhr]|h[1-6]|tab|lb|line-break)(?![\w-])"
     r"|\\(?:par|line|tab|cell|[nrt])(?![a-z])|&nbsp;|\A\s+\Z",

@@ -51,8 +51,8 @@ def test_the_languages_set_the_direction(path):
     assert list(read_corpus(path, source_language="en", target_language="Polish")) == PAIRS
     assert list(read_corpus(path, source_language="pl", target_language="en")) == swapped
     assert list(read_corpus(path, source_language="pl", target_language="en", reverse=True)) == swapped
-    with pytest.raises(InputError, match="translations into 'pl', which is neither 'en' nor 'de'"):
-        read_corpus(path, source_language="en", target_language="de")
+    with pytest.raises(InputError, match="translations into 'pl', not 'de'"):
+        read_corpus(path, target_language="de")
 
 
 @pytest.mark.parametrize(
