@@ -17,3 +17,9 @@ def sizes(tensor: tf.Tensor) -> list[Any]:
         return static
     dynamic = tf.unstack(tf.shape(tensor))
     return [run_time if size is None else size for size, run_time in zip(static, dynamic, strict=True)]
+
+
+def reshape_positions(sequences: tf.Tensor, *shape: int) -> tf.Tensor:
+    """Give each position of `(batch, length, ...)` another shape. A known length needs no shape ops."""
+    leading = (-1, sequences.shape[1]) if sequences.shape[1] else sizes(sequences)[:2]
+    return tf.reshape(sequences, (*leading, *shape))

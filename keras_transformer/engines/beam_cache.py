@@ -14,7 +14,6 @@ import tensorflow as tf
 
 from keras_transformer.layers.cache import HIDDEN, Cache, KeysAndValues
 from keras_transformer.layers.masks import as_bias
-from keras_transformer.layers.ops import ops
 from keras_transformer.search.selection import Step
 from keras_transformer.tensors import sizes
 
@@ -81,7 +80,10 @@ class BeamCache(Cache):
         return self._rows.from_places(attention(self._rows.to_places(queries), keys, values, None, bias))
 
     def _append(self, history: tf.Tensor, new: tf.Tensor) -> tf.Tensor:
-        return self._add_columns(history, ops().swap_middle_axes(self._rows.to_places(tf.squeeze(new, 2))))
+        """One gather turns `(rows, heads, 1, head_dim)` into `(batch, heads, beam_size, head_dim)`."""
+        _, heads, _, head_dim = new.shape
+        vectors = self._rows.indices(self._step.tokens)[:, None] * heads + tf.range(heads)[:, None]
+        return self._add_columns(history, tf.gather(tf.reshape(new, (-1, head_dim)), vectors))
 
     def _advance(self) -> None:
         self._positions = self._extended_positions()

@@ -4,7 +4,6 @@ On many processors it does that by default, and oneDNN then generates code for e
 shapes in a beam search change at every step, which would make it several times slower.
 """
 
-import numpy as np
 import tensorflow as tf
 
 from keras_transformer.layers.ops import Ops
@@ -30,14 +29,11 @@ class StepOps(Ops):
         return tf.exp(tf.nn.log_softmax(scores))
 
     def swap_middle_axes(self, tensor: tf.Tensor) -> tf.Tensor:
-        """In a step, one of the two axes is a length of 1, or else they are the beam and the heads."""
-        batch, first, second, last = tensor.shape
-        if batch is not None or first is None or second is None:
+        """In a step the length is 1, so nothing moves."""
+        _, first, second, last = tensor.shape
+        if first is None or second is None or 1 not in (first, second):
             return super().swap_middle_axes(tensor)
-        if 1 in (first, second):
-            return tf.reshape(tensor, (-1, second, first, last))
-        order = np.arange(first * second, dtype=np.int32).reshape(first, second).T
-        return tf.gather(tf.reshape(tensor, (-1, first * second, last)), order, axis=1)
+        return tf.reshape(tensor, (-1, second, first, last))
 
     def project(self, inputs: tf.Tensor, matrix: tf.Tensor, transpose_b: bool = False) -> tf.Tensor:
         if transpose_b and id(matrix) in self._transposed:

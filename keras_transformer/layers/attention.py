@@ -18,7 +18,7 @@ from keras_transformer.layers.recording import recorded_weights
 from keras_transformer.options.arguments import takes_options
 from keras_transformer.options.model import AttentionOptions
 from keras_transformer.registry import serializable
-from keras_transformer.tensors import Shape, sizes
+from keras_transformer.tensors import Shape, reshape_positions, sizes
 
 
 def scaled_dot_product_attention(
@@ -178,10 +178,8 @@ class MultiHeadAttention(Layer):
 
 def _split_heads(inputs: tf.Tensor, head_dim: int) -> tf.Tensor:
     """`(batch, length, heads * head_dim)` to `(batch, heads, length, head_dim)`."""
-    batch, length, width = sizes(inputs)
-    return ops().swap_middle_axes(tf.reshape(inputs, (batch, length, width // head_dim, head_dim)))
+    return ops().swap_middle_axes(reshape_positions(inputs, inputs.shape[-1] // head_dim, head_dim))
 
 
 def _join_heads(heads: tf.Tensor) -> tf.Tensor:
-    batch, count, length, head_dim = sizes(heads)
-    return tf.reshape(ops().swap_middle_axes(heads), (batch, length, count * head_dim))
+    return reshape_positions(ops().swap_middle_axes(heads), heads.shape[1] * heads.shape[3])

@@ -26,6 +26,10 @@ class Rows(NamedTuple):
         reused = tf.minimum(rows[:, :1], tf.size(places) - 1)
         return cls(beam_size, places, tf.where(is_live, rows, reused))
 
+    def indices(self, places: tf.Tensor) -> tf.Tensor:
+        """The row of each place. `places` is any `(batch, beam_size)` tensor, and gives only the shape."""
+        return self.to_places(tf.range(tf.size(places))) if self.row_of_place is None else self.row_of_place
+
     def from_places(self, places: tf.Tensor) -> tf.Tensor:
         """`(batch, beam_size, ...)` to `(rows, ...)`."""
         flat = tf.reshape(places, (-1, *sizes(places)[2:]))

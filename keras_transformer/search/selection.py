@@ -64,7 +64,7 @@ def best_continuations(
     ranks = tf.reshape(rows.to_places(maxima) + offsets, (-1, beam_size * num_chunks))
     kept = tf.math.top_k(ranks, count).indices
     kept_parents, kept_chunks = kept // num_chunks, kept % num_chunks
-    kept_rows = tf.gather(rows.to_places(tf.range(tf.shape(logits)[0])), kept_parents, batch_dims=1)
+    kept_rows = tf.gather(rows.indices(step.tokens), kept_parents, batch_dims=1)
 
     bans = np.zeros(num_chunks * chunk, np.float32)
     bans[[*banned_ids, *range(vocabulary_size, len(bans))]] = 4 * IMPOSSIBLE
