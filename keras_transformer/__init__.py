@@ -22,6 +22,7 @@ _PUBLIC = {
     "make_dataset": "data.dataset",
     "read_corpus": "data.corpus",
     "train": "training.run",
+    "translate_document": "documents.translation",
     "tune_process": "process",
 }
 _MODULES = ("callbacks", "layers", "losses", "metrics", "schedules")

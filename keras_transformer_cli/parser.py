@@ -4,6 +4,7 @@ import argparse
 
 from keras_transformer.options.base import Options
 from keras_transformer.options.configuration import GROUPS
+from keras_transformer.options.documents import DocumentOptions
 from keras_transformer.options.languages import PrefixOptions, TaskOptions
 from keras_transformer.options.search import SearchOptions, SentenceOptions, TextOptions
 from keras_transformer.options.training import CorpusOptions, RunOptions
@@ -37,12 +38,13 @@ def make_parser() -> argparse.ArgumentParser:
     for title, group in GROUPS.items():
         add_flags(train, title, group)
 
-    translate = command("translate", "Translate text, one line out for each line in.")
+    translate = command("translate", "Translate lines of text, or a document that keeps its format.")
     translate.add_argument("--input", metavar="FILE", help="default: standard input")
     translate.add_argument("--output", metavar="FILE", help="default: standard output")
     translate.add_argument("--encoding", help="of the input, if it is not UTF-8 or UTF-16")
     translate.add_argument("--n-best", type=int, metavar="N", help="write the N best, as JSON Lines")
     translate.add_argument("--json", action="store_true", help="write JSON Lines with scores")
+    add_flags(translate, "documents", DocumentOptions)
     _add_search_options(translate, TextOptions)
 
     evaluate = command("evaluate", "Measure BLEU and chrF on a corpus.")

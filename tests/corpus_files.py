@@ -61,6 +61,26 @@ def segments(texts):
     return lines(f'<seg id="{number}"> {_xml_text(text)} </seg>' for number, text in enumerate(texts, 1))
 
 
+def xliff(units, version="1.2"):
+    """`units` are pairs of XML text. A target that is None is left out."""
+    sides = [f"<source>{a}</source>" + ("" if b is None else f"<target>{b}</target>") for a, b in units]
+    root = (
+        f'{XML_DECLARATION}\n<xliff version="{version}" xmlns="urn:oasis:names:tc:xliff:document:{version}"'
+    )
+    if version == "1.2":
+        body = lines(f'<trans-unit id="{number}">{each}</trans-unit>' for number, each in enumerate(sides))
+        return (
+            f'{root}><file source-language="en" target-language="de"><body>\n{body}</body></file></xliff>\n'
+        )
+    body = lines(f'<unit id="{number}"><segment>{each}</segment></unit>' for number, each in enumerate(sides))
+    return f'{root} srcLang="en" trgLang="de"><file id="f">\n{body}</file></xliff>\n'
+
+
+def _wmt(pairs):
+    sources, targets = map(segments, zip(*pairs, strict=True))
+    return f'<dataset><doc><src lang="en">{sources}</src><ref lang="de">{targets}</ref></doc></dataset>\n'
+
+
 def _two_sides(name, render):
     return lambda pairs: {
         name.format(code): render(texts) for code, *texts in zip(("en", "de"), *pairs, strict=True)
@@ -81,6 +101,9 @@ WRITERS = {
     "tmx": lambda pairs: {
         "corpus.tmx": tmx(tmx_unit({"de": _xml_text(b), "en": _xml_text(a)}) for a, b in pairs)
     },
+    "xliff1": lambda pairs: {"corpus.xlf": xliff(map(_xml_text, pair) for pair in pairs)},
+    "xliff2": lambda pairs: {"corpus.xliff": xliff((map(_xml_text, pair) for pair in pairs), "2.0")},
+    "wmt": lambda pairs: {"corpus.xml": _wmt(pairs)},
     "sgml": _two_sides(
         "corpus.{}.sgm", lambda texts: f'<srcset>\n<doc docid="a">\n{segments(texts)}</doc>\n</srcset>\n'
     ),

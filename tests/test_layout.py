@@ -21,7 +21,7 @@ ORDER = [
     ),
     *("layers", "losses", "metrics", "schedules", "optimizers", "presets", "model"),
     *("text", "data", "search", "engines", "storage", "convert", "plots"),
-    *("translator", "evaluation", "generation", "pretrained", "training", "callbacks"),
+    *("translator", "evaluation", "documents", "generation", "pretrained", "training", "callbacks"),
 ]
 # These keep to less than their place in the order would allow.
 ONLY = {

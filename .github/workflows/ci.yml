@@ -18,8 +18,8 @@ jobs:
         with:
           python-version: "3.11"
           cache: pip
-      - name: Install a font for the Chinese labels in the tests' pictures
-        run: sudo apt-get update && sudo apt-get install --yes fonts-noto-cjk
+      - name: Install msgfmt, and a font for the Chinese labels in the tests' pictures
+        run: sudo apt-get update && sudo apt-get install --yes fonts-noto-cjk gettext
       - run: make lint
       - run: make docs
       - run: make test

@@ -1,10 +1,10 @@
 """A parallel corpus: sentence pairs that stream from one file, or from two aligned files."""
 
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from keras_transformer.data.readers.formats import FORMATS, OpenPairs, open_one_file, open_two_files
+from keras_transformer.data.readers.formats import FORMATS, open_one_file, open_two_files
 from keras_transformer.data.readers.options import Pair, ReadOptions
 from keras_transformer.errors import InputError, require
 from keras_transformer.files import StrPath
@@ -19,14 +19,14 @@ class Corpus:
         empty_pairs: How many pairs the last full pass dropped because a side was empty.
     """
 
-    def __init__(self, open_pairs: OpenPairs, paths: Sequence[Path], *, reverse: bool = False) -> None:
+    def __init__(self, pairs: Iterable[Pair], paths: Sequence[Path], *, reverse: bool = False) -> None:
         self.paths = tuple(paths)
         self.empty_pairs = 0
-        self._open_pairs, self._reverse = open_pairs, reverse
+        self._pairs, self._reverse = pairs, reverse
 
     def __iter__(self) -> Iterator[Pair]:
         empty_pairs = 0
-        for source, target in self._open_pairs():
+        for source, target in self._pairs:
             source = unicodedata.normalize("NFC", source.strip())
             target = unicodedata.normalize("NFC", target.strip())
             if source and target:
@@ -50,11 +50,11 @@ def read_corpus(
     format: str | None = None,
     encoding: str | None = None,
 ) -> Corpus:
-    """Open a parallel corpus. Any file may be gzipped.
+    """Open a parallel corpus. A text file may be compressed with gzip, bzip2, xz or Zstandard.
 
     Args:
-        path: A tab-separated, CSV, JSON Lines, TMX or gettext file with both languages; or the source side as
-            plain text, WMT SGML, IWSLT XML or IWSLT `train.tags.*`.
+        path: A file with both languages: TSV, CSV, Excel, JSON Lines, Parquet, TMX, XLIFF, gettext, WMT's XML
+            or a zip from OPUS. Or the source side: plain text, subtitles, WMT's SGML or IWSLT's files.
         target_path: The target side, if `path` is the source side.
         source_language: A code or name, such as `"en"`, `"en-US"` or `"English"`. It chooses the source
             in a file that names its languages, and has no effect on other files.
@@ -62,8 +62,8 @@ def read_corpus(
         columns: The source's and the target's column or JSON key, as names or as numbers from 1.
         reverse: Swap the direction that the files and `columns` give. The two language arguments
             always describe the pairs that come out.
-        format: One of `text`, `sgml`, `xml`, `tags`, `tsv`, `csv`, `jsonl`, `tmx` and `po`. By default
-            it is told from each file's name and beginning.
+        format: A name from the manual's table of formats, such as `text` or `csv`. By default it is told
+            from each file's name and beginning.
         encoding: The encoding of files that have no byte-order mark and are not evidently UTF-8.
 
     Raises:
@@ -78,14 +78,14 @@ def read_corpus(
     require(format is None or format in FORMATS, "format", f"one of {', '.join(FORMATS)}", format)
     if reverse:
         source_language, target_language = target_language, source_language
-    options = ReadOptions(source_language, target_language, _parse_columns(columns), encoding)
+    options = ReadOptions(source_language, target_language, _parse_columns(columns), encoding, format)
     if target_path is None:
         paths = [Path(path)]
-        open_pairs = open_one_file(paths[0], format, options)
+        pairs = open_one_file(paths[0], options)
     else:
         paths = [Path(path), Path(target_path)]
-        open_pairs = open_two_files(paths[0], paths[1], format, options)
-    corpus = Corpus(open_pairs, paths, reverse=reverse)
+        pairs = open_two_files(paths[0], paths[1], options)
+    corpus = Corpus(pairs, paths, reverse=reverse)
     if next(iter(corpus), None) is None:
         reason = f": all {corpus.empty_pairs} have an empty side" if corpus.empty_pairs else ""
         raise InputError(f"There are no sentence pairs in {' and '.join(map(str, paths))}{reason}.")

@@ -20,7 +20,7 @@ logger = logging.getLogger(__name__)
 
 
 def make_dataset(
-    corpus: Iterable[tuple[str, str]],
+    corpus: Iterable[tuple[str, str]] | TokenStore,
     tokenizer: Tokenizer,
     *,
     batch_tokens: int = 1600,
@@ -52,7 +52,7 @@ def make_dataset(
     require(isinstance(tokenizer, Tokenizer), "tokenizer", "a Tokenizer", tokenizer)
     require_positive(batch_tokens=batch_tokens, max_length=max_length)
     require(isinstance(seed, int) and seed >= 0, "seed", "an integer of at least 0", seed)
-    store = TokenStore.of(corpus, tokenizer, cache)
+    store = corpus if isinstance(corpus, TokenStore) else TokenStore.of(corpus, tokenizer, cache)
     kept = _usable_pairs(store.lengths, max_length, getattr(corpus, "empty_pairs", 0))
     places = store.lengths[kept] + 1  # Each side gains an end token.
     rows = packing.pack(places, np.random.default_rng(seed)) if pack else packing.one_pair_a_row(places)

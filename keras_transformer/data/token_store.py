@@ -20,6 +20,7 @@ from keras_transformer.text.tokenizer import Tokenizer, as_strings
 from keras_transformer.text.vocabulary import checked_pair
 
 FORMAT_VERSION = 1
+_READERS_VERSION = 2  # It rises when a file that was accepted gives other pairs, or is refused.
 _MANIFEST = "tokens.json"
 _PAIRS_PER_CHUNK = 10_000
 
@@ -32,6 +33,7 @@ class TokenStore:
     Attributes:
         lengths: `(pairs, 2)`, the number of ids.
         fingerprint: a digest of the text and the vocabulary.
+        has_older_reading: whether the readers that gave the text read some files differently from today's.
     """
 
     def __init__(self, folder: Path) -> None:
@@ -40,6 +42,7 @@ class TokenStore:
             if not (folder / name).is_file() or (folder / name).stat().st_size != size:
                 raise InputError(f"{folder / name} is damaged.")
         self.fingerprint: str = fields["fingerprint"]
+        self.has_older_reading = fields.get("readers", 1) < _READERS_VERSION
         self.lengths = np.fromfile(folder / "lengths", np.int32).reshape(-1, 2)
         self._starts = np.cumsum(self.lengths, axis=0, dtype=np.int64) - self.lengths
         self._ids = [
@@ -65,15 +68,12 @@ class TokenStore:
             weakref.finalize(store, shutil.rmtree, folder, ignore_errors=True)
             return store
         # The key is a hash of the text, not a file's date. Hashing is cheap compared with tokenising.
-        if not isinstance(pairs, Iterator) and any(Path(cache).glob(f"*/{_MANIFEST}")):
-            digest = _Digest(tokenizer)
-            for sides in _chunks(pairs):
-                digest.add(sides)
-            if cached := cls._cached(Path(cache, digest.value())):
-                return cached
+        can_be_found = not isinstance(pairs, Iterator) and any(Path(cache).glob(f"*/{_MANIFEST}"))
+        if can_be_found and (cached := cls.cached(Path(cache, fingerprint_of(pairs, tokenizer)))):
+            return cached
         with staging_folder(cache) as staging:
             folder = Path(cache, _write(staging, pairs, tokenizer))
-            if cached := cls._cached(folder):
+            if cached := cls.cached(folder):
                 return cached
             try:
                 publish(staging, folder)
@@ -83,7 +83,7 @@ class TokenStore:
         return cls(folder)
 
     @classmethod
-    def _cached(cls, folder: Path) -> "TokenStore | None":
+    def cached(cls, folder: Path) -> "TokenStore | None":
         if not folder.exists():
             return None
         try:
@@ -95,9 +95,28 @@ class TokenStore:
             shutil.rmtree(folder)
             return None
 
-    def ids(self, side: int, pairs: np.ndarray, positions: np.ndarray) -> np.ndarray:
+    def ids(self, side: int, pairs: np.ndarray | int, positions: np.ndarray) -> np.ndarray:
         """The id at each position of each pair's source (side 0) or target (side 1)."""
         return self._ids[side][self._starts[pairs, side] + positions]
+
+    def first_pairs(self, count: int, tokenizer: Tokenizer) -> list[tuple[str, str]]:
+        """The text of the first pairs, as far as their ids preserve it."""
+        sources, targets = (
+            [
+                self.ids(side, pair, np.arange(size)).tolist()
+                for pair, size in enumerate(self.lengths[:count, side])
+            ]
+            for side in (0, 1)
+        )
+        return list(zip(tokenizer.decode(sources), tokenizer.decode(targets), strict=True))
+
+
+def fingerprint_of(pairs: Iterable[tuple[str, str]], tokenizer: Tokenizer) -> str:
+    """The fingerprint that a store of these pairs has."""
+    digest = _Digest(tokenizer)
+    for sides in _chunks(pairs):
+        digest.add(sides)
+    return digest.value()
 
 
 class _Digest:
@@ -151,6 +170,6 @@ def _write(folder: Path, pairs: Iterable[tuple[str, str]], tokenizer: Tokenizer)
             lengths.write(np.stack(counts, axis=1).astype(np.int32).tobytes())
             progress.update(len(sides[0]))
     file_sizes = {name: (folder / name).stat().st_size for name in ("source", "target", "lengths")}
-    fields = {"fingerprint": digest.value(), "dtype": dtype, "sizes": file_sizes}
+    fields = {"fingerprint": digest.value(), "dtype": dtype, "sizes": file_sizes, "readers": _READERS_VERSION}
     write_versioned(folder, _MANIFEST, FORMAT_VERSION, fields)
     return digest.value()

@@ -111,7 +111,9 @@ class Configuration:
 
 
 def _plain(name: str, value: Any) -> Any:
-    """Paths become strings, and a corpus of one file becomes a list of one."""
+    """Paths become strings, a corpus of one file becomes a list of one, and two columns become `A,B`."""
+    if name == "columns" and isinstance(value, list | tuple):
+        return ",".join(map(str, value))
     if name in _CORPORA:
         return [_plain("", path) for path in (value if isinstance(value, list | tuple) else [value])]
     return os.fspath(value) if isinstance(value, os.PathLike) else value

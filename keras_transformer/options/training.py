@@ -19,7 +19,8 @@ class CorpusOptions(LanguageOptions):
     reverse: bool | None = option(None, "Swap source and target.", may_change=True)
     corpus_format: str | None = option(
         None,
-        "text, tsv, csv, jsonl, tmx, po, sgml, xml or tags, if the file does not show it.",
+        "text, tsv, csv, xlsx, jsonl, parquet, tmx, xliff, po, wmt, zip, subtitles, sgml, xml or tags, "
+        "if the file does not show it.",
         may_change=True,
     )
     encoding: str | None = option(None, "The files' encoding, if not UTF-8 or UTF-16.", may_change=True)

@@ -9,6 +9,8 @@ from keras_transformer.model import Transformer
 from keras_transformer.options.model import ModelOptions
 from keras_transformer.training.validation import Validation
 
+VALIDATION = "validation (its corpus, monitor or beam size)"
+
 
 def identity_of(model: Transformer, batches: Batches, validation: Validation | None) -> dict[str, Any]:
     """Plain values, under the names that a refusal uses. They are compared in order, so causes come first."""
@@ -20,9 +22,7 @@ def identity_of(model: Transformer, batches: Batches, validation: Validation | N
         "batching": {name: value for name, value in batches.identity.items() if name != "corpus"},
         "number of replicas": model.distribute_strategy.num_replicas_in_sync,
         "optimizer": {"class": type(optimizer).__name__, "variables": len(model.optimizer.variables)},
-        "validation (its corpus, monitor or beam size)": None
-        if validation is None
-        else validation.identity(),
+        VALIDATION: None if validation is None else validation.identity(),
     }
 
 

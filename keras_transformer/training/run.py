@@ -31,6 +31,7 @@ from keras_transformer.training import assembly, defaults
 from keras_transformer.training.checkpoints import Checkpoints
 from keras_transformer.training.curves import TrainingCurves
 from keras_transformer.training.distribution import explaining_lost_workers, is_chief, make_strategy
+from keras_transformer.training.older_reading import OlderReading
 from keras_transformer.training.progress import Progress
 from keras_transformer.training.validation import Validation
 from keras_transformer.translator import Translator
@@ -77,15 +78,22 @@ def run_training(given: Configuration, config: StrPath | None) -> tuple[Path, st
         raise InputError("Give the corpus with --train: one file of pairs, or two aligned files.")
 
     strategy = make_strategy(given.distribution or "auto")
-    corpus = corpus_from(options.train, options.select(CorpusOptions))
-    valid = list(corpus_from(options.valid, options.select(CorpusOptions))) if options.valid else None
+    older = None if starts_anew else OlderReading.find(folder, options)
+
+    def read(paths: list[str]) -> Iterable[Pair]:
+        if older:
+            return older.corpus(paths, options, folder)
+        return corpus_from(paths, options.select(CorpusOptions))
+
+    corpus = read(options.train)
+    valid = list(read(options.valid)) if options.valid else None
     with (
         explaining_lost_workers(strategy),
         folder.locked() if is_chief(strategy) else contextlib.nullcontext(),
     ):
         if starts_anew and is_chief(strategy):
             folder.remove_untrained()
-        _train(options, corpus, valid, folder, strategy)
+        _train(options, corpus, valid, folder, strategy, older)
         return folder.path, _result(folder) if is_chief(strategy) else None
 
 
@@ -95,6 +103,7 @@ def _train(
     valid: list[Pair] | None,
     folder: TrainingFolder,
     strategy: tf.distribute.Strategy,
+    older: OlderReading | None,
 ) -> None:
     start = None
     if folder.checkpoints():
@@ -118,7 +127,7 @@ def _train(
     )
     cache = folder.path / "tokens" if is_chief(strategy) else None
     batching = {"batch_tokens": options.batch_tokens, "max_length": options.max_length, "seed": options.seed}
-    dataset = make_dataset(corpus, tokenizer, **batching, cache=cache)
+    dataset = make_dataset(older.tokens if older else corpus, tokenizer, **batching, cache=cache)
     steps_per_epoch = dataset.batches.steps_per_epoch(strategy.num_replicas_in_sync)
     steps = options.steps or options.epochs * steps_per_epoch
     options = _pick(options, defaults.for_length(steps, steps_per_epoch))
@@ -135,17 +144,20 @@ def _train(
     logs = folder.path / "logs"
     stopping = options.given(StoppingOptions)
     keeping = {"keep": options.keep_checkpoints, "average": options.average_checkpoints}
+    validation = (older.validation if older else Validation)(
+        valid,
+        tokenizer,
+        every=options.validate_every,
+        **stopping,
+        log_dir=logs,
+        at_start=bool(options.init_from),
+    )
+    if older:
+        older.note_changes(corpus, tokenizer)
     callbacks = [
         Progress(steps, steps_per_epoch),
         TrainingCurves(logs, hyperparameters=options.given()),
-        Validation(
-            valid,
-            tokenizer,
-            every=options.validate_every,
-            **stopping,
-            log_dir=logs,
-            at_start=bool(options.init_from),
-        ),
+        validation,
         Checkpoints(folder, every=options.checkpoint_every, **keeping, **search),
     ]
     if is_chief(strategy):  # The options are saved only once `Checkpoints` has agreed to resume with them.

@@ -1,14 +1,15 @@
 """Where a command's results and its progress go."""
 
 import contextlib
-import gzip
 import json
 import sys
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any, TextIO
 
 from tqdm import tqdm
 
+from keras_transformer.data.readers.compression import opener_for
 from keras_transformer.errors import InputError
 from keras_transformer.files import atomic_file
 
@@ -21,11 +22,11 @@ _LINE_ENDS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
 
 @contextlib.contextmanager
 def open_output(path: str | None) -> Iterator[TextIO]:
-    """Standard output, or a UTF-8 file that appears only if the block succeeds. `.gz` compresses it."""
+    """Standard output, or a UTF-8 file that appears only if the block succeeds. It may be compressed."""
     if path is None or path == "-":
         yield sys.stdout
         return
-    opener: Any = gzip.open if path.lower().endswith(".gz") else open
+    opener = opener_for(Path(path))
     with contextlib.ExitStack() as stack:
         try:
             temporary = stack.enter_context(atomic_file(path))

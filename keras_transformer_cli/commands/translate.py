@@ -9,6 +9,7 @@ from keras_transformer.data.line_stream import read_line_batches
 from keras_transformer.errors import require
 from keras_transformer.options.search import SearchOptions
 from keras_transformer.translator import Hypothesis
+from keras_transformer_cli.commands import translate_document
 from keras_transformer_cli.commands.models import load_translator
 from keras_transformer_cli.commands.output import json_line, open_output, progress_bar
 from keras_transformer_cli.flags import given_flags
@@ -17,6 +18,9 @@ logger = logging.getLogger("keras_transformer")
 
 
 def run(arguments: argparse.Namespace) -> None:
+    if translate_document.is_document(arguments):
+        translate_document.run(arguments)
+        return
     options = given_flags(arguments, SearchOptions)
     n = 1 if arguments.n_best is None else arguments.n_best
     require(n >= 1, "n_best", "at least 1", n)

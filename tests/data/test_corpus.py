@@ -129,7 +129,11 @@ def test_files_that_cannot_be_read_are_reported_at_once(tmp_path):
         ("a.en", "One, two\nThree, four\n", "other language's file"),
         ("a.sgm", "<seg>One</seg>\n", "holds one language"),
         ("a.tsv", "a\tb\rc\td\r", "lone CR"),
-        ("a.xlsx", b"PK\x03\x04\x14\x00", "Office file"),
+        ("a.xlsx", b"PK\x03\x04\x14\x00", "not a zip archive or an Excel workbook"),
+        ("a.docx", b"PK\x03\x04\x14\x00[Content_Types].xml", "Office file"),
+        ("a.parquet", "a\tb\n", "not a Parquet file"),
+        ("a.xls", b"\xd0\xcf\x11\xe0\x00\x00", "old or encrypted Office file"),
+        ("a.mo", b"\xde\x12\x04\x95\x00\x00", "compiled gettext"),
         ("a.tsv.gz", gzip.compress(b"a\tb\n" * 9, mtime=0)[:-6], "incomplete gzip"),
     ],
 )

@@ -56,6 +56,29 @@ def test_a_run_stopped_in_mid_epoch_ends_as_an_unbroken_one_did(optimizer, tmp_p
             assert_allclose(weights[name].numpy(), expected, atol=1e-4, err_msg=name)
 
 
+def test_a_run_whose_corpus_reads_differently_goes_on_with_its_tokens(tmp_path, monkeypatch, capsys):
+    shutil.copytree(FIXTURES / "adam", tmp_path / "run")
+    monkeypatch.chdir(tmp_path)
+    pairs = (FIXTURES / "pairs.tsv").read_text()
+    Path("pairs.tsv").write_text(pairs.replace("dog", "{animal}"))
+    assert main(["train", "--output", "run"]) == 0
+    messages = capsys.readouterr().err
+    assert "Resumed from step 5" in messages and "tokens that it has cached" in messages
+    assert "not comparable" in messages
+    name, expected = max(
+        safetensors.numpy.load_file(FIXTURES / "adam.final").items(), key=lambda item: item[1].size
+    )
+    assert_allclose(Translator.load("run", "last").model.named_weights()[name].numpy(), expected, atol=1e-4)
+
+    Path("pairs.tsv").write_text("a.com\tb.com\n" * 9)
+    assert main(["train", "--output", "run"]) == 0
+    messages = capsys.readouterr().err
+    assert "a new run would be refused" in messages and "Resumed from step 12" in messages
+    Path("other.tsv").write_text(pairs.replace("dog", "wolf"))
+    assert main(["train", "--output", "run", "--train", "other.tsv"]) == 2
+    assert "the corpus has changed" in capsys.readouterr().err
+
+
 def test_a_fine_tuning_run_of_an_imported_model_goes_on(tmp_path, monkeypatch, capsys):
     shutil.copytree(FIXTURES / "tuned", tmp_path / "run")
     shutil.copy(FIXTURES / "pairs.tsv", tmp_path)

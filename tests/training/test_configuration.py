@@ -46,6 +46,11 @@ def test_a_configuration_is_read_as_it_was_written(tmp_path):
     assert Configuration.read(tmp_path / "run.toml") == options
 
 
+def test_columns_may_be_a_list(tmp_path):
+    (tmp_path / "run.toml").write_text('columns = ["en", 3]')
+    assert Configuration.read(tmp_path / "run.toml").columns == "en,3"
+
+
 def test_what_is_given_wins_and_epochs_displace_steps():
     filled = Configuration(epochs=2, dropout=0).filled({"steps": 9, "dropout": 0.3, "seed": 4})
     assert filled == Configuration(epochs=2, dropout=0, seed=4)

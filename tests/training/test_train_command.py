@@ -68,6 +68,9 @@ def test_a_run_from_a_file_and_flags_goes_on_and_refuses_changes(train, corpus):
     assert "`vocabulary_size` was" in train("--output run --vocabulary-size 301", 2).err
     Path("other.tsv").write_text(corpus.read_text().replace("hund", "wolf"))
     assert "the corpus has changed" in train("--output run --train other.tsv", 2).err
+    Path("edited").mkdir()
+    Path("edited", corpus.name).write_text(Path("other.tsv").read_text())
+    assert "the corpus has changed" in train(f"--output run --train edited/{corpus.name}", 2).err
     assert resolved("run") == first
 
     assert "Resumed from step 2\n" in train("--output run --epochs 9").err

@@ -5,16 +5,18 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from keras_transformer.data.readers.notices import notice_once
 from keras_transformer.data.readers.options import Pair
 from keras_transformer.data.readers.segments import read_segments, require_same_documents
+from keras_transformer.data.readers.text import File
 from keras_transformer.errors import InputError
 
 
 class Side(NamedTuple):
     """A file, and the reader that gives its sentences."""
 
-    path: Path
-    read: Callable[[Path, str | None], Iterator[str]]
+    path: File
+    read: Callable[..., Iterator[str]]
 
 
 class Aligned:
@@ -24,6 +26,8 @@ class Aligned:
         self._sides, self._encoding = (source, target), encoding
         self._stamp = self._current_stamp()
         self._length = self._common_length()
+        if self._length and all(first == second for first, second in self):
+            notice_once(f"{source.path} and {target.path} hold the same text, so no pair is a translation.")
 
     def __iter__(self) -> Iterator[Pair]:
         if self._stamp != (stamp := self._current_stamp()):
@@ -32,7 +36,7 @@ class Aligned:
         return itertools.islice(zip(sources, targets, strict=False), self._length)
 
     def _current_stamp(self) -> list[tuple[int, int]]:
-        statuses = [side.path.stat() for side in self._sides]
+        statuses = [side.path.stat() for side in self._sides if isinstance(side.path, Path)]
         return [(status.st_size, status.st_mtime_ns) for status in statuses]
 
     def _common_length(self) -> int:

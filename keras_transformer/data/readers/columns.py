@@ -1,7 +1,9 @@
 """Choosing the source and the target among named fields: a table's header, or a JSON object's keys."""
 
+import functools
 import re
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 
 from keras_transformer.data.readers.languages import (
     choose_languages,
@@ -10,6 +12,7 @@ from keras_transformer.data.readers.languages import (
     language_tag,
     tag_or_name,
 )
+from keras_transformer.data.readers.notices import notice_once
 from keras_transformer.data.readers.options import ReadOptions
 from keras_transformer.errors import InputError
 
@@ -22,6 +25,8 @@ _ROLE_AND_LANGUAGE = re.compile(rf"({'|'.join(_ROLES)})(?:[ _-]*\(?([^()]+)\)?)?
 _FILLER = re.compile(r"^(?:text|sentence|segment)s?[ _-]+|[ _-]*(?:text|sentence|segment)s?$")
 # One ASCII word with a digit in it: `7`, `-1.24`, `s1`, `doc_3:12`, a date or a UUID.
 _NUMBER_OR_ID = re.compile(r"(?=\D*\d)[\w.,:/#%+|@=()\[\]-]+", re.ASCII)
+# A URL, a domain name or an e-mail address.
+_ADDRESS = re.compile(r"\w+://\S+|(?:[\w.+-]+@)?[a-z\d-]+(?:\.[a-z\d-]+)*\.[a-z]{2,}(?:/\S*)?", re.ASCII)
 _MISSING_NUMBERS = {"-", "na", "n/a", "nan", "none", "null"}
 
 
@@ -35,22 +40,45 @@ def is_header(names: Sequence[str], options: ReadOptions) -> bool:
     return len(meanings) >= 2 or set(_SIDES) <= set(map(role, names))
 
 
+def may_be_words(names: Sequence[str], options: ReadOptions) -> bool:
+    """Whether a row is a header only if its short words, such as `it` and `es`, are language codes."""
+    tags = set(language_columns(names, options).values())
+    is_expected = "en" in tags or tags & _asked_languages(options)
+    are_short = all(
+        name.strip().isalpha() and len(name.strip()) <= 3 and name.isascii() for name in names[:2]
+    )
+    is_named = any(isinstance(column, str) for column in options.columns or ())
+    return len(tags) == 2 and are_short and not (is_expected or is_named or any(map(role, names)))
+
+
+def meaning(name: str) -> str:
+    """A form in which two names for one column, such as `de` and `German`, are equal."""
+    side, language = _role_and_language(name)
+    return language or side or fold(name)
+
+
 def role(name: str) -> str | None:
     """Give `source` or `target` for a name that says which side it is."""
-    return _meaning(name)[0]
+    return _role_and_language(name)[0]
 
 
 def language_columns(names: Sequence[str], options: ReadOptions) -> dict[int, str]:
     """Map the index of each field that is named after a language to its tag."""
     asked = _asked_languages(options)
-    tags = (tag_or_name(name) if tag_or_name(name) in asked else _meaning(name)[1] for name in names)
+    tags = (
+        tag_or_name(name) if tag_or_name(name) in asked else _role_and_language(name)[1] for name in names
+    )
     return {index: tag for index, tag in enumerate(tags) if tag}
 
 
 def are_numbers_or_ids(values: Iterable[str]) -> bool:
-    """Whether a column holds numbers or ids and nothing else, but for a minority of marks such as `NA`."""
-    present = [fold(value) for value in values if value.strip()]
-    others = [value for value in present if not _NUMBER_OR_ID.fullmatch(value)]
+    """Whether a column holds numbers, ids or addresses alone, but for a minority of marks such as `NA`."""
+    present = [value.strip() for value in values if value.strip()]
+    others = [
+        fold(value)
+        for value in present
+        if not (_NUMBER_OR_ID.fullmatch(fold(value)) or _ADDRESS.fullmatch(value))
+    ]
     return 2 * len(others) < len(present) and _MISSING_NUMBERS.issuperset(others)
 
 
@@ -84,6 +112,16 @@ def choose_columns(
             "Choose them with --columns A,B."
         )
     return sources[0], targets[0]
+
+
+def note_direction(chosen: Sequence[str], options: ReadOptions, path: Path) -> None:
+    """Say so if only the order of two languages, which is often alphabetical, has set the direction."""
+    is_asked = options.source_language or options.target_language or options.columns
+    if not is_asked and len(language_columns(chosen, options)) == 2 and not all(map(role, chosen)):
+        notice_once(
+            f"{path} has {chosen[0]!r} before {chosen[1]!r}, and that order sets the direction. "
+            "Choose it with --source-language."
+        )
 
 
 def _candidates(names: Sequence[str], options: ReadOptions, place: str) -> list[list[int]]:
@@ -129,7 +167,8 @@ def _asked_languages(options: ReadOptions) -> set[str]:
     return {tag_or_name(name) for name in (options.source_language, options.target_language) if name}
 
 
-def _meaning(name: str) -> tuple[str | None, str | None]:
+@functools.lru_cache(maxsize=1024)
+def _role_and_language(name: str) -> tuple[str | None, str | None]:
     """The role and the language in a name such as `source_text`, `German` or `Target (de)`."""
     name = _FILLER.sub("", fold(name).strip('"'))
     if match := _ROLE_AND_LANGUAGE.fullmatch(name):

@@ -3,10 +3,12 @@
 import contextlib
 import csv
 import itertools
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from keras_transformer.data.readers.notices import notice_once
 from keras_transformer.data.readers.options import Pair, ReadOptions
 from keras_transformer.data.readers.table import (
     SAMPLE_ROWS,
@@ -22,12 +24,48 @@ from keras_transformer.errors import InputError
 _SEPARATORS = ",;\t|"
 
 
-def read_comma_separated(path: Path, options: ReadOptions) -> Iterator[Pair]:
+def read_comma_separated(path: Path, options: ReadOptions, separator: str | None = None) -> Iterator[Pair]:
     """Iterate over the pairs of a CSV file."""
     lines = read_lines(path, options.encoding)
     sample = list(itertools.islice(lines, SAMPLE_ROWS))
-    separator = _choose_separator(sample, path, options)
-    return table_pairs(_rows(itertools.chain(sample, lines), separator, path), path, options, separator)
+    separator = separator or _choose_separator(sample, path, options)
+    width = max(2, usual_width(_sample_rows(sample, separator, path)))
+    rows = _rows(itertools.chain(sample, lines), separator, path)
+    return table_pairs(_unmerged(rows, separator, width, path, options), path, options, separator)
+
+
+def looks_like_rows(text: str, separator: str, width: int) -> bool:
+    """Whether most lines of what seems to be one row would be whole rows by themselves."""
+    lines = [line for line in text.split("\n") if line.strip()]
+    # In prose, a space or the end of the line follows a comma.
+    separators = re.compile(r"\t(?!\s*$)" if separator == "\t" else re.escape(separator) + r"\S")
+    whole_rows = sum(len(separators.findall(line)) == width - 1 for line in lines)
+    return whole_rows > max(1, len(lines) / 2)
+
+
+def _unmerged(
+    rows: Iterator[Row], separator: str, width: int, path: Path, options: ReadOptions
+) -> Iterator[Row]:
+    """Pass rows on, but not one that two stray quotation marks have made out of several."""
+    for row in rows:
+        text = separator.join(row.cells)
+        if (
+            "\n" in text
+            and sum("\n" in cell for cell in row.cells) == 1
+            and looks_like_rows(text, separator, width)
+        ):
+            last = row.line + text.count("\n")
+            problem = (
+                f"{path}, line {row.line}: a quotation mark opens a cell "
+                f"that takes in the rows up to line {last}"
+            )
+            if options.format != "csv":
+                raise InputError(
+                    f"{problem}. If the mark is text, quote its cell and double it. "
+                    "If this is really one cell, pass --corpus-format csv."
+                )
+            notice_once(f"{problem}.")
+        yield row
 
 
 class _Fitness(NamedTuple):
@@ -53,9 +91,7 @@ def _choose_separator(lines: Sequence[str], path: Path, options: ReadOptions) ->
 
 
 def _fitness(lines: Sequence[str], separator: str, path: Path, options: ReadOptions) -> _Fitness:
-    rows: list[Row] = []
-    with contextlib.suppress(InputError):  # The sample may end inside a quoted cell.
-        rows.extend(row for row in _rows(lines, separator, path) if row.cells)
+    rows = _sample_rows(lines, separator, path)
     width = usual_width(rows)
     text = "\n".join(lines)
     spaced = text.count(separator + " ") / max(text.count(separator), 1)
@@ -66,24 +102,33 @@ def _fitness(lines: Sequence[str], separator: str, path: Path, options: ReadOpti
     )
 
 
+def _sample_rows(lines: Sequence[str], separator: str, path: Path) -> list[Row]:
+    rows: list[Row] = []
+    with contextlib.suppress(InputError):  # The sample may end inside a quoted cell.
+        rows.extend(row for row in _rows(lines, separator, path) if row.cells)
+    return rows
+
+
 def _rows(lines: Iterable[str], separator: str, path: Path) -> Iterator[Row]:
-    # The csv module ends a row at a lone CR, so it passes through as NUL, which decoded text never has.
-    hidden = (_without_padding(line).replace("\r", "\0") + "\n" for line in lines)
-    reader = csv.reader(hidden, delimiter=separator, skipinitialspace=True, strict=True)
+    marks = 0  # The quotation marks of the present row. Within a quoted cell, their number is odd.
+
+    def prepared(text: str) -> str:
+        nonlocal marks
+        marks += text.count('"')
+        if marks % 2 == 0 and text.rstrip(" ").endswith('"'):
+            text = text.rstrip(" ")  # The csv module takes spaces after a closing quote for a broken cell.
+        # It ends a row at a lone CR, so that passes through as NUL, which decoded text never has.
+        return text.replace("\r", "\0") + "\n"
+
+    reader = csv.reader(map(prepared, lines), delimiter=separator, skipinitialspace=True, strict=True)
     line = 1
     try:
         for cells in reader:
             yield make_row(line, [cell.replace("\0", "\r") for cell in cells])
-            line = reader.line_num + 1
+            line, marks = reader.line_num + 1, 0
     except csv.Error as error:
         raise InputError(
             f"{path}, line {line}: a quoted cell is not closed properly, or a cell is too long ({error}). "
             "In CSV, a cell with quotation marks is itself quoted and its marks are doubled. "
             "For tab-separated text in which they are plain text, pass --corpus-format tsv."
         ) from None
-
-
-def _without_padding(line: str) -> str:
-    """Drop spaces after a closing quote, which the csv module takes for a broken cell."""
-    trimmed = line.rstrip(" ")
-    return trimmed if trimmed.endswith('"') else line

@@ -1,96 +1,154 @@
-"""Telling the formats apart, and choosing the reader for each."""
+"""The table of corpus formats: how each is recognised, and which reader opens it."""
 
-import functools
 import itertools
 import logging
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from keras_transformer.data.readers.aligned import Aligned, Side
 from keras_transformer.data.readers.comma_separated import read_comma_separated
+from keras_transformer.data.readers.compression import content_suffix
 from keras_transformer.data.readers.gettext_catalog import GettextCatalog
-from keras_transformer.data.readers.json_lines import JsonLines
+from keras_transformer.data.readers.json_lines import read_json_lines
 from keras_transformer.data.readers.options import Pair, ReadOptions
+from keras_transformer.data.readers.opus_archive import open_archive
+from keras_transformer.data.readers.parquet import read_parquet
+from keras_transformer.data.readers.passes import Passes
+from keras_transformer.data.readers.records import RecordPairs
 from keras_transformer.data.readers.segments import read_segments
-from keras_transformer.data.readers.tab_separated import read_tab_separated
+from keras_transformer.data.readers.subtitles import TIMING, pair_cues
+from keras_transformer.data.readers.tab_separated import open_tab_separated
 from keras_transformer.data.readers.tagged import read_tagged
-from keras_transformer.data.readers.text import read_lines, read_text
-from keras_transformer.data.readers.tmx import Tmx
+from keras_transformer.data.readers.text import check_expansion, open_file, read_lines, read_text
+from keras_transformer.data.readers.tmx import read_tmx
+from keras_transformer.data.readers.units import UnitPairs
+from keras_transformer.data.readers.wmt import has_one_side, read_wmt
+from keras_transformer.data.readers.workbook import read_workbook
+from keras_transformer.data.readers.xliff import read_xliff
 from keras_transformer.errors import InputError
 
-OpenPairs = Callable[[], Iterable[Pair]]
 
-_SIDE_READERS = {"text": read_lines, "sgml": read_segments, "xml": read_segments, "tags": read_tagged}
-_TABLE_READERS = {"tsv": read_tab_separated, "csv": read_comma_separated}
-FORMATS = (*_SIDE_READERS, *_TABLE_READERS, "jsonl", "tmx", "po")
+class Format(NamedTuple):
+    """A format has `pairs` if one file holds both languages, and `side` if a file holds one."""
 
-_SUFFIXES = {
-    ".tsv": "tsv",
-    ".csv": "csv",
-    ".jsonl": "jsonl",
-    ".ndjson": "jsonl",
-    ".json": "jsonl",
-    ".tmx": "tmx",
-    ".po": "po",
-    ".pot": "po",
-    ".sgm": "sgml",
-    ".sgml": "sgml",
+    suffixes: str = ""
+    pairs: Callable[[Path, ReadOptions], Iterable[Pair]] | None = None
+    side: Callable[[Path, str | None], Iterator[str]] | None = None
+    has_columns: bool = False
+
+
+FORMATS = {
+    "text": Format(side=read_lines),
+    "sgml": Format(".sgm .sgml", side=read_segments),
+    "xml": Format(side=read_segments),
+    "tags": Format(side=read_tagged),
+    "subtitles": Format(".srt .vtt"),  # Two files, which are paired by their times.
+    "tsv": Format(".tsv", open_tab_separated, has_columns=True),
+    "csv": Format(".csv", partial(Passes, read_comma_separated), has_columns=True),
+    "xlsx": Format(".xlsx .xlsm", partial(Passes, read_workbook), has_columns=True),
+    "jsonl": Format(".jsonl .ndjson .json", partial(RecordPairs, read_json_lines), has_columns=True),
+    "parquet": Format(".parquet", partial(RecordPairs, read_parquet), has_columns=True),
+    "tmx": Format(".tmx", partial(UnitPairs, read_tmx)),
+    "xliff": Format(".xlf .xliff .sdlxliff .mxliff .mqxliff", partial(UnitPairs, read_xliff)),
+    "wmt": Format(pairs=partial(UnitPairs, read_wmt)),
+    "po": Format(".po .pot", GettextCatalog),
+    "zip": Format(".zip", open_archive, has_columns=True),
 }
-_PROLOGUE = r"\s*(?:<[?!][^>]*>\s*)*"
+
+# What the start of a file shows, where its name shows nothing.
+_SIGNATURES = {
+    "parquet": rb"PAR1\x15",
+    "xlsx": rb"PK\x03\x04(?s:.*)xl/(?:workbook|worksheets)",
+    "zip": rb"PK\x03\x04(?!(?s:.*)(?:\[Content_Types\]|mimetype))",  # But not an office document.
+}
+_PROLOGUE = r"\s*(?:(?:<!--(?s:.*?)-->|<!DOCTYPE[^>\[]*\[[^\]]*\]\s*>|<[?!][^>]*>)\s*)*+"
 _BEGINNINGS = {
-    "tmx": re.compile(_PROLOGUE + r"<tmx[\s>]|\s*(?:<\?[^>]*>\s*)?<!DOCTYPE tmx"),
-    "sgml": re.compile(_PROLOGUE + r"<(?:mteval|srcset|refset|tstset|seg)[\s>]", re.IGNORECASE),
-    "tags": re.compile(r"\s*(?:<doc\b[^>]*>\s*)?<(?:url|talkid|keywords)>(?!.*<seg\s)", re.DOTALL),
-    "jsonl": re.compile(r'\s*(?:\[\s*)?\{\s*"[^"\n]*"\s*:'),
+    "tmx": _PROLOGUE + r"<tmx[\s>]|\s*(?:<\?[^>]*>\s*)?<!DOCTYPE tmx",
+    "xliff": _PROLOGUE + r"<(?:\w+:)?xliff[\s>]",
+    "wmt": _PROLOGUE + r"<dataset[\s>]",
+    "sgml": _PROLOGUE + r"(?i:<(?:mteval|srcset|refset|tstset|seg)[\s>])",
+    "tags": r"\s*(?:<doc\b[^>]*>\s*)?<(?:url|talkid|keywords)>(?!(?s:.*)<seg\s)",
+    "jsonl": r'\s*(?:\[\s*)?\{\s*"[^"\n]*"\s*:',
+    "po": r'\s*(?:#.*\s+)*+msg(?:id|ctxt) "',
+    "subtitles": rf"WEBVTT\s|\s*\d+[ \r]*\n{TIMING}",
 }
+_XML_FORMATS = ("tmx", "xliff", "wmt", "sgml", "xml")
 
 
-def open_one_file(path: Path, format: str | None, options: ReadOptions) -> OpenPairs:
-    """Give a function that starts a pass over a file with both languages."""
-    detected = _detect(path, options.encoding)
-    format = format or detected or "tsv"
-    if format in _SIDE_READERS:
+def open_one_file(path: Path, options: ReadOptions) -> Iterable[Pair]:
+    """The pairs of a file with both languages."""
+    name = _format_of(path, options) or "tsv"
+    format = FORMATS[name]
+    if format.pairs is None:
         raise InputError(
-            f"{path} is read as {format}, which holds one language. Give the other language's file "
+            f"{path} is read as {name}, which holds one language. Give the other language's file "
             "after it, or name another format with --corpus-format."
         )
-    if format in _TABLE_READERS:
-        return functools.partial(_TABLE_READERS[format], path, options)
-    if format == "jsonl":
-        return JsonLines(path, options).__iter__
-    _note_unused_columns(path, options)
-    return (GettextCatalog if format == "po" else Tmx)(path, options).__iter__
+    if not format.has_columns:
+        _note_unused_columns(path, options)
+    return format.pairs(path, options)
 
 
-def open_two_files(source: Path, target: Path, format: str | None, options: ReadOptions) -> OpenPairs:
-    """Give a function that starts a pass over two files with one language each."""
-    sides = []
-    for path in (source, target):
-        detected = _detect(path, options.encoding)
-        side_format = format or detected or "text"
-        if side_format not in _SIDE_READERS:
-            raise InputError(
-                f"{path} is read as {side_format}, which holds both languages, so give it alone. "
-                "If it has one sentence a line, pass --corpus-format text."
-            )
-        sides.append(Side(path, _SIDE_READERS[side_format]))
+def open_two_files(source: Path, target: Path, options: ReadOptions) -> Iterable[Pair]:
+    """The pairs of two files with one language each."""
+    names = [_format_of(path, options) or "text" for path in (source, target)]
+    if source.samefile(target):
+        raise InputError(
+            f"{source} is given for both sides, which would pair each sentence with itself. "
+            "Give its translation as the second file, or give it once if it holds both languages."
+        )
     _note_unused_columns(source, options)
-    return Aligned(sides[0], sides[1], options.encoding).__iter__
+    if names == ["subtitles", "subtitles"]:
+        return list(pair_cues(source, target, options.encoding))
+    return Aligned(_side(source, names[0], options), _side(target, names[1], options), options.encoding)
 
 
-def _detect(path: Path, encoding: str | None) -> str | None:
-    """The format that a file's name or else its beginning shows. Refuses a file that no format fits."""
+def _side(path: Path, name: str, options: ReadOptions) -> Side:
+    if name == "wmt" and has_one_side(path, options.encoding):
+        name = "xml"
+    if read := FORMATS[name].side:
+        return Side(path, read)
+    problem = "holds both languages, so give it alone" if FORMATS[name].pairs else "both sides must be"
+    raise InputError(
+        f"{path} is read as {name}, which {problem}. "
+        "If it has one sentence a line, pass --corpus-format text."
+    )
+
+
+def _format_of(path: Path, options: ReadOptions) -> str | None:
+    """The format that the user, the file's name or its beginning gives. Refuses a file that none fits."""
     if path.exists() and not path.is_file() and not path.is_dir():
         raise InputError(f"{path} is a pipe or a device. A corpus is read many times, so save it to a file.")
-    head = "".join(itertools.islice(read_text(path, encoding), 2))
-    name = path.name.lower().removesuffix(".gz")
-    by_name = "tags" if name.startswith("train.tags.") else _SUFFIXES.get(Path(name).suffix)
-    by_content = next((format for format, pattern in _BEGINNINGS.items() if pattern.match(head)), None)
-    format = by_name or by_content or ("xml" if name.endswith(".xml") else None)
-    if "\n" not in head and head.count("\r") > 1 and format not in ("tmx", "sgml", "xml"):
+    name = options.format or _by_name(path) or _by_signature(path)
+    if name in _SIGNATURES:
+        open_file(path).close()
+        return name
+    head = "".join(itertools.islice(read_text(path, options.encoding), 2))
+    check_expansion(path)
+    by_content = next((format for format, pattern in _BEGINNINGS.items() if re.match(pattern, head)), None)
+    name = name or by_content or ("xml" if content_suffix(path) == ".xml" else None)
+    if name in ("xml", "sgml") and by_content == "wmt":
+        return "wmt"
+    if "\n" not in head and head.count("\r") > 1 and name not in _XML_FORMATS:
         raise InputError(f"{path}, line 1: its lines end in a lone CR. Save it with LF or CRLF line ends.")
-    return format
+    return name
+
+
+def _by_name(path: Path) -> str | None:
+    if path.name.lower().startswith("train.tags."):
+        return "tags"
+    return next(
+        (name for name, format in FORMATS.items() if content_suffix(path) in format.suffixes.split()), None
+    )
+
+
+def _by_signature(path: Path) -> str | None:
+    with open_file(path) as file:
+        head = file.read(1 << 16)
+    return next((name for name, pattern in _SIGNATURES.items() if re.match(pattern, head)), None)
 
 
 def _note_unused_columns(path: Path, options: ReadOptions) -> None:

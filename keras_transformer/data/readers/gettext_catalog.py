@@ -1,8 +1,8 @@
-"""gettext catalogs: each message with its translation."""
+"""gettext catalogs: parsing one, and reading its messages and their translations as a corpus."""
 
 import gettext
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import polib
@@ -20,20 +20,12 @@ class GettextCatalog:
     """The pairs of a `.po` file, which is read whole. Fuzzy and obsolete entries are left out."""
 
     def __init__(self, path: Path, options: ReadOptions) -> None:
-        text = "".join(read_text(path, options.encoding))
-        if unclosed := _UNCLOSED_STRING.search(text):  # polib would silently drop its last character.
-            number = text.count("\n", 0, unclosed.start()) + 1
-            raise InputError(f"{path}, line {number}: the string lacks its closing quotation mark.")
-        try:
-            # polib takes a string for a path if there is such a file, and no path ends in a line feed.
-            catalog = polib.pofile(text + "\n")
-        except OSError as error:
-            line = re.search(r"line \d+", str(error))
-            raise InputError(f"{path}, {line[0] if line else 'line 1'}: this is not valid gettext.") from None
+        catalog = parse_catalog("".join(read_text(path, options.encoding)), path)
         entries = [entry for entry in catalog if not entry.obsolete]
         if fuzzy := sum(entry.fuzzy for entry in entries):
             notice_once(f"{path}: fuzzy entries are left out, since nobody has checked them: {fuzzy:,}.")
-        forms = _plural_forms(catalog, path)
+        form = plural_form(catalog.metadata.get("Plural-Forms", ""), path)
+        forms = (form(1), form(5)) if form else (0, 1)
         self._pairs = [pair for entry in entries if not entry.fuzzy for pair in _pairs(entry, *forms)]
         if _is_reversed(catalog.metadata.get("Language"), options, path):
             self._pairs = [(target, source) for source, target in self._pairs]
@@ -42,23 +34,43 @@ class GettextCatalog:
         return iter(self._pairs)
 
 
+class _Source(str):
+    """Text that polib splits only at line feeds, and not at the U+2028 or the form feed within a string."""
+
+    def splitlines(self, keepends: bool = False) -> list[str]:
+        return self.split("\n")
+
+
+def parse_catalog(text: str, name: object) -> polib.POFile:
+    if unclosed := _UNCLOSED_STRING.search(text):  # polib would silently drop its last character.
+        number = text.count("\n", 0, unclosed.start()) + 1
+        raise InputError(f"{name}, line {number}: the string lacks its closing quotation mark.")
+    try:
+        # polib takes a string for a path if there is such a file, and no path ends in a line feed.
+        return polib.pofile(_Source(text + "\n"), encoding="utf-8")
+    except OSError as error:
+        line = re.search(r"line \d+", str(error))
+        raise InputError(f"{name}, {line[0] if line else 'line 1'}: this is not valid gettext.") from None
+
+
+def plural_form(plural_forms: str, name: object) -> Callable[[int], int] | None:
+    """The header's function from a count to the index of its translation. A template has none."""
+    formula = re.search(r"\bplural\s*=([^;]+)", plural_forms)
+    if not formula or formula[1] == "EXPRESSION":
+        return None
+    try:
+        form = gettext.c2py(formula[1])
+        form(1), form(5)
+    except (ValueError, ZeroDivisionError):
+        raise InputError(f"{name}: the header's Plural-Forms has no valid formula.") from None
+    return form
+
+
 def _pairs(entry: polib.POEntry, singular: int, plural: int) -> list[Pair]:
     if not entry.msgid_plural:
         return [(entry.msgid, entry.msgstr)]
     forms = entry.msgstr_plural
     return [(entry.msgid, forms.get(singular, "")), (entry.msgid_plural, forms.get(plural, ""))]
-
-
-def _plural_forms(catalog: polib.POFile, path: Path) -> tuple[int, int]:
-    """The indices of the translations for one thing and for five, which the header's formula gives."""
-    formula = re.search(r"\bplural\s*=([^;]+)", catalog.metadata.get("Plural-Forms", ""))
-    if not formula or formula[1] == "EXPRESSION":  # A template has not been filled in.
-        return 0, 1
-    try:
-        form = gettext.c2py(formula[1])
-        return form(1), form(5)
-    except (ValueError, ZeroDivisionError):
-        raise InputError(f"{path}: the header's Plural-Forms has no valid formula.") from None
 
 
 def _is_reversed(language: str | None, options: ReadOptions, path: Path) -> bool:

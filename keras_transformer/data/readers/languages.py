@@ -1,55 +1,50 @@
 """Recognising languages by code or name, and finding the two that a user asks for."""
 
+import functools
 import re
 import unicodedata
 from collections.abc import Sequence
 
+import babel.core
+import babel.localedata
+
 from keras_transformer.errors import InputError
 
-# A language's shortest ISO 639 code, then its other codes and names.
-_LANGUAGES = """
-af afr afrikaans, am amh amharic, ar ara arb arabic العربية, as asm assamese, az aze azerbaijani,
-be bel belarusian, bg bul bulgarian български, bn ben bengali bangla, bo bod tibetan, br bre breton,
-bs bos bosnian, ca cat catalan català, ceb cebuano, cs ces cze czech čeština, cy cym welsh cymraeg,
-da dan danish dansk, de deu ger german deutsch allemand alemán 德语, el ell gre greek ελληνικά,
-en eng english englisch anglais inglés inglese английский 英语 英文 英語 영어, eo epo esperanto,
-es spa spanish español spanisch espagnol, et est estonian eesti, eu eus basque euskara,
-fa fas per pes persian farsi فارسی, fi fin finnish suomi, fo fao faroese,
-fr fra fre french français französisch francés 法语, fy fry frisian, ga gle irish gaeilge, gd gla gaelic,
-gl glg galician galego, gn grn guarani, gu guj gujarati, ha hau hausa, he heb iw hebrew עברית,
-hi hin hindi हिन्दी हिंदी, hr hrv croatian hrvatski, ht hat haitian, hu hun hungarian magyar,
-hy hye armenian, id ind indonesian, ig ibo igbo, is isl icelandic íslenska,
-it ita italian italiano italienisch italien, ja jpn jp japanese 日本語 日语, jv jav javanese,
-ka kat georgian, kab kabyle, kk kaz kazakh, km khm khmer, kn kan kannada, ko kor korean 한국어,
-ku kur kurdish, ky kir kyrgyz, la lat latin, lb ltz luxembourgish, lg lug luganda, ln lin lingala, lo lao,
-lt lit lithuanian lietuvių, lv lav latvian latviešu, mg mlg malagasy, mi mri maori, mk mkd macedonian,
-ml mal malayalam, mn mon mongolian, mr mar marathi, ms msa zsm malay, mt mlt maltese, my mya burmese,
-ne nep nepali, nl nld dut dutch nederlands, nn nno nynorsk, no nb nor nob norwegian norsk bokmål,
-ny nya chichewa, oc oci occitan, om orm oromo, or ori odia, pa pan punjabi, pl pol polish polski,
-ps pus pashto, pt por portuguese português, qu que quechua, ro ron rum romanian română,
-ru rus russian русский russisch, rw kin kinyarwanda, sa san sanskrit, sd snd sindhi, si sin sinhala,
-sk slk slovak slovenčina, sl slv slovenian slovene, sm smo samoan, sn sna shona, so som somali,
-sq sqi albanian shqip, sr srp serbian српски, st sot sesotho, su sun sundanese, sv swe swedish svenska,
-sw swa swh swahili kiswahili, ta tam tamil, te tel telugu, tg tgk tajik, th tha thai ไทย,
-ti tir tigrinya, tk tuk turkmen, tl tgl fil tagalog filipino, tn tsn tswana, tr tur turkish türkçe,
-tt tat tatar, ug uig uyghur, uk ukr ukrainian українська, ur urd urdu, uz uzb uzbek,
-vi vie vietnamese, wo wol wolof, xh xho xhosa, yi yid yiddish, yo yor yoruba, yue cantonese,
-zh zho chi cmn chinese mandarin 中文 汉语 中国語, zu zul zulu
+# The languages that are recognised without being asked for. Unicode's CLDR gives their other codes and
+# their names. It knows many more, but their codes include `src`, `tgt`, `ts` and `os`.
+_COMMON_CODES = """
+af am ar as az be bg bn bo br bs ca ceb cs cy da de el en eo es et eu fa fi fil fo fr fy ga gd gl gn gu ha he
+hi hr ht hu hy id ig is it ja jv ka kab kk km kn ko ku ky la lb lg ln lo lt lv mg mi mk ml mn mr ms mt my ne
+nl nn no ny oc om or pa pl ps pt qu ro ru rw sa sd si sk sl sm sn so sq sr st su sv sw ta te tg th ti tk tn tr
+tt ug uk ur uz vi wo xh yi yo yue zh zu
 """
-_CODES = {name: entry.split()[0] for entry in _LANGUAGES.split(",") for name in entry.split()}
-_TAG = re.compile(r"([^-_()\s]+)((?:[-_][a-z\d]{2,4})*)(?:\s*\(([^()]+)\))?")
+# A language is known by its own name, and by its names in these languages.
+_NAMING_LANGUAGES = ("en", "de", "es", "fr", "it", "ja", "ko", "ru", "zh")
+# Everyday names that CLDR lacks, or counts as another language.
+_OTHER_NAMES = """
+bn bengali, en 英文, fa farsi, fil tagalog, fy frisian, gd gaelic, he iw, hi हिंदी, ht haitian, ja jp,
+lg luganda, nn nynorsk, no nb nob bokmål, ny chichewa, sl slovene, st sesotho, zh mandarin 汉语
+"""
+_TAG = re.compile(r"([^-_()\s\d.,!?]+)((?:[-_][a-z\d]{2,4})*)(?:\s*\(([^()]+)\))?")
 
 
 def language_tag(name: str) -> str | None:
     """Give `en` for `English` or `eng`, `en-us` for `en_US` or `English (US)`, and None for other text."""
     match = _TAG.fullmatch(fold(name))
-    if not match or match[1] not in _CODES:
+    code = match and (_codes().get(match[1]) or _names().get(match[1]))
+    if not match or not code:
         return None
-    return _CODES[match[1]] + match[2].replace("_", "-") + (f"-{match[3]}" if match[3] else "")
+    return code + match[2].replace("_", "-") + (f"-{match[3]}" if match[3] else "")
+
+
+def language_code(name: str) -> str:
+    """The code that a document states: `de` for `German`, and `pt-BR` for `pt_BR`."""
+    is_code = re.fullmatch(r"[a-z]{2}(?:[-_]\w+)*", name)
+    return name.replace("_", "-") if is_code else tag_or_name(name)
 
 
 def tag_or_name(name: str) -> str:
-    """Give a form in which two spellings of a language are equal, also for one that is not in the table."""
+    """Give a form in which two spellings of a language are equal, also for an uncommon one."""
     return language_tag(name) or fold(name).replace("_", "-")
 
 
@@ -95,6 +90,26 @@ def choose_languages(
             f"{place} has these languages: {found}. Choose two with --source-language and --target-language."
         )
     return sources, targets
+
+
+@functools.cache
+def _codes() -> dict[str, str]:
+    codes = {code: code for code in _COMMON_CODES.split()} | {"tl": "fil"}
+    for alias, tag in babel.core.get_global("language_aliases").items():
+        if len(alias) == 3 and tag in codes:
+            codes[alias] = codes[tag]
+    entries = map(str.split, _OTHER_NAMES.split(","))
+    return codes | {name: code for code, *names in entries for name in names}
+
+
+@functools.cache
+def _names() -> dict[str, str]:
+    return {
+        fold(name): code
+        for code in _COMMON_CODES.split()
+        for locale in filter(babel.localedata.exists, (code, *_NAMING_LANGUAGES))
+        if (name := babel.Locale(locale).languages.get(code))
+    }
 
 
 def _matching(wanted: str, tags: Sequence[str]) -> list[str]:

@@ -12,3 +12,4 @@ class ReadOptions(NamedTuple):
     target_language: str | None = None
     columns: tuple[int | str, int | str] | None = None
     encoding: str | None = None
+    format: str | None = None

@@ -7,9 +7,8 @@ import html
 import re
 from collections.abc import Iterator
 from html.entities import html5
-from pathlib import Path
 
-from keras_transformer.data.readers.text import MAX_LINE_BYTES, read_text
+from keras_transformer.data.readers.text import MAX_LINE_BYTES, File, read_text
 from keras_transformer.errors import InputError
 
 _OPENING = re.compile(r"<!--|<(?:doc|seg)[\s/>]", re.IGNORECASE)
@@ -22,14 +21,14 @@ _DOCUMENT_ID = re.compile(r"""docid\s*=\s*("[^"]*"|'[^']*'|\S+)""", re.IGNORECAS
 _ESCAPE = re.compile(r"<!\[CDATA\[(.*?)\]\]>|&(#\d{1,7};|#[xX][\da-fA-F]{1,6};)|&(\w+;)|\s*\n\s*", re.DOTALL)
 
 
-def read_segments(path: Path, encoding: str | None) -> Iterator[str]:
+def read_segments(path: File, encoding: str | None) -> Iterator[str]:
     """Iterate over the segments of a file, in order."""
     for element in _elements(path, encoding):
         if element["segment"]:
             yield _ESCAPE.sub(_unescape, element["text"] or "")
 
 
-def require_same_documents(source: Path, target: Path, encoding: str | None) -> None:
+def require_same_documents(source: File, target: File, encoding: str | None) -> None:
     """Catch two sides whose totals agree although their documents differ in order or in length."""
     sources, targets = _document_sizes(source, encoding), _document_sizes(target, encoding)
     if sources.keys() != targets.keys():
@@ -42,7 +41,7 @@ def require_same_documents(source: Path, target: Path, encoding: str | None) -> 
             )
 
 
-def _document_sizes(path: Path, encoding: str | None) -> dict[str, int]:
+def _document_sizes(path: File, encoding: str | None) -> dict[str, int]:
     sizes: dict[str, int] = {}
     document = ""
     for element in _elements(path, encoding):
@@ -53,7 +52,7 @@ def _document_sizes(path: Path, encoding: str | None) -> dict[str, int]:
     return sizes
 
 
-def _elements(path: Path, encoding: str | None) -> Iterator[re.Match[str]]:
+def _elements(path: File, encoding: str | None) -> Iterator[re.Match[str]]:
     """Yield each comment, `<doc>` tag and segment, holding back one that the next text will finish."""
     pending, line = "", 1
     for text in read_text(path, encoding):

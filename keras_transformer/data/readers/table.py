@@ -1,4 +1,4 @@
-"""From rows of cells to pairs: what tab-separated and CSV files have in common."""
+"""From rows of cells to pairs: what tab-separated files, CSV and workbooks share."""
 
 import itertools
 from collections import Counter
@@ -11,6 +11,8 @@ from keras_transformer.data.readers.columns import (
     choose_columns,
     is_header,
     language_columns,
+    may_be_words,
+    meaning,
 )
 from keras_transformer.data.readers.languages import language_tag
 from keras_transformer.data.readers.notices import notice_once
@@ -19,6 +21,7 @@ from keras_transformer.errors import InputError
 
 SAMPLE_ROWS = 200
 _MAX_TITLE_ROWS = 10
+_MAX_NAME_LENGTH = 24
 
 
 class Row(NamedTuple):
@@ -35,7 +38,9 @@ def make_row(line: int, cells: list[str]) -> Row:
     return Row(line, cells)
 
 
-def table_pairs(rows: Iterator[Row], path: Path, options: ReadOptions, separator: str) -> Iterator[Pair]:
+def table_pairs(
+    rows: Iterator[Row], path: Path, options: ReadOptions, separator: str | None
+) -> Iterator[Pair]:
     """Yield a pair for each row that is not a title, a header or empty."""
     rows = (row for row in rows if row.cells)
     sample = list(itertools.islice(rows, SAMPLE_ROWS))
@@ -44,26 +49,32 @@ def table_pairs(rows: Iterator[Row], path: Path, options: ReadOptions, separator
     if header := find_header(sample, options):
         sample = sample[sample.index(header) + 1 :]
         width = len(header.cells)
-        values = [row.cells for row in sample if row.cells != header.cells]
+        values = [row.cells for row in sample if not _repeats(header, row)]
         source, target = choose_columns(header.cells, values, options, f"{path}, line {header.line}")
     else:
         width = usual_width(sample)
         source, target = _columns_without_header(sample, path, options, separator)
-        _note_row_like_header(sample, path, options)
+    _note_doubtful_header(header, sample, path, options)
 
     by_number = all(isinstance(column, int) for column in options.columns or [None])
-    needed = max(source, target) + 1
-    for line, cells in itertools.chain(sample, rows):
-        if len(cells) > width and not by_number:
-            raise InputError(
-                f"{path}, line {line}: the row has {len(cells)} columns where the table has {width}. "
-                f"If a sentence there contains {separator!r}, "
-                + ("replace it with a space" if separator == "\t" else "put the sentence in double quotes")
-                + f"; if these are extra columns, pass --columns {source + 1},{target + 1}."
+    sides = [meaning(header.cells[index]) for index in (source, target)] if header else []
+    for row in itertools.chain(sample, rows):
+        if len(row.cells) > width and not by_number:
+            raise _too_wide(row, width, path, separator, f"{source + 1},{target + 1}")
+        cells = row.cells + [""] * (max(source, target) + 1 - len(row.cells))
+        if header and _repeats(header, row):  # Files joined with `cat` repeat their header.
+            if (names := list(map(meaning, row.cells))) != list(map(meaning, header.cells)):
+                notice_once(
+                    f"{path}, line {row.line} is a second header, and the rows below it follow its order."
+                )
+                header, (source, target) = row, map(names.index, sides)
+            continue
+        if header and _names_other_languages(cells[source], cells[target], sides):
+            notice_once(
+                f"{path}, line {row.line} is read as a pair. "
+                "If it is the header of another table, split the file there."
             )
-        if not header or cells != header.cells:  # Files joined with `cat` repeat their header.
-            cells = cells + [""] * (needed - len(cells))
-            yield cells[source], cells[target]
+        yield cells[source], cells[target]
 
 
 def find_header(sample: Sequence[Row], options: ReadOptions) -> Row | None:
@@ -73,6 +84,8 @@ def find_header(sample: Sequence[Row], options: ReadOptions) -> Row | None:
             continue
         if any(isinstance(column, str) for column in options.columns or ()):
             return row
+        if may_be_words(row.cells, options) and row.cells[0].istitle():
+            return None
         languages = language_columns(row.cells, options)
         below = sample[index + 1].cells if index + 1 < len(sample) else []
         if (
@@ -103,24 +116,58 @@ def _follows_pairs(sample: Sequence[Row], index: int) -> bool:
     return len(full) > (1 if is_set_apart else 0)
 
 
-def _note_row_like_header(sample: Sequence[Row], path: Path, options: ReadOptions) -> None:
+def _repeats(header: Row, row: Row) -> bool:
+    """Whether a row names the header's columns again, in any order or spelling."""
+    if len(row.cells) != len(header.cells) or max(map(len, row.cells)) > _MAX_NAME_LENGTH:
+        return row.cells == header.cells
+    return sorted(map(meaning, row.cells)) == sorted(map(meaning, header.cells))
+
+
+def _names_other_languages(source: str, target: str, sides: list[str]) -> bool:
+    """Whether two cells are the names of one of the table's languages and of another."""
+    if max(len(source), len(target)) > _MAX_NAME_LENGTH:
+        return False
+    tags = {language_tag(source), language_tag(target)}
+    return None not in tags and len(tags) == 2 and not tags.isdisjoint(sides)
+
+
+def _too_wide(row: Row, width: int, path: Path, separator: str | None, columns: str) -> InputError:
+    remedy = "replace it with a space" if separator == "\t" else "put the sentence in double quotes"
+    return InputError(
+        f"{path}, line {row.line}: the row has {len(row.cells)} columns where the table has {width}. "
+        + (f"If a sentence there contains {separator!r}, {remedy}. " if separator else "")
+        + f"If these are extra columns, pass --columns {columns}."
+    )
+
+
+def _note_doubtful_header(
+    header: Row | None, sample: Sequence[Row], path: Path, options: ReadOptions
+) -> None:
+    if header:
+        if may_be_words(header.cells, options):
+            notice_once(
+                f"{path}, line {header.line} is read as a header of language codes. If it is a pair, put a "
+                "row with `source` and `target` above it. --source-language confirms that it is a header."
+            )
+        return
     row = next((row for row in sample[:_MAX_TITLE_ROWS] if is_header(row.cells, options)), None)
-    if row and row is not sample[0]:
+    if row and (row is not sample[0] or may_be_words(row.cells, options)):
         notice_once(
-            f"{path}, line {row.line} is read as a pair, like the rows above it. "
+            f"{path}, line {row.line} is read as a pair. "
             "If it is the header, name its columns with --columns A,B."
         )
 
 
 def _columns_without_header(
-    sample: Sequence[Row], path: Path, options: ReadOptions, separator: str
+    sample: Sequence[Row], path: Path, options: ReadOptions, separator: str | None
 ) -> tuple[int, int]:
     width = usual_width(sample)
     if width == 1:
         raise InputError(
-            f"{path}, line {sample[0].line}: expected a source and a target separated by {separator!r}. "
+            f"{path}, line {sample[0].line}: expected a source and a target "
+            f"{f'separated by {separator!r}' if separator else 'in two columns'}. "
             "If this file holds one language, give the other language's file after it; "
-            "if it has another format, name that with --corpus-format (tsv, csv, jsonl or tmx)."
+            "if it has another format, name that with --corpus-format."
         )
     full = [row for row in sample if len(row.cells) >= width]
     if options.columns:

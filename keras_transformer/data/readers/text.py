@@ -1,29 +1,41 @@
-"""From bytes to lines: the one place that knows about gzip, encodings and line ends."""
+"""From bytes to lines: the one place that knows about encodings and line ends."""
 
 import codecs
-import gzip
 import itertools
 import re
-import zlib
+import zipfile
 from collections.abc import Iterable, Iterator
 from io import BufferedIOBase
 from pathlib import Path
+from typing import cast
 
+from keras_transformer.data.readers.compression import (
+    DAMAGE_ERRORS,
+    MAX_EXPANDED_BYTES,
+    MAX_EXPANSION,
+    compression_of,
+    limit_expansion,
+)
 from keras_transformer.data.readers.notices import notice_once
 from keras_transformer.errors import InputError, require
+
+File = Path | zipfile.Path
 
 CHUNK_BYTES = 1 << 18
 MAX_LINE_BYTES = 10_000_000
 # A few characters of GBK or Shift JIS can be valid UTF-8 by chance.
 _UTF8_EVIDENCE_CHARACTERS = 8
 
-_GZIP_SIGNATURE = b"\x1f\x8b"
-_OTHER_SIGNATURES = {
-    _GZIP_SIGNATURE: "gzip data; unpack it first",
-    b"PK\x03\x04": "a zip archive or an Office file; unpack it, or save it as CSV or plain text",
-    b"\xfd7zXZ": "an xz archive; unpack it first",
-    b"\x28\xb5\x2f\xfd": "a Zstandard archive; unpack it first",
-    b"%PDF-": "a PDF file; save its text as plain text",
+# Patterns for the first bytes of files that are often mistaken for text.
+_NOT_TEXT = {
+    rb"PK\x03\x04": "a zip archive or an Office file; unpack it, or save it as CSV or plain text",
+    rb"\xd0\xcf\x11\xe0": "an old or encrypted Office file; save it as .xlsx, CSV or plain text",
+    rb"(?s).{257}ustar[\0 ]": "a tar archive; unpack it, and give the files in it",
+    rb"7z\xbc\xaf|Rar!\x1a": "a 7z or RAR archive; unpack it first",
+    rb"PAR1\x15": "a Parquet file, which is read only as a corpus, uncompressed and alone",
+    rb"ARROW1\0|\xff\xff\xff\xff": "an Arrow file; save it as Parquet",
+    rb"\xde\x12\x04\x95|\x95\x04\x12\xde": "a compiled gettext catalog; give its .po file",
+    rb"%PDF-": "a PDF file; save its text as plain text",
 }
 # UTF-32 comes first because its little-endian mark starts with that of UTF-16.
 _BYTE_ORDER_MARKS = {
@@ -36,21 +48,21 @@ _BYTE_ORDER_MARKS = {
 _XML_ENCODING = re.compile(rb"""<\?xml[^>]*\sencoding\s*=\s*["'](?!utf)([\w.-]+)""", re.IGNORECASE)
 
 
-def read_lines(path: Path, encoding: str | None) -> Iterator[str]:
+def read_lines(path: File, encoding: str | None) -> Iterator[str]:
     """Iterate over the lines of a file, without their line ends."""
     return itertools.chain.from_iterable(split_lines(read_text(path, encoding), str(path)))
 
 
-def read_text(path: Path, encoding: str | None) -> Iterator[str]:
+def read_text(path: File, encoding: str | None) -> Iterator[str]:
     """Iterate over the text of a file, in pieces of bounded size."""
     with open_file(path) as file:
         yield from decode(read_chunks(file, str(path)), str(path), encoding)
 
 
-def open_file(path: Path) -> BufferedIOBase:
+def open_file(path: File) -> BufferedIOBase:
     """Open a file for reading, or say plainly why that fails."""
     try:
-        return path.open("rb")
+        return cast(BufferedIOBase, path.open("rb"))
     except FileNotFoundError:
         raise InputError(f"{path} does not exist.") from None
     except OSError as error:
@@ -59,17 +71,32 @@ def open_file(path: Path) -> BufferedIOBase:
 
 
 def read_chunks(file: BufferedIOBase, name: str) -> Iterator[bytes]:
-    """Yield bytes as they arrive, unpacked if they are gzipped, whatever the file is called."""
+    """Yield bytes as they arrive, unpacked if they are compressed, whatever the file is called."""
+    start = file.peek() if hasattr(file, "peek") else None
+    if start == b"":  # A terminal gives its end of input only once.
+        return
+    compression = compression_of(start or b"")
+    if compression is None:
+        yield from iter(lambda: file.read1(CHUNK_BYTES), b"")
+        return
+    size = 0
     try:
-        start = file.peek(2) if hasattr(file, "peek") else None
-        if start == b"":  # A terminal gives its end of input only once.
-            return
-        if start and start.startswith(_GZIP_SIGNATURE):
-            file = gzip.GzipFile(fileobj=file, mode="rb")
-        while chunk := file.read1(CHUNK_BYTES):
-            yield chunk
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise InputError(f"{name} is a damaged or incomplete gzip file: {error}.") from None
+        with compression.open(file) as unpacked:
+            while chunk := unpacked.read1(CHUNK_BYTES):
+                size += len(chunk)
+                if file.seekable():
+                    limit_expansion(name, file.tell(), size)
+                yield chunk
+    except DAMAGE_ERRORS as error:
+        raise InputError(f"{name} is a damaged or incomplete {compression.name} file: {error}.") from None
+
+
+def check_expansion(path: Path) -> None:
+    """Unpack just enough of a file to refuse one that expands too far, before any time goes into its text."""
+    with open_file(path) as file:
+        for _ in read_chunks(file, str(path)):
+            if file.tell() > MAX_EXPANDED_BYTES / MAX_EXPANSION:
+                return
 
 
 def decode(chunks: Iterator[bytes], name: str, encoding: str | None) -> Iterator[str]:
@@ -78,8 +105,10 @@ def decode(chunks: Iterator[bytes], name: str, encoding: str | None) -> Iterator
     head = next(chunks, b"")
     while _is_part_of_mark(head) and (more := next(chunks, b"")):
         head += more
-    for signature, description in _OTHER_SIGNATURES.items():
-        if head.startswith(signature):
+    if compression := compression_of(head):
+        raise InputError(f"{name}, line 1: this is not text but {compression.name} data; unpack it first.")
+    for signature, description in _NOT_TEXT.items():
+        if re.match(signature, head):
             raise InputError(f"{name}, line 1: this is not text but {description}.")
 
     encoding = _choose_encoding(head, encoding)

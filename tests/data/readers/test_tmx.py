@@ -40,7 +40,7 @@ def test_two_regions_in_one_unit(read):
 def test_inline_codes_and_notes_are_not_text(read):
     marked = "A <bpt>&lt;a <sub>tip</sub>></bpt>big<ept>&lt;/a></ept> <hi>dog<ph>{1}</ph></hi> &amp; I"
     unit = tmx_unit({"en": marked, "de": "x"}).replace("<seg>", "<note>Check</note><seg>")
-    assert read(tmx([unit])) == [("A big dog & I", "x")]
+    assert read(tmx([unit])) == [("A big dog{1} & I", "x")]
 
 
 def test_a_declared_encoding_is_used(read):

@@ -1,0 +1,75 @@
+"""SRT and WebVTT subtitles: finding the cues of a file, and pairing those of two files."""
+
+import html
+import itertools
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from keras_transformer.data.readers.options import Pair
+from keras_transformer.data.readers.text import read_lines
+from keras_transformer.errors import InputError
+
+_TIME = r"(?:\d+:)?\d\d?:\d\d?[,.]\d{1,3}"
+TIMING = rf"[ \t]*({_TIME})[ \t]*-->[ \t]*({_TIME})"
+# A tag, a time within a cue, or an override such as `{\an8}`.
+STYLING = r"</?[A-Za-z][^<>\n]*>|<\d[\d:.]+>|\{\\[^{}\n]*\}"
+_WEBVTT_BLOCK = re.compile(r"(?:WEBVTT|NOTE|STYLE|REGION)\b")
+
+
+class Cue(NamedTuple):
+    start: float  # In seconds.
+    end: float
+    text: slice  # Of the file's lines. The timing is on the line before.
+
+
+def find_cues(lines: list[str], name: object) -> list[Cue]:
+    """Every line must be blank, or part of a cue or of one of WebVTT's other blocks."""
+    cues: list[Cue] = []
+    for is_blank, group in itertools.groupby(range(len(lines)), lambda index: not lines[index].strip()):
+        block = list(group)
+        timings = [index for index in block if "-->" in lines[index] and lines[index].lstrip()[0].isdigit()]
+        if is_blank or (not timings and _WEBVTT_BLOCK.match(lines[block[0]])):
+            continue
+        if not timings or (timings[0] > block[0] + 1 and not _WEBVTT_BLOCK.match(lines[block[0]])):
+            raise InputError(
+                f"{name}, line {block[0] + 1}: this belongs to no cue. A cue has a timing such as "
+                "00:00:01,000 --> 00:00:03,000 on its first or second line, and no blank line within it."
+            )
+        # Where the blank line between two cues is missing, the second starts at its number or its timing.
+        ends = [index - lines[index - 1].strip().isdecimal() for index in timings[1:]] + [block[-1] + 1]
+        for index, end in zip(timings, ends, strict=True):
+            if not (timing := re.match(TIMING, lines[index])):
+                raise InputError(f"{name}, line {index + 1}: {lines[index][:40]!r} is not a valid timing.")
+            cues.append(Cue(_seconds(timing[1]), _seconds(timing[2]), slice(index + 1, end)))
+    return cues
+
+
+def pair_cues(source: Path, target: Path, encoding: str | None) -> Iterator[Pair]:
+    """Pair the cues of two files in order, provided that each is on screen together with its partner."""
+    sides = [_cues_and_texts(path, encoding) for path in (source, target)]
+    advice = "Subtitles are paired cue by cue, so align them first."
+    if len(sides[0]) != len(sides[1]):
+        raise InputError(f"{source} has {len(sides[0])} cues and {target} has {len(sides[1])}. {advice}")
+    for (ours, source_text), (theirs, target_text) in zip(*sides, strict=True):
+        shared_seconds = min(ours.end, theirs.end) - max(ours.start, theirs.start)
+        if 2 * shared_seconds < min(ours.end - ours.start, theirs.end - theirs.start):
+            raise InputError(
+                f"The cues at {source}, line {ours.text.start} and at {target}, line {theirs.text.start} "
+                f"are shown at different times. {advice}"
+            )
+        yield source_text, target_text
+
+
+def _cues_and_texts(path: Path, encoding: str | None) -> list[tuple[Cue, str]]:
+    lines = list(read_lines(path, encoding))
+    cues = find_cues(lines, path)
+    texts = [" ".join(re.sub(STYLING, "", line).strip() for line in lines[cue.text]) for cue in cues]
+    is_webvtt = bool(lines) and lines[0].startswith("WEBVTT")
+    return list(zip(cues, map(html.unescape, texts) if is_webvtt else texts, strict=True))
+
+
+def _seconds(time: str) -> float:
+    parts = reversed(time.replace(",", ".").split(":"))
+    return sum(float(part) * 60**power for power, part in enumerate(parts))

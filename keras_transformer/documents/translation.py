@@ -1,0 +1,140 @@
+"""`translate_document`: collect a document's texts, translate each once, and write the result."""
+
+import logging
+import os
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from tqdm import tqdm
+
+from keras_transformer.data.corpus import read_corpus
+from keras_transformer.data.readers.compression import opener_for
+from keras_transformer.data.readers.languages import language_code
+from keras_transformer.data.readers.options import Pair
+from keras_transformer.data.readers.text import open_file
+from keras_transformer.documents.formats import FORMATS, format_of, handled_format
+from keras_transformer.documents.job import Job
+from keras_transformer.documents.memory import Memory
+from keras_transformer.documents.source import Source
+from keras_transformer.errors import InputError
+from keras_transformer.files import StrPath, atomic_file
+from keras_transformer.options.documents import DocumentOptions
+from keras_transformer.translator import Translator
+
+_TEXTS_PER_BATCH = 256
+
+logger = logging.getLogger(__name__)
+
+
+def translate_document(
+    translator: Translator,
+    path: StrPath,
+    output: StrPath,
+    *,
+    format: str | None = None,
+    memory: StrPath | Iterable[Pair] | None = None,
+    target_language: str | None = None,
+    encoding: str | None = None,
+    **options: Any,
+) -> list[str]:
+    """Translate the text of a gettext, XLIFF, SRT, WebVTT, HTML or Markdown file, and keep everything else.
+
+    Args:
+        output: The file to write, in UTF-8. It is replaced only on success, so it may be `path`.
+        format: `po`, `xliff`, `srt`, `vtt`, `html`, `markdown` or `text`. By default the suffix chooses.
+        memory: A corpus, as a path or as pairs. Its translation is used wherever its source is a passage.
+        target_language: The language that the document will state. By default it is that of the
+            translator's task, if the model lists its tasks.
+        encoding: The encoding of the input, if it is not UTF-8 or UTF-16.
+        **options: Passed on to `translator.translate`.
+
+    Returns:
+        Warnings that each name their line. They are also logged.
+
+    Example:
+        ```python
+        import pathlib, tempfile
+
+        with tempfile.TemporaryDirectory() as folder:
+            page = pathlib.Path(folder, "page.md")
+            page.write_text("# A dog runs.")
+            translate_document(Translator.load("savedmodels/multi30k-en-de"), page, page)
+        ```
+    """
+    DocumentOptions(format=format)
+    with open_file(Path(path)) as file:
+        format = format or format_of(path)
+        document = Document(Source.read(file, str(path), encoding), format)
+    document.require_fitting_name(output)
+    language = target_language or _task_language(translator)
+    if isinstance(memory, str | os.PathLike):
+        memory = read_corpus(memory, target_language=language)
+    pairs = memory.items() if isinstance(memory, Mapping) else memory or ()
+    progress = partial(tqdm, desc="Translating", delay=5, mininterval=2)
+    with atomic_file(output) as temporary:
+        text, warnings = document.translate(translator, Memory(pairs), language, progress, **options)
+        with opener_for(Path(output))(temporary, "wb") as file:
+            file.write(text.encode())
+    return warnings
+
+
+class Document:
+    """A source in a known format. Making one parses it, so that its faults show before a model is loaded."""
+
+    def __init__(self, source: Source, format: str) -> None:
+        self._source, self._format = source, format
+        self._rewrite(Job(source.name))
+
+    def require_fitting_name(self, output: StrPath) -> None:
+        named = handled_format(output)
+        if named not in (None, self._format, handled_format(self._source.name)):
+            raise InputError(
+                f"{output} is named as {named}, but a document keeps its format, {self._format}."
+            )
+
+    def translate(
+        self,
+        translator: Translator,
+        memory: Memory,
+        target_language: str | None,
+        progress: Callable[..., tqdm],
+        **options: Any,
+    ) -> tuple[str, list[str]]:
+        """The translated document and its warnings. `progress(total=, unit=)` makes the progress bar."""
+        language = target_language or _task_language(translator)
+        new_job = partial(Job, self._source.name, language and language_code(language), memory)
+        self._rewrite(first_pass := new_job())
+        job, texts = new_job(), list(first_pass.requests)
+        check: Any = getattr(translator, "check", lambda sources, *_, **__: [[]] * len(sources))
+        with progress(total=len(texts), unit="segments") as bar:
+            for start in range(0, len(texts), _TEXTS_PER_BATCH):
+                batch = texts[start : start + _TEXTS_PER_BATCH]
+                translations = translator.translate(batch, **options)
+                job.translations.update(zip(batch, translations, strict=True))
+                for text, messages in zip(batch, check(batch, translations, **options), strict=True):
+                    job.warnings += [
+                        (line, message) for line in first_pass.requests[text] for message in messages
+                    ]
+                bar.update(len(batch))
+        result = self._rewrite(job)
+        warnings = [f"{job.name}, line {line}: {message}" for line, message in sorted(set(job.warnings))]
+        for warning in warnings:
+            logger.warning("%s", warning)
+        result = self._source.in_same_form(result)
+        # gettext's tools reject a byte-order mark.
+        return result.removeprefix("\ufeff") if self._format == "po" else result, warnings
+
+    def _rewrite(self, job: Job) -> str:
+        try:
+            return FORMATS[self._format][0](self._source.text, job)
+        except RecursionError:
+            raise InputError(f"{job.name} nests its inline elements too deeply.") from None
+
+
+def _task_language(translator: Translator) -> str | None:
+    """The target language of the task prefix in use. Any object that translates and checks may lack one."""
+    tokenizer = getattr(translator, "tokenizer", None)
+    tasks = tokenizer.task_prefixes if tokenizer else ()
+    return next((target for _, target, prefix in tasks if tokenizer and prefix == tokenizer.prefix), None)

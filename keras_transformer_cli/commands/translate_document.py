@@ -1,0 +1,53 @@
+"""`keras-transformer translate` for a document, which is read whole and keeps its format."""
+
+import argparse
+import sys
+from io import BufferedIOBase
+from pathlib import Path
+from typing import cast
+
+from keras_transformer.data.corpus import corpus_from
+from keras_transformer.data.readers.text import open_file
+from keras_transformer.documents.formats import format_of
+from keras_transformer.documents.memory import Memory
+from keras_transformer.documents.source import Source
+from keras_transformer.documents.translation import Document
+from keras_transformer.errors import InputError
+from keras_transformer.options.documents import DocumentOptions
+from keras_transformer.options.languages import LanguageOptions
+from keras_transformer.options.search import SearchOptions
+from keras_transformer.options.training import CorpusOptions
+from keras_transformer_cli.commands.models import load_translator
+from keras_transformer_cli.commands.output import open_output, progress_bar
+from keras_transformer_cli.flags import given_flags
+
+
+def is_document(arguments: argparse.Namespace) -> bool:
+    """Whether the input is other than lines that can be translated as they arrive."""
+    return _format(arguments) != "text" or bool(arguments.memory)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    options = given_flags(arguments, SearchOptions)
+    given_flags(arguments, DocumentOptions)
+    if arguments.json or arguments.n_best is not None:
+        raise InputError("--json and --n-best are for lines of text, not for a document or with --memory.")
+    document = Document(_read(arguments.input, arguments.encoding), _format(arguments))
+    document.require_fitting_name(arguments.output or "-")
+    languages = CorpusOptions(**given_flags(arguments, LanguageOptions))
+    memory = Memory(corpus_from(arguments.memory, languages) if arguments.memory else ())
+    with open_output(arguments.output) as output:
+        translator = load_translator(arguments, **options)
+        text, _ = document.translate(translator, memory, arguments.target_language, progress_bar)
+        output.write(text)
+
+
+def _format(arguments: argparse.Namespace) -> str:
+    return arguments.format or format_of(arguments.input or "-")
+
+
+def _read(path: str | None, encoding: str | None) -> Source:
+    if path is None or path == "-":
+        return Source.read(cast(BufferedIOBase, sys.stdin.buffer), "Standard input", encoding)
+    with open_file(Path(path)) as file:
+        return Source.read(file, path, encoding)
