@@ -19,7 +19,9 @@ _LANGUAGE = re.compile(r"""(<html\b[^>]*?\slang\s*=\s*["']?)[\w-]*""", re.IGNORE
 def rewrite(text: str, job: Job) -> str:
     result = _DECLARED_ENCODING.sub(r"\1utf-8", rewrite_fragment(text, job, OpenElements()))
     if job.target_language:
-        result = _LANGUAGE.sub(lambda match: match[1] + str(job.target_language), result, count=1)
+        result = _LANGUAGE.sub(
+            lambda match: match[1] + html.escape(str(job.target_language)), result, count=1
+        )
     if text.isascii() and not result.isascii() and not re.search(r"(?i)<meta\s[^>]*charset", result):
         openings = [re.search(rf"(?i)<{name}\b[^>]*>", result) for name in ("head", "html", "!doctype")]
         if opening := next(

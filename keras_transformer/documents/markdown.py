@@ -31,7 +31,7 @@ def rewrite(text: str, job: Job) -> str:
         content = token.content.strip()
         first_line, end_line = token.map
         spelling = content.replace("|", "\\|") if is_cell else content
-        start, end, margin = _locate(spelling, text, position, line_starts[first_line:end_line])
+        start, end, margin = _locate(spelling, text, position, line_starts[first_line : end_line + 1])
         if token.type == "html_block":
             margin = margin.removesuffix(indent[1]) if (indent := re.search(r"\n([ \t]*)", content)) else ""
             result = rewrite_fragment(content, job, elements, first_line + 1)
@@ -52,6 +52,10 @@ def rewrite(text: str, job: Job) -> str:
 def _locate(content: str, text: str, position: int, line_starts: list[int]) -> tuple[int, int, str]:
     """Where a block's content starts and ends in the source, and the margin of its second line."""
     lines = [line.lstrip(" \t") for line in content.split("\n")]
+    while (
+        lines[0] not in text[line_starts[0] : line_starts[1]]
+    ):  # The parser drops a line of no-break spaces.
+        line_starts = line_starts[1:]
     starts = [text.index(line, max(position, start)) for line, start in zip(lines, line_starts, strict=False)]
     margin = text[line_starts[1] : starts[1]] if len(lines) > 1 else ""
     return starts[0], starts[-1] + len(lines[-1]), margin

@@ -11,6 +11,7 @@ from keras_transformer.documents.pieces import Code, Piece, joined, tag_code
 _DASH = r"[-‐–—][ \t]*(?!\d|-)"
 _NEXT_SPEAKER = re.compile(rf"\n(?=(?:{STYLING})*(?:{_DASH}|<v[ .]))")
 _OPENING_DASH = re.compile(rf"((?:{STYLING})*)({_DASH})")
+_REOPENED_STYLE = re.compile(r"</([ibu])>\n<\1>")  # Many editors style each line by itself.
 _WORD = re.compile(rf"(?:{STYLING}|[^ \n])+")
 # SRT has no escapes, so what would be styling or a timing is written with characters that look like it.
 _LOOK_ALIKES = str.maketrans("<>{}", "‹›()")
@@ -30,14 +31,15 @@ def rewrite(text: str, job: Job) -> str:
 
 
 def _rewrite_speech(speech: str, is_webvtt: bool, job: Job, line: int) -> str:
-    if dash := _OPENING_DASH.match(speech):
+    text = _REOPENED_STYLE.sub("\n", speech)
+    if dash := _OPENING_DASH.match(text):
         pieces = [
             *_pieces(dash[1], is_webvtt),
             Code(dash[2], "mark"),
-            *_pieces(speech[dash.end() :], is_webvtt),
+            *_pieces(text[dash.end() :], is_webvtt),
         ]
     else:
-        pieces = _pieces(speech, is_webvtt)
+        pieces = _pieces(text, is_webvtt)
     translation = job.translate(pieces, line, is_wrapped=True)
     if translation in (None, joined(pieces)):
         return speech

@@ -11,7 +11,7 @@ from tqdm import tqdm
 
 from keras_transformer.data.corpus import read_corpus
 from keras_transformer.data.readers.compression import opener_for
-from keras_transformer.data.readers.languages import language_code
+from keras_transformer.data.readers.languages import is_same_language, language_code
 from keras_transformer.data.readers.options import Pair
 from keras_transformer.data.readers.text import open_file
 from keras_transformer.documents.formats import FORMATS, format_of, handled_format
@@ -68,7 +68,7 @@ def translate_document(
         format = format or format_of(path)
         document = Document(Source.read(file, str(path), encoding), format)
     document.require_fitting_name(output)
-    language = target_language or _task_language(translator)
+    language = _target_language(translator, target_language)
     if isinstance(memory, str | os.PathLike):
         memory = read_corpus(memory, target_language=language)
     pairs = memory.items() if isinstance(memory, Mapping) else memory or ()
@@ -103,7 +103,7 @@ class Document:
         **options: Any,
     ) -> tuple[str, list[str]]:
         """The translated document and its warnings. `progress(total=, unit=)` makes the progress bar."""
-        language = target_language or _task_language(translator)
+        language = _target_language(translator, target_language)
         new_job = partial(Job, self._source.name, language and language_code(language), memory)
         self._rewrite(first_pass := new_job())
         job, texts = new_job(), list(first_pass.requests)
@@ -133,8 +133,11 @@ class Document:
             raise InputError(f"{job.name} nests its inline elements too deeply.") from None
 
 
-def _task_language(translator: Translator) -> str | None:
-    """The target language of the task prefix in use. Any object that translates and checks may lack one."""
-    tokenizer = getattr(translator, "tokenizer", None)
+def _target_language(translator: Translator, asked: str | None) -> str | None:
+    """The language that was asked for, or else that of the task prefix in use, if there is one."""
+    tokenizer: Any = getattr(translator, "tokenizer", None)
     tasks = tokenizer.task_prefixes if tokenizer else ()
-    return next((target for _, target, prefix in tasks if tokenizer and prefix == tokenizer.prefix), None)
+    targets = [target for _, target, prefix in tasks if prefix == tokenizer.prefix]
+    if asked and targets and not any(is_same_language(asked, target) for target in targets):
+        raise InputError(f"The target language is {asked!r}, but the model's prefix asks for {targets[0]!r}.")
+    return asked or next(iter(targets), None)
