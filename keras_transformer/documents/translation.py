@@ -1,5 +1,6 @@
 """`translate_document`: collect a document's texts, translate each once, and write the result."""
 
+import itertools
 import logging
 import os
 from collections.abc import Callable, Iterable, Mapping
@@ -24,6 +25,7 @@ from keras_transformer.options.documents import DocumentOptions
 from keras_transformer.translator import Translator
 
 _TEXTS_PER_BATCH = 256
+_CUT = "a sentence or its translation was cut at a limit."
 
 logger = logging.getLogger(__name__)
 
@@ -107,16 +109,14 @@ class Document:
         new_job = partial(Job, self._source.name, language and language_code(language), memory)
         self._rewrite(first_pass := new_job())
         job, texts = new_job(), list(first_pass.requests)
-        check: Any = getattr(translator, "check", lambda sources, *_, **__: [[]] * len(sources))
         with progress(total=len(texts), unit="segments") as bar:
             for start in range(0, len(texts), _TEXTS_PER_BATCH):
                 batch = texts[start : start + _TEXTS_PER_BATCH]
-                translations = translator.translate(batch, **options)
-                job.translations.update(zip(batch, translations, strict=True))
-                for text, messages in zip(batch, check(batch, translations, **options), strict=True):
-                    job.warnings += [
-                        (line, message) for line in first_pass.requests[text] for message in messages
-                    ]
+                for text, (translation, messages) in zip(
+                    batch, _translate(translator, batch, options), strict=True
+                ):
+                    job.translations[text] = translation
+                    job.warnings += itertools.product(first_pass.requests[text], messages)
                 bar.update(len(batch))
         result = self._rewrite(job)
         warnings = [f"{job.name}, line {line}: {message}" for line, message in sorted(set(job.warnings))]
@@ -131,6 +131,26 @@ class Document:
             return FORMATS[self._format][0](self._source.text, job)
         except RecursionError:
             raise InputError(f"{job.name} nests its inline elements too deeply.") from None
+
+
+def _translate(translator: Any, texts: list[str], options: dict[str, Any]) -> list[tuple[str, list[str]]]:
+    """Each text's translation and warnings. An object that stands in for a model needs only `translate`."""
+    if hasattr(translator, "translate_nbest"):
+        results = [
+            (best.translation, best.truncated) for (best,) in translator.translate_nbest(texts, 1, **options)
+        ]
+    else:
+        results = [(translation, False) for translation in translator.translate(texts, **options)]
+    translations = [translation for translation, _ in results]
+    found = (
+        translator.check(texts, translations, **options)
+        if hasattr(translator, "check")
+        else [[]] * len(texts)
+    )
+    return [
+        (translation, [_CUT, *messages] if is_cut else messages)
+        for (translation, is_cut), messages in zip(results, found, strict=True)
+    ]
 
 
 def _target_language(translator: Translator, asked: str | None) -> str | None:

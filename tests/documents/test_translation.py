@@ -11,6 +11,7 @@ from fake_translators import Fake, Scripted, shout
 from keras_transformer import InputError, Translator, translate_document
 from keras_transformer.documents.formats import FORMATS
 from keras_transformer.options.documents import DocumentOptions
+from keras_transformer.translator import Hypothesis
 from keras_transformer_cli import main
 
 
@@ -26,6 +27,15 @@ def test_a_warning_names_each_place_of_its_text(translate, caplog):
         f"line {line}: a number is missing." for line in (1, 4)
     ]
     assert caplog.messages == translate.warnings
+
+
+def test_a_cut_translation_is_reported_with_its_line(translate):
+    translator = SimpleNamespace(
+        translate_nbest=lambda texts, n: [[Hypothesis("x", 0, text == "b")] for text in texts]
+    )
+    assert translate("a.md", "a\n\nb", translator) == "x\n\nx"
+    (warning,) = translate.warnings
+    assert warning.endswith("line 3: a sentence or its translation was cut at a limit.")
 
 
 @pytest.mark.parametrize(

@@ -120,12 +120,13 @@ def _repeats(header: Row, row: Row) -> bool:
     """Whether a row names the header's columns again, in any order or spelling."""
     if len(row.cells) != len(header.cells) or max(map(len, row.cells)) > _MAX_NAME_LENGTH:
         return row.cells == header.cells
-    return sorted(map(meaning, row.cells)) == sorted(map(meaning, header.cells))
+    names = sorted(map(meaning, header.cells))
+    return meaning(row.cells[-1]) in names and sorted(map(meaning, row.cells)) == names
 
 
 def _names_other_languages(source: str, target: str, sides: list[str]) -> bool:
     """Whether two cells are the names of one of the table's languages and of another."""
-    if max(len(source), len(target)) > _MAX_NAME_LENGTH:
+    if max(len(source), len(target)) > _MAX_NAME_LENGTH or not language_tag(source):
         return False
     tags = {language_tag(source), language_tag(target)}
     return None not in tags and len(tags) == 2 and not tags.isdisjoint(sides)
