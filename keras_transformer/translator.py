@@ -9,13 +9,15 @@ from typing import Any, NamedTuple
 from keras_transformer.convert import saved_model
 from keras_transformer.convert.importing import open_model
 from keras_transformer.convert.prefixes import with_task
+from keras_transformer.data.terms import with_terms_read
 from keras_transformer.engines.execution import Executor
+from keras_transformer.engines.protector import Protector
 from keras_transformer.engines.text_graph import TextGraph
 from keras_transformer.errors import InputError, require
 from keras_transformer.files import StrPath, atomic_folder
 from keras_transformer.model import Transformer
 from keras_transformer.options.languages import TaskOptions
-from keras_transformer.options.search import SearchOptions
+from keras_transformer.options.search import ProtectionOptions, SearchOptions
 from keras_transformer.plots.attention import Attention
 from keras_transformer.plots.recording import record
 from keras_transformer.storage.model_folder import Stored, save_model_folder
@@ -63,7 +65,9 @@ class Translator:
         model.build_added_layers()
         self.model = model
         self.tokenizer = tokenizer
-        self.options = SearchOptions().replace(**options)
+        self.options = SearchOptions()
+        self._protector = Protector(tokenizer)
+        self.options = self._options(options)
         self._executors: dict[SearchOptions, Executor] = {}
         self._revision = model.revision
 
@@ -78,7 +82,10 @@ class Translator:
         """
         task = TaskOptions(**{name: options.pop(name) for name in TaskOptions.among(options)})
         model, tokenizer, stored_options = with_task(open_model(path, checkpoint), task)
-        return cls(model, tokenizer, **{**stored_options.values(), **options})
+        chosen = with_terms_read(
+            stored_options.replace(**options), task.source_language, task.target_language
+        )
+        return cls(model, tokenizer, **chosen.values())
 
     def translate(self, texts: Iterable[str], **options: Any) -> list[str]:
         """One translation for each text. One that hits a length limit is cut, with a warning."""
@@ -94,15 +101,17 @@ class Translator:
     ) -> list[list[Hypothesis]]:
         """The `n` best translations of each text, best first. `n` is at most the beam size, its default."""
         require(not isinstance(texts, str | bytes), "texts", "a list of strings, not one string", texts)
-        beam_size = self.options.replace(**options).beam_size
+        chosen = self._options(options)
+        beam_size = chosen.beam_size
         n = beam_size if n is None else n
         require(isinstance(n, int) and 1 <= n <= beam_size, "n", f"from 1 to beam_size={beam_size}", n)
-        executor = self._executor(options)
+        executor = self._executor(chosen)
         results = []
         for chunk in _chunks(texts):
             for text in chunk:
                 require(isinstance(text, str), "texts", "strings", text)
-            columns = (column.numpy().tolist() for column in executor.translate(chunk, n))
+            found = self._protector.translate(executor, chunk, n, chosen)
+            columns = (column.numpy().tolist() for column in found)
             for translations, scores, truncated in zip(*columns, strict=True):
                 pairs = zip(translations, scores, strict=True)
                 results.append([Hypothesis(text.decode(), score, truncated) for text, score in pairs])
@@ -110,22 +119,27 @@ class Translator:
 
     def score(self, sources: Iterable[str], targets: Iterable[str], **options: Any) -> list[PairScore]:
         """How likely the model finds each target as the translation of its source."""
-        for name, texts in (("sources", sources), ("targets", targets)):
-            require(not isinstance(texts, str | bytes), name, "a list of strings, not one string", texts)
-        sources, targets = list(sources), list(targets)
-        if len(sources) != len(targets):
-            raise InputError(f"There are {len(sources):,} sources but {len(targets):,} targets.")
-        executor = self._executor(options)
+        pairs = _pairs(sources, targets, "targets")
+        executor = self._executor(self._options(options))
         results: list[PairScore] = []
-        for chunk in _chunks(map(checked_pair, zip(sources, targets, strict=True), itertools.count())):
+        for chunk in _chunks(pairs):
             columns = executor.score(*zip(*chunk, strict=True))
             results += map(PairScore, *(column.numpy().tolist() for column in columns))
         return results
 
+    def check(self, sources: Iterable[str], translations: Iterable[str], **options: Any) -> list[list[str]]:
+        """For each pair, the reasons to distrust the translation. Each begins with its kind and a colon.
+
+        The kinds are "changed number", "missing span", "missed term", "repetition", "untranslated" and
+        "too short", and "put back" for a recent translation that this translator made.
+        """
+        pairs, chosen = _pairs(sources, translations, "translations"), self._options(options)
+        return [found for chunk in _chunks(pairs) for found in self._protector.check(chunk, chosen)]
+
     def attention(self, sentence: str, **options: Any) -> Attention:
         """Translate one sentence, and give the weights of every head in every layer as it does so."""
         require(isinstance(sentence, str) and sentence.strip(), "sentence", "a string with text", sentence)
-        return record(self._executor(options).graph, sentence)
+        return record(self._executor(self._options(options)).graph, sentence)
 
     def export(
         self, folder: StrPath, format: str = "savedmodel", quantization: str | None = None, **options: Any
@@ -138,7 +152,7 @@ class Translator:
             quantization: "int8", for CTranslate2.
         """
         require(format in EXPORT_FORMATS, "format", f"in {EXPORT_FORMATS}", format)
-        stored = Stored(self.model, self.tokenizer, self.options.replace(**options))
+        stored = Stored(self.model, self.tokenizer, self._options(options))
         if format == "ctranslate2":
             from keras_transformer.convert.ctranslate2_model import export_ctranslate2
 
@@ -151,14 +165,28 @@ class Translator:
         with atomic_folder(folder) as staging:
             save_model_folder(staging, Stored(self.model, self.tokenizer, self.options))
 
-    def _executor(self, overrides: dict[str, Any]) -> Executor:
-        options = self.options.replace(**overrides)
+    def _options(self, overrides: dict[str, Any]) -> SearchOptions:
+        options = with_terms_read(self.options.replace(**overrides))
+        self._protector.require_valid(options)
+        return options
+
+    def _executor(self, options: SearchOptions) -> Executor:
+        options = options.replace(**ProtectionOptions.defaults())  # No trace depends on these.
         if self._revision != self.model.revision:  # Quantising or LoRA has replaced weights in the traces.
             self._executors, self._revision = {}, self.model.revision
         if options not in self._executors:
             graph = TextGraph(self.model, self.tokenizer, options)
             self._executors[options] = Executor(graph, self._starts_warm)
         return self._executors[options]
+
+
+def _pairs(sources: Iterable[str], others: Iterable[str], name: str) -> Iterator[tuple[str, str]]:
+    for argument, texts in (("sources", sources), (name, others)):
+        require(not isinstance(texts, str | bytes), argument, "a list of strings, not one string", texts)
+    sources, others = list(sources), list(others)
+    if len(sources) != len(others):
+        raise InputError(f"There are {len(sources):,} sources but {len(others):,} {name}.")
+    return map(checked_pair, zip(sources, others, strict=True), itertools.count())
 
 
 def _chunks(items: Iterable[Any]) -> Iterator[list[Any]]:

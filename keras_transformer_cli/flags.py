@@ -29,8 +29,8 @@ def _parsing(declared: Option) -> dict[str, Any]:
         return {"action": argparse.BooleanOptionalAction}
     return {
         "type": declared.kind if declared.kind in (int, float) else str,
-        "nargs": "+" if declared.kind == list[str] else None,
-        "metavar": "|".join(declared.choices) or _PLACEHOLDERS.get(declared.kind, "TEXT"),
+        "nargs": "+" if declared.kind in (list[str], tuple[str, ...]) else None,
+        "metavar": declared.metavar or "|".join(declared.choices) or _PLACEHOLDERS.get(declared.kind, "TEXT"),
     }
 
 
@@ -38,5 +38,7 @@ def _help(declared: Option) -> str:
     default = (
         {True: "on", False: "off"}[declared.default] if type(declared.default) is bool else declared.default
     )
-    text = declared.description + ("" if default in (None, dataclasses.MISSING) else f" Default: {default}.")
+    text = declared.description + (
+        "" if default in (None, (), dataclasses.MISSING) else f" Default: {default}."
+    )
     return text.replace("%", "%%")

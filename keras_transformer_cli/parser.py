@@ -6,7 +6,7 @@ from keras_transformer.options.base import Options
 from keras_transformer.options.configuration import GROUPS
 from keras_transformer.options.documents import DocumentOptions
 from keras_transformer.options.languages import PrefixOptions, TaskOptions
-from keras_transformer.options.search import SearchOptions, SentenceOptions, TextOptions
+from keras_transformer.options.search import SearchOptions, SegmentOptions, TextOptions
 from keras_transformer.options.training import CorpusOptions, RunOptions
 from keras_transformer_cli.flags import add_flags
 
@@ -50,7 +50,7 @@ def make_parser() -> argparse.ArgumentParser:
     evaluate = command("evaluate", "Measure BLEU and chrF on a corpus.")
     evaluate.add_argument("corpus", nargs="+", metavar="CORPUS", help=_CORPUS)
     evaluate.add_argument("--json", action="store_true", help="write one JSON object")
-    _add_search_options(evaluate, SentenceOptions)
+    _add_search_options(evaluate, SegmentOptions)
     _add_corpus_options(evaluate)
 
     score = command("score", "Write the log-probability of each pair of a corpus, as JSON Lines.")

@@ -71,7 +71,8 @@ def test_pair_scores_equal_numpy(translator):
 
 def test_blank_in_blank_out(tokenizer):
     translator = babbler(tokenizer, max_extra_tokens=0)
-    assert translator.translate(["", "dog", " \t", "\u3000\u200b"]) == ["", "hund", "", ""]
+    assert translator.translate(["", "dog", " \t", "\u3000\u200b"]) == ["", "hund", " \t", "\u3000\u200b"]
+    assert translator.translate(["", " \t", "\u3000\u200b"], protect=False) == ["", "", ""]
     assert translator.translate([]) == []
 
 

@@ -7,14 +7,17 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from keras_transformer.engines.text_graph import TextGraph
+from keras_transformer.engines.served_graph import ServedGraph
 from keras_transformer.text.tokenizer import as_strings
 
 # Rounding can tip a near tie in a search either way, so a difference must show in both sets.
-_SAMPLE_SETS = (("A dog runs.", "", "Zwei Männer. 两个人。"), ("Two cats sleep.", " ", "Un café. 一只狗。"))
+_SAMPLE_SETS = (
+    ("A dog runs.", "", "Zwei <b>Männer</b>. 两个人。"),
+    ("Two cats sleep.", " ", "Un <b>café</b> noir. 一只狗。"),
+)
 
 
-def check_agreement(version: Path, graph: TextGraph, beam_size: int) -> None:
+def check_agreement(version: Path, graph: ServedGraph, beam_size: int) -> None:
     """Reload `version`, and raise unless every signature answers as `graph`, with its Keras model, does."""
     loaded = tf.saved_model.load(str(version))
     for samples in _SAMPLE_SETS:
@@ -27,7 +30,7 @@ def check_agreement(version: Path, graph: TextGraph, beam_size: int) -> None:
 
 
 def _differing(
-    signatures: Mapping[str, Any], graph: TextGraph, beam_size: int, samples: Sequence[str]
+    signatures: Mapping[str, Any], graph: ServedGraph, beam_size: int, samples: Sequence[str]
 ) -> list[str]:
     text, target = as_strings(samples), as_strings(samples[::-1])
     # The search is traced, which is much quicker. Scoring runs op by op, so it also checks the tracing.

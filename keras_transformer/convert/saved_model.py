@@ -9,7 +9,7 @@ import tensorflow as tf
 from keras_transformer.convert.agreement import check_agreement
 from keras_transformer.convert.signatures import ServedModel
 from keras_transformer.convert.warmup import write_warmup
-from keras_transformer.engines.text_graph import TextGraph
+from keras_transformer.engines.served_graph import ServedGraph
 from keras_transformer.errors import InputError
 from keras_transformer.files import StrPath, publish, staging_folder
 from keras_transformer.model.copies import plain_model, weights_of
@@ -25,7 +25,7 @@ def export(stored: Stored, folder: StrPath) -> Path:
     weights = weights_of(stored.model)
     if not all(np.isfinite(value).all() for value in weights.values()):
         raise InputError("The model has weights that are not finite, so it is not exported.")
-    graph = TextGraph(*stored, limit_rows=True)
+    graph = ServedGraph(*stored)
 
     with staging_folder(folder) as staging:
         module = ServedModel(stored, graph)

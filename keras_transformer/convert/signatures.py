@@ -4,7 +4,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from keras_transformer.engines.text_graph import TextGraph
+from keras_transformer.engines.served_graph import ServedGraph
 from keras_transformer.storage.export_folder import tracked_name
 from keras_transformer.storage.model_folder import Stored
 
@@ -26,7 +26,7 @@ class _Method(tf.Module):
 class ServedModel(tf.Module):
     """The three signatures. Every output has the batch first, as the server's batching demands."""
 
-    def __init__(self, stored: Stored, graph: TextGraph) -> None:
+    def __init__(self, stored: Stored, graph: ServedGraph) -> None:
         super().__init__()
         # The server's loader cannot find the variables of a tracked Keras model, so only they are tracked.
         self.weights = {

@@ -9,7 +9,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from keras_transformer.engines.alignment import Aligner
 from keras_transformer.engines.batching import LANES
+from keras_transformer.engines.restorer import Restorer
 from keras_transformer.engines.single import SingleSentence
 from keras_transformer.engines.text_graph import Scores, TextGraph, Translations
 from keras_transformer.text.tokenizer import as_strings
@@ -55,6 +57,10 @@ class Executor:
             if not self._is_warm(sources):
                 return self.graph.score(as_strings(sources), as_strings(targets))
             return self._traced("score", self.graph.score, sources, targets)
+
+    @functools.cached_property
+    def restorer(self) -> Restorer:
+        return Restorer(Aligner(self.graph))
 
     def _is_warm(self, texts: Sequence[str]) -> bool:
         before, size = self._characters, sum(map(len, texts))

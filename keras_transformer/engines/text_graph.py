@@ -1,4 +1,4 @@
-"""Strings in, strings out. Python runs these functions, and an export is a trace of them."""
+"""Plain text in, plain text out. Python runs these functions, and an export holds a trace of them."""
 
 from typing import NamedTuple
 
@@ -9,6 +9,7 @@ from keras_transformer.engines.id_search import IdSearch
 from keras_transformer.model import Transformer
 from keras_transformer.options.search import SearchOptions
 from keras_transformer.search.beam_search import NO_TOKEN, Finished
+from keras_transformer.text.markers import any_in, sum_before
 from keras_transformer.text.sentences import is_blank, join_sentences, one_line, split_sentences
 from keras_transformer.text.tokenizer import Tokenizer, valid_utf8
 
@@ -58,9 +59,9 @@ class TextGraph:
         self._limit_rows = limit_rows
         self.search = IdSearch(model, tokenizer, options)
 
-    def translate(self, texts: tf.Tensor, n: int = 1) -> Translations:
-        """The `n` best translations of each of `(batch,)` strings."""
-        sources, rows, is_cut = self.sentences(texts)
+    def translate(self, texts: tf.Tensor, n: int = 1, owners: tf.Tensor | None = None) -> Translations:
+        """The `n` best translations of each of `(batch,)` strings. Those of one owner share a row's limit."""
+        sources, rows, is_cut = self.sentences(texts, owners)
         lengths = sources.lengths
         kernel = self.search.output_kernel()
 
@@ -74,14 +75,13 @@ class TextGraph:
         hit_limit = in_input_order(indices, found.hit_limit, count, tf.constant(False))
         if self.options.split_sentences:
             outputs, scores = join_sentences(outputs, scores, rows)
-        flagged = tf.math.unsorted_segment_max(tf.cast(is_cut | hit_limit, tf.int32), rows, tf.size(texts))
-        return Translations(outputs, scores, flagged > 0)
+        return Translations(outputs, scores, any_in(is_cut | hit_limit, rows, tf.size(texts)))
 
     def score(self, sources: tf.Tensor, targets: tf.Tensor) -> Scores:
         """How likely the model finds each target, given its source. Each is taken as one sentence."""
         (sources, long_source), (targets, long_target) = self._clean(sources), self._clean(targets)
-        source_ids, cut_source = self._tokenize(sources)
-        target_ids, cut_target = self._tokenize(targets, target=True)
+        source_ids, cut_source = self.tokenize(sources)
+        target_ids, cut_target = self.tokenize(targets, target=True)
 
         def score_batch(chosen: tf.Tensor) -> tuple[tf.Tensor]:
             labels = self.padded(target_ids, chosen)
@@ -95,31 +95,37 @@ class TextGraph:
         total = in_input_order(indices, totals, tf.size(lengths), tf.zeros(()))
         return Scores(total, target_ids.lengths + 1, long_source | long_target | cut_source | cut_target)
 
-    def sentences(self, texts: tf.Tensor) -> tuple[Sentences, tf.Tensor, tf.Tensor]:
+    def sentences(
+        self, texts: tf.Tensor, owners: tf.Tensor | None = None
+    ) -> tuple[Sentences, tf.Tensor, tf.Tensor]:
         """The sentences in `texts`, of length 0 if blank; the row of each; and whether it was cut."""
         lines, row_is_cut = self._clean(texts)
         rows = tf.range(tf.size(lines))
         if self.options.split_sentences:
             lines, rows = split_sentences(lines)
-        sources, is_cut = self._tokenize(lines)
+        sources, is_cut = self.tokenize(lines)
         lengths = tf.where(is_blank(lines), 0, sources.lengths)
         if self._limit_rows:
-            allowed = _within_row_limit(lengths, rows, self.options.max_row_tokens)
+            before = sum_before(lengths, rows if owners is None else tf.gather(owners, rows))
+            allowed = tf.maximum(tf.minimum(lengths, self.options.max_row_tokens - before), 0)
             lengths, is_cut = allowed, is_cut | (allowed < lengths) | tf.gather(row_is_cut, rows)
         return sources._replace(lengths=lengths), rows, is_cut
 
     def decoder_inputs(self, labels: tf.Tensor) -> tf.Tensor:
         return tf.pad(labels[:, :-1], [(0, 0), (1, 0)], constant_values=self.tokenizer.start_id)
 
-    def _clean(self, texts: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """Valid single lines, and whether each was cut."""
+    def valid_rows(self, texts: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """Valid UTF-8, and whether each row was cut."""
         if not self._limit_rows:
-            return one_line(valid_utf8(texts)), tf.zeros_like(texts, tf.bool)
+            return valid_utf8(texts), tf.zeros_like(texts, tf.bool)
         max_bytes = self.options.max_row_tokens * BYTES_PER_TOKEN
-        lines = one_line(valid_utf8(tf.strings.substr(texts, 0, max_bytes)))
-        return lines, tf.strings.length(texts) > max_bytes
+        return valid_utf8(tf.strings.substr(texts, 0, max_bytes)), tf.strings.length(texts) > max_bytes
 
-    def _tokenize(self, lines: tf.Tensor, target: bool = False) -> tuple[Sentences, tf.Tensor]:
+    def _clean(self, texts: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        texts, is_cut = self.valid_rows(texts)
+        return one_line(texts), is_cut
+
+    def tokenize(self, lines: tf.Tensor, target: bool = False) -> tuple[Sentences, tf.Tensor]:
         """Ids up to the limit for a sentence, and whether there were more."""
         sentences = Sentences.of(self.tokenizer.tokenize(lines, target=target))
         kept = tf.minimum(sentences.lengths, self.options.max_source_tokens)
@@ -160,10 +166,3 @@ class TextGraph:
         return one_line(
             self.tokenizer.detokenize(tf.RaggedTensor.from_row_splits(found.ids, splits, validate=False))
         )
-
-
-def _within_row_limit(lengths: tf.Tensor, rows: tf.Tensor, limit: int) -> tf.Tensor:
-    """Shorten sentences, to nothing if need be, so that no row has more than `limit` tokens."""
-    before = tf.cumsum(lengths, exclusive=True)
-    before_in_row = before - tf.gather(tf.math.segment_min(before, rows), rows)
-    return tf.maximum(tf.minimum(lengths, limit - before_in_row), 0)

@@ -35,7 +35,7 @@ _TYPE_RULES: dict[Any, Rule] = {
 
 @dataclasses.dataclass(frozen=True)
 class Option:
-    """All that is known of one option. `option` describes the last five fields."""
+    """All that is known of one option. `option` describes the last six fields."""
 
     name: str
     kind: Any  # The annotated type, without its `| None`.
@@ -46,6 +46,7 @@ class Option:
     rule: Rule | None = None
     is_flag: bool = True
     may_change: bool = False
+    metavar: str | None = None
 
     def check(self, value: Any) -> None:
         if value is None and self.may_be_none:
@@ -64,8 +65,8 @@ def option(default: Any, description: str, **details: Any) -> Any:
         default: the default value, or `dataclasses.MISSING` for a required option.
         description: whole sentences, which `--help` and the manual show.
         **details: `choices` lists the allowed strings. `rule` limits other values; a number without one must
-            be positive. `is_flag=False` keeps an option off the command line. `may_change=True` lets a
-            training run resume with another value.
+            be positive. `is_flag=False` keeps an option off the command line, and `metavar` names its value
+            there. `may_change=True` lets a training run resume with another value.
     """
     return dataclasses.field(default=default, metadata={"description": description, **details})
 

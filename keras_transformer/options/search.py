@@ -1,5 +1,9 @@
 """How to search, and how much text to take. The first three defaults are the paper's (section 6.1)."""
 
+import os
+from collections.abc import Mapping
+from typing import Any
+
 from keras_transformer.errors import InputError
 from keras_transformer.options.base import NOT_NEGATIVE, SEED, Options, Rule, option
 
@@ -22,7 +26,41 @@ class SentenceOptions(BeamOptions):
     max_output_tokens: int | None = option(None, "A limit on each translation, whatever its source.")
 
 
-class TextOptions(SentenceOptions):
+class ProtectionOptions(Options):
+    """What is kept from the model, and put back around its output."""
+
+    protect: bool = option(
+        True, "Keep layout, placeholders, tags, numbers and capitals, whatever the model does."
+    )
+    protected_patterns: tuple[str, ...] = option(
+        (),
+        "Regular expressions, in RE2's syntax, for more spans that must come back unchanged.",
+        rule=Rule(
+            "a list of strings",
+            lambda value: isinstance(value, list | tuple) and all(isinstance(item, str) for item in value),
+        ),
+        metavar="PATTERN",
+    )
+    glossary: Any = option(
+        None,
+        "Terms with the translations that they must get: a file of pairs, or a dictionary.",
+        rule=Rule(
+            "a dictionary or a path", lambda value: isinstance(value, Mapping | str | os.PathLike | None)
+        ),
+        metavar="FILE",
+    )
+    join_lines: bool = option(False, "Join the hard-wrapped lines of each paragraph into one.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        object.__setattr__(self, "protected_patterns", tuple(self.protected_patterns))
+
+
+class SegmentOptions(ProtectionOptions, SentenceOptions):
+    """The options for texts that are already divided into sentences, as those of a test set are."""
+
+
+class TextOptions(SegmentOptions):
     split_sentences: bool = option(True, "Translate the sentences of a text one by one.")
 
 

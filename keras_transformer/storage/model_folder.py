@@ -81,7 +81,7 @@ def write_description(folder: Path, stored: Stored, weights: Mapping[str, np.nda
     fields = {
         **description._asdict(),
         "cannot_be_rebuilt": _rebuilding_problem(stored.model),
-        "search": stored.options.values(),
+        "search": stored.options.values(glossary=dict(stored.options.glossary or {}) or None),
         "weights": {name: _checksum(value) for name, value in weights.items()},
     }
     write_versioned(folder, MANIFEST, FORMAT_VERSION, fields)
@@ -102,6 +102,8 @@ def read_description(folder: Path, read_weight: Callable[[str], np.ndarray]) -> 
         model = description.build()
         match_form(model, fields["weights"], read_weight)
         options = SearchOptions(**fields["search"])
+        if isinstance(options.glossary, str):  # Loading a model opens no file that the model names.
+            raise ValueError("the glossary is not a table of terms")
         if set(fields["weights"]) != set(model.named_weights()):
             raise ValueError("the architecture does not match the weights")
     except RebuildError as error:

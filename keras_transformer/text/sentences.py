@@ -7,43 +7,75 @@ import tensorflow as tf
 import tensorflow_text
 
 from keras_transformer.tensors import IMPOSSIBLE
+from keras_transformer.text.markers import (
+    ANY_MARKER,
+    CLOSE,
+    CUT,
+    ENTITY,
+    JOINT,
+    MARK,
+    OPEN,
+    SPAN,
+    rewrite,
+    split,
+)
 
-_LINE_BREAKS = r"[\t-\r\x{1c}-\x{1e}\x{85}\x{2028}\x{2029}]"
+# These two go inside a character class.
+LINE_BREAKS = r"\t-\r\x{1c}-\x{1e}\x{85}\x{2028}\x{2029}"
+INVISIBLE = r"\x{ad}\x{200b}\x{2060}\x{feff}"  # The soft hyphen and the zero-width spaces, but no joiner.
+LANGUAGE_TAG = r">>[\w-]{1,20}<<"  # Bounded, because it is repeated.
+GERMAN_MONTHS = (
+    r"Januar|Februar|M(?:ä|a\x{308})rz|April|Mai|Juni|Juli|August|September|Oktober|November|Dezember"
+)
+
 _BLANK = r"[\pZ\pC]*"
-_CLOSING = r"""["'”“’»«)\]」』）]"""
-_OPENING = r"""["'“„‘«»¿¡(\[「『（]"""
+_SPACE = rf"[{INVISIBLE}]*\p{{Zs}}[\p{{Zs}}{INVISIBLE}]*"
+_CLOSING = rf"""["'”“’»«)\]」』）{CLOSE}{MARK}{ENTITY}]"""
+_OPENING = rf"""["'“„‘«»¿¡(\[「『（\p{{Sc}}{ENTITY}]"""
+_ORNAMENT = rf"[\p{{So}}\p{{Pd}}•‣·*\x{{fe0f}}\x{{200d}}{MARK}{OPEN}{CLOSE}]\p{{Zs}}*"
+_END = rf"[.!?…؟।۔։](?:{_CLOSING}|\[\d+\])*(?:\pZ»)?"
+_START = rf"(?:{_ORNAMENT})*(?:«\pZ)?{_OPENING}*{OPEN}*[\p{{Lu}}\p{{Lo}}\pN\p{{Georgian}}{SPAN}]"
 _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\x{3000}-\x{303f}\x{ff01}-\x{ff65}]"
-_WORD_START = r"(?:^|[^\pL\pN'’])"
+_WORD_START = r"(?:^|[^\pL\pM\pN'’])"
+_TITLES = "Dr|Mr|Mrs|Ms|Prof|St|Mt|Ft|Jr|Sr|Sra|Gen|Gov|Sen|Rep|Rev|Hon|Capt|Col|Lt|Sgt|Pres|Mme|Mlle"
 _ABBREVIATIONS = (
-    "Dr|Mr|Mrs|Ms|Prof|St|Mt|Ft|Jr|Sr|Sra|Gen|Gov|Sen|Rep|Rev|Hon|Capt|Col|Lt|Sgt|Pres|vs|cf|approx|"
-    "Hr|Fr|Nr|bzw|ca|vgl|ggf|evtl|inkl|sog|Mio|Mrd|Mme|Mlle|Dipl|Ing"
+    f"{_TITLES}|{_TITLES.upper()}|vs|cf|approx|Hr|Fr|Nr|bzw|ca|vgl|ggf|evtl|inkl|sog|Mio|Mrd|Dipl|Ing"
 )
-_BEFORE_NUMBERS = "No|no|Fig|fig|Vol|vol|Art|Abs|pp|Tel|Jan|Feb|Mar|Apr|Jun|Jul|Aug|Sep|Sept|Oct|Nov|Dec"
-_BEFORE_ORDINALS = "(?i:am|im|vom|zum|zur|beim|bis|der|die|das|den|dem|des|ihre?[mnrs]?|seine?[mnrs]?)"
-_AFTER_ORDINALS = "Januar|Februar|März|April|Mai|Juni|Juli|August|September|Oktober|November|Dezember"
+_BEFORE_NUMBERS = "(?i:No|Fig|Vol|Art|Abs|pp|Tel|Jan|Feb|Mar|Apr|Jun|Jul|Aug|Sep|Sept|Oct|Nov|Dec)"
+_BEFORE_ORDINALS = (
+    "(?i:am|im|vom|zum|zur|beim|bis|ins|der|die|das|den|dem|des|jede[mnrs]?|diese[mnrs]?|"
+    "(?:ein|mein|dein|sein|ihr|unser|euer|eur)(?:e[mnrs]?)?)"
+)
+_FALSE_END = f"([{CLOSE}{MARK}]*){CUT}"
 
-# RE2 cannot look around, so a line feed first marks every likely end, and then some marks are taken back.
+# RE2 cannot look around, so every likely end is marked first, and then some marks are taken back.
 _RULES = (
-    (rf"([.!?…؟।]{_CLOSING}*(?:\pZ»)?)( +(?:«\pZ)?{_OPENING}*[\p{{Lu}}\p{{Lo}}\pN])", "\\1\n\\2"),
-    (r"([!?])( +\p{Ll})", "\\1\n\\2"),
-    (rf"([。！？｡][。！？!?]*{_CLOSING.replace('“', '')}*)", "\\1\n"),
-    (r"([\p{Han}\p{Hiragana}\p{Katakana}]．)", "\\1\n"),
-    (rf"([!?])({_UNSPACED})", "\\1\n\\2"),
-    (r"\n([。！？、，」』）])", r"\1"),
-    (r"([」』])\n([とっ])", r"\1\2"),
-    (rf"({_WORD_START}(?:{_ABBREVIATIONS}|[^\P{{Lu}}I]|\p{{Ll}})\.)\n", r"\1"),
-    (rf"({_WORD_START}(?:{_BEFORE_NUMBERS})\.)\n( +\pN)", r"\1\2"),
-    (rf"((?:^|{_WORD_START}{_BEFORE_ORDINALS} )\d\d?\.)\n", r"\1"),
-    (rf"({_WORD_START}\d\d?\.)\n( +(?:{_AFTER_ORDINALS}))", r"\1\2"),
-    (rf"\n{_BLANK}$", ""),
-    (r"\n[\pZ]*", "\n"),
+    (f"({_END})({_SPACE}{_START}|{OPEN}+\\p{{Lu}})", rf"\1{CUT}\2"),
+    (r"([!?])( +\p{Ll})", rf"\1{CUT}\2"),
+    (rf"(\p{{Greek}}[;\x{{37e}}])({_SPACE}[^\P{{Greek}}\p{{Ll}}])", rf"\1{CUT}\2"),
+    (
+        rf"[。！？｡።፧][。！？!?]*{_CLOSING.replace('“', '')}*|[\p{{Han}}\p{{Hiragana}}\p{{Katakana}}]．",
+        rf"\0{CUT}",
+    ),
+    (rf"([!?])({_UNSPACED})", rf"\1{CUT}\2"),
+    (rf"{CUT}([。！？、，」』）])", r"\1"),
+    (rf"([」』]){CUT}([とっ])", r"\1\2"),
+    (rf"({_WORD_START}(?:{_ABBREVIATIONS}|[^\P{{Lu}}I]\pM*|\p{{Ll}}\pM*)\.){_FALSE_END}", r"\1\2"),
+    (rf"({_WORD_START}{_BEFORE_NUMBERS}\.){_FALSE_END}({_SPACE}[\pN{SPAN}])", r"\1\2\3"),
+    (rf"((?:^|{_WORD_START}{_BEFORE_ORDINALS}{_SPACE})\d{{1,3}}\.){_FALSE_END}", r"\1\2"),
+    (rf"({_WORD_START}\d\d?\.){_FALSE_END}({_SPACE}(?:{GERMAN_MONTHS}))", r"\1\2\3"),
+    (rf"{CUT}([\pZ\p{{Cc}}\p{{Cf}}]*)$", r"\1"),
 )
-_LANGUAGE_TAG = r">>[\w-]{1,20}<<"  # Bounded, because it is repeated.
+_JOINTS = (
+    (f"^{JOINT}+|{JOINT}+$", ""),
+    (f"({_UNSPACED}{_CLOSING}*){JOINT}+", r"\1"),
+    (f"{JOINT}+", " "),
+)
 
 
 def one_line(texts: tf.Tensor) -> tf.Tensor:
-    """Turn tabs and every kind of line break into spaces, and strip the ends."""
-    return tf.strings.strip(tf.strings.regex_replace(texts, _LINE_BREAKS, " "))
+    """Turn tabs, every kind of line break and our own markers into spaces, and strip the ends."""
+    return tf.strings.strip(tf.strings.regex_replace(texts, f"[{LINE_BREAKS}]|{ANY_MARKER}", " "))
 
 
 def is_blank(texts: tf.Tensor) -> tf.Tensor:
@@ -51,25 +83,31 @@ def is_blank(texts: tf.Tensor) -> tf.Tensor:
     return tf.strings.regex_full_match(texts, _BLANK)
 
 
+def take_language_tags(texts: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """The leading `>>language<<` tag of each text, which multilingual models need, and the rest."""
+    tags = tf.strings.regex_replace(texts, f"(?s)^({LANGUAGE_TAG} ?)?.*", r"\1", replace_global=False)
+    return tags, tf.strings.regex_replace(texts, f"^{LANGUAGE_TAG} *", "")
+
+
+def cut_sentences(lines: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """The sentences of lines or of their skeletons, and the line of each. Nothing is dropped, not a space."""
+    return split(rewrite(lines, _RULES))
+
+
 def split_sentences(lines: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """The sentences of `one_line` texts, at least one for each, and the row that each came from.
-
-    A leading `>>language<<` tag, which multilingual models need, is repeated on each sentence.
-    """
-    lines = tensorflow_text.normalize_utf8(lines, "NFC")  # The rules know "É" and "März" only composed.
-    tags = tf.strings.regex_replace(lines, f"^({_LANGUAGE_TAG} ?)?.*", r"\1", replace_global=False)
-    marked = tf.strings.regex_replace(lines, f"^{_LANGUAGE_TAG} *", "")
-    for pattern, replacement in _RULES:
-        marked = tf.strings.regex_replace(marked, pattern, replacement)
-    indices, sentences, _ = tf.raw_ops.StringSplitV2(input=marked, sep="\n")
-    rows = tf.cast(indices[:, 0], tf.int32)
-    return tf.gather(tags, rows) + sentences, rows
+    """The sentences of `one_line` texts as a model takes them, each with its row's language tag."""
+    tags, lines = take_language_tags(tensorflow_text.normalize_utf8(lines, "NFC"))
+    sentences, rows = cut_sentences(lines)
+    return tf.gather(tags, rows) + tf.strings.regex_replace(sentences, r"^\pZ+|\pZ+$", ""), rows
 
 
-def join_sentences(texts: tf.Tensor, scores: tf.Tensor, rows: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+def join_sentences(
+    texts: tf.Tensor, scores: tf.Tensor, rows: tf.Tensor, separator: str = JOINT
+) -> tuple[tf.Tensor, tf.Tensor]:
     """From each sentence's n best translations, `(sentences, n)`, each row's: `(rows, n)`.
 
     A row's score is the sum of its sentences'. Neighbours are merged in pairs until each row is one.
+    A `JOINT` becomes a space, except after Chinese or Japanese.
     """
     n = texts.shape[1]
 
@@ -78,15 +116,13 @@ def join_sentences(texts: tf.Tensor, scores: tf.Tensor, rows: tf.Tensor) -> tupl
         left = tf.boolean_mask(places, (places - tf.gather(tf.math.segment_min(places, rows), rows)) % 2 == 0)
         right = tf.minimum(left + 1, tf.size(rows) - 1)
         paired = ((right > left) & tf.equal(tf.gather(rows, left), tf.gather(rows, right)))[:, None]
-        right_texts = tf.where(paired, tf.gather(texts, right), "")
+        right_texts = tf.where(paired, separator + tf.gather(texts, right), "")
         right_scores = tf.where(paired, tf.gather(scores, right), tf.one_hot(0, n, 0.0, IMPOSSIBLE))
         sums = tf.gather(scores, left)[:, :, None] + right_scores[:, None, :]
         best, choices = tf.math.top_k(tf.reshape(sums, (-1, n * n)), n)
         first = tf.gather(tf.gather(texts, left), choices // n, batch_dims=1)
         second = tf.gather(right_texts, choices % n, batch_dims=1)
-        unspaced = tf.strings.regex_full_match(first, f"(?:.*{_UNSPACED}{_CLOSING}*)?") | tf.equal(second, "")
-        joined = first + tf.where(unspaced, "", " ") + second
-        return joined, tf.maximum(best, IMPOSSIBLE), tf.gather(rows, left)
+        return first + second, tf.maximum(best, IMPOSSIBLE), tf.gather(rows, left)
 
     matrix = tf.TensorShape([None, n])
     texts, scores, _ = tf.while_loop(
@@ -95,4 +131,4 @@ def join_sentences(texts: tf.Tensor, scores: tf.Tensor, rows: tf.Tensor) -> tupl
         (texts, scores, rows),
         shape_invariants=(matrix, matrix, tf.TensorShape([None])),
     )
-    return texts, scores
+    return rewrite(texts, _JOINTS), scores

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from keras_transformer.data.dataset import Batches
+from keras_transformer.data.terms import with_terms_read
 from keras_transformer.errors import InputError, require_positive
 from keras_transformer.files import StrPath
 from keras_transformer.model.copies import assign_weights, weights_of
@@ -60,7 +61,7 @@ class Checkpoints(Periodic, Resuming):
         require_positive(keep=keep, average=average)
         self._folder = folder if isinstance(folder, TrainingFolder) else TrainingFolder(folder)
         self._keep, self._average = max(keep, average), average
-        self._options = SearchOptions().replace(**options)
+        self._options = with_terms_read(SearchOptions().replace(**options))
         self._signals = DeferredSignals()
 
     @contextlib.contextmanager

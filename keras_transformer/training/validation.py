@@ -107,7 +107,7 @@ class Validation(Periodic):
         translator = self._copy.translator(self.model, weights)
         # A young model often runs into the length limit, which is not worth the warning of `translate`.
         results = translator.translate_nbest(
-            self._sources, 1, beam_size=self._beam_size, split_sentences=False
+            self._sources, 1, beam_size=self._beam_size, split_sentences=False, protect=False
         )
         translations = [best.translation for (best,) in results]
         evaluation = compare(translations, self._references)

@@ -1,8 +1,10 @@
 """`keras-transformer translate`: one line out for each line in, as the lines arrive."""
 
 import argparse
+import collections
 import logging
 import sys
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from keras_transformer.data.line_stream import read_line_batches
@@ -34,17 +36,57 @@ def run(arguments: argparse.Namespace) -> None:
         if beam_size > translator.options.beam_size:
             logger.info(f"The beam is widened from {translator.options.beam_size} to {n} for --n-best.")
         with progress_bar(total, "lines", output) as progress:
-            done = 0
-            for lines in batches:
-                results = translator.translate_nbest(lines, n, beam_size=beam_size)
-                output.writelines(_format(hypotheses, arguments) + "\n" for hypotheses in results)
-                output.flush()
-                for number, (best, *_) in enumerate(results, done + 1):
-                    if best.truncated:
+            line, warned = 1, _Summary()
+            for texts in _paragraphs(batches) if translator.options.join_lines else batches:
+                results = translator.translate_nbest(texts, n, beam_size=beam_size)
+                checks = translator.check(texts, [best.translation for best, *_ in results])
+                for text, hypotheses, warnings in zip(texts, results, checks, strict=True):
+                    output.write(_format(hypotheses, warnings, arguments) + "\n")
+                    if hypotheses[0].truncated:
                         progress.clear()
-                        logger.warning(f"Line {number}: a sentence or its translation was cut at a limit.")
-                done += len(lines)
-                progress.update(len(lines))
+                        logger.warning(f"Line {line}: a sentence or its translation was cut at a limit.")
+                    warned.add(line, warnings)
+                    line += text.count("\n") + 1
+                output.flush()
+                progress.update(line - 1 - progress.n)
+    warned.log()
+
+
+class _Summary:
+    """How many texts got each kind of warning, and the first line that did."""
+
+    def __init__(self) -> None:
+        self._counts: collections.Counter[str] = collections.Counter()
+        self._first_lines: dict[str, int] = {}
+
+    def add(self, line: int, warnings: list[str]) -> None:
+        for kind in dict.fromkeys(warning.partition(":")[0] for warning in warnings):
+            self._counts[kind] += 1
+            self._first_lines.setdefault(kind, line)
+
+    def log(self) -> None:
+        kinds = [
+            f"{kind} {count:,} (first in line {self._first_lines[kind]})"
+            for kind, count in self._counts.items()
+        ]
+        if kinds:
+            logger.warning(f"Translations to check: {', '.join(kinds)}. --json gives each warning.")
+
+
+def _paragraphs(batches: Iterable[list[str]]) -> Iterator[list[str]]:
+    """The same text, with the lines of each paragraph as one string. A blank line stays one of its own."""
+    unfinished: list[str] = []
+    for lines in batches:
+        texts = []
+        for line in lines:
+            if line.strip():
+                unfinished.append(line)
+            else:
+                texts += ["\n".join(unfinished), line] if unfinished else [line]
+                unfinished = []
+        yield texts
+    if unfinished:
+        yield ["\n".join(unfinished)]
 
 
 def _count_lines(path: str | None, encoding: str | None) -> int | None:
@@ -62,9 +104,10 @@ def _count_lines(path: str | None, encoding: str | None) -> int | None:
     return count
 
 
-def _format(hypotheses: list[Hypothesis], arguments: argparse.Namespace) -> str:
-    """The JSON has the names of an export's outputs."""
+def _format(hypotheses: list[Hypothesis], warnings: list[str], arguments: argparse.Namespace) -> str:
+    """The JSON has the names of an export's outputs. With `--json` it also has the best one's warnings."""
+    extra = {"warnings": warnings} if arguments.json else {}
     if arguments.n_best is None:
-        return json_line(**hypotheses[0]._asdict()) if arguments.json else hypotheses[0].translation
+        return json_line(**hypotheses[0]._asdict(), **extra) if arguments.json else hypotheses[0].translation
     translations, scores, truncated = zip(*hypotheses, strict=True)
-    return json_line(translations=translations, scores=scores, truncated=truncated[0])
+    return json_line(translations=translations, scores=scores, truncated=truncated[0], **extra)

@@ -28,8 +28,26 @@ def translate(translator, monkeypatch, capsys):
 def test_one_line_out_for_each_line_in(translate):
     text = "\ufeffRed dog runs.\r\n\n  \nBig\u2028cat\rsings.\nRed dog. Big cat."
     expected = "Rot hund rennt.\n\n\nGroß katze singt.\nRot hund. Groß katze.\n"
-    assert translate(stdin=text.encode())[:2] == (0, expected)
+    assert translate("--no-protect", stdin=text.encode())[:2] == (0, expected)
+    laid_out = translate(stdin=b"  - Red dog runs.\n \nBig cat.\tRed dog.\n")[1]
+    assert laid_out == "  - Rot hund rennt.\n \nGroß katze.\tRot hund.\n"
     assert translate(stdin=b"") == (0, "", "")
+
+
+def test_paragraphs_can_be_joined(translate):
+    status, out, _ = translate("--join-lines", stdin=b"Red dog\nruns.\n\n- Big cat\n  sings.\n- Red dog.\n")
+    assert (status, out) == (0, "Rot hund rennt.\n\n- Groß katze singt.\n- Rot hund.\n")
+
+
+def test_warnings_are_given_for_each_line_and_summed_up(translate, tmp_path):
+    (tmp_path / "terms.tsv").write_text("cat\tMieze\n")
+    flags = ("--json", "--glossary", tmp_path / "terms.tsv", "--protected-patterns", "SKU-[0-9]+")
+    _, out, err = translate(*flags, stdin=b"Red dog runs.\nBig cat sings.\nSKU-7 runs.\n")
+    plain, term, code = map(json.loads, out.splitlines())
+    assert plain["warnings"] == []
+    assert "Mieze" in term["translation"] and "SKU-7" in code["translation"]
+    assert [warning.split(":")[0] for warning in term["warnings"]] == ["put back"]
+    assert "put back 2 (first in line 2)" in err
 
 
 def test_splitting_can_be_turned_off(translate, translator):

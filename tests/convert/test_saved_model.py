@@ -8,10 +8,12 @@ import types
 import numpy as np
 import pytest
 import tensorflow as tf
+from mixtures import assert_holds, mixture
 from toys import toy_model
 
 from keras_transformer import InputError, Transformer, Translator
 from keras_transformer.convert.agreement import check_agreement
+from keras_transformer.engines.served_graph import ServedGraph
 from keras_transformer.engines.text_graph import TextGraph
 
 # Exports twice, unchecked to save time, and waits for a line on standard input just before each rename.
@@ -137,9 +139,20 @@ def test_the_check_compares_every_signature(reloaded, translator, monkeypatch, s
 
     tampered = types.SimpleNamespace(signatures={**reloaded.signatures, signature: changed})
     monkeypatch.setattr(tf.saved_model, "load", lambda path: tampered)
-    graph = TextGraph(translator.model, translator.tokenizer, translator.options, limit_rows=True)
+    graph = ServedGraph(translator.model, translator.tokenizer, translator.options)
     with pytest.raises(RuntimeError, match=f"Keras model in {signature}, so"):
         check_agreement("unused", graph, 4)
+
+
+def test_an_export_protects_text_as_python_does(reloaded, translator):
+    sources = [mixture(seed) for seed in range(12)]
+    texts = [source.text for source in sources] + ["RED DOG RUNS.", "Red <b>dog</b> runs.", "7", ""]
+    served = [text.decode() for text in reloaded.translate(tf.constant(texts))["translation"].numpy()]
+    assert served == translator.translate(texts)
+    n_best = reloaded.translate_nbest(tf.constant(texts[:3]))["translations"].numpy()
+    for source, translations in zip(sources[:3], n_best, strict=True):
+        for translation in translations:
+            assert_holds(source, translation.decode())
 
 
 def test_short_rows_are_not_padded_to_a_long_neighbour(translator, monkeypatch):

@@ -1,0 +1,106 @@
+"""Signs that a translation should not be trusted."""
+
+import collections
+import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import tensorflow as tf
+
+from keras_transformer.options.search import TextOptions
+from keras_transformer.text.markers import ANY_SPAN, ENTITY, contains, matches, select, spread
+from keras_transformer.text.protection.glossary import Glossary
+from keras_transformer.text.protection.letter_case import lower
+from keras_transformer.text.protection.spans import take_out_spans
+from keras_transformer.text.protection.stand_ins import count_uses
+from keras_transformer.text.protection.words import Kind, Words, number_keys, split_words, without_invisibles
+from keras_transformer.text.sentences import LINE_BREAKS
+from keras_transformer.text.tokenizer import as_strings, valid_utf8
+
+PUT_BACK = "put back: the model lost a span, a number or a term, which was placed by its attention"
+
+_SYLLABLE_LOOP = re.compile(r"([^\W\d_]{2,8}?)\1{2,}")  # As in "Benenenen", or in a script without spaces.
+# Words three times in a row, or five words or more twice.
+_WORD_LOOP = re.compile(r" ((?:\S+ ){1,4}?)\1{2,}| ((?:\S+ ){5,20}?)\2")
+_MIN_UNTRANSLATED_WORDS = 4
+_MIN_SOURCE_BYTES, _MIN_LENGTH_RATIO = 25, 0.4
+
+
+class _Text(NamedTuple):
+    words: list[str]  # The runs of letters, in lower case.
+    numbers: dict[str, str]  # As they are written, by their keys.
+    spans: collections.Counter[str]
+    prose: str  # Without the spans.
+
+
+def warnings_for(
+    sources: Sequence[str], translations: Sequence[str], options: TextOptions, glossary: Glossary | None
+) -> list[list[str]]:
+    """The warnings for each pair. Each begins with its kind and a colon."""
+    source_texts, source_words = _read(sources, options)
+    target_texts, target_words = _read(translations, options)
+    warnings = [list(_compare(*pair)) for pair in zip(source_texts, target_texts, strict=True)]
+    if glossary is not None:
+        for row, term in _missed_terms(glossary, source_words, target_words):
+            warnings[row].append(f"missed term: the translation lacks {term!r}")
+    return warnings
+
+
+def _compare(source: _Text, target: _Text) -> Iterator[str]:
+    # A short number may be spelt out, or be an hour on another clock. It is suspect only if a digit was added
+    # to it or dropped from it.
+    invented = target.numbers.keys() - source.numbers.keys()
+    for key in (key for key in source.numbers if key not in target.numbers):
+        if sum(map(str.isdigit, key)) >= 3 or any(set(key) == set(other) for other in invented):
+            yield f"changed number: the translation lacks {source.numbers[key]}"
+    for span in source.spans - target.spans:
+        yield f"missing span: the translation lacks {span!r}"
+    if (loop := _repetition(target)) and not _repetition(source):
+        yield f"repetition: the translation repeats {loop!r}"
+    if len(source.words) >= _MIN_UNTRANSLATED_WORDS and source.words == target.words:
+        yield "untranslated: the translation has the same words as its source"
+    source_size, target_size = (len(text.prose.encode()) for text in (source, target))
+    is_short = source_size >= _MIN_SOURCE_BYTES and target_size < _MIN_LENGTH_RATIO * source_size
+    if source.words and (is_short or not target.words):
+        yield f"too short: the translation has {target_size / source_size:.0%} of its source's length"
+
+
+def _repetition(text: _Text) -> str | None:
+    line = f" {' '.join(text.words)} "
+    could_repeat_words = len(set(text.words)) <= len(text.words) - 2
+    loop = _SYLLABLE_LOOP.search(line) or (could_repeat_words and _WORD_LOOP.search(line))
+    return loop[loop.lastindex or 0].strip() if loop else None
+
+
+def _missed_terms(glossary: Glossary, sources: Words, targets: Words) -> Iterator[tuple[int, str]]:
+    marked, _ = glossary.mark_terms(sources)
+    rows, terms = (select(column, marked.are(Kind.TERM)) for column in (marked.sentences, marked.texts))
+    targets = targets._replace(texts=lower(targets.texts))
+    for row, term in dict.fromkeys(zip(rows.numpy().tolist(), terms.numpy().tolist(), strict=True)):
+        target = targets.at(tf.where(targets.sentences == row)[:, 0])
+        if not count_uses(lower([term]), target)[0]:
+            yield row, term.decode()
+
+
+def _read(texts: Sequence[str], options: TextOptions) -> tuple[list[_Text], Words]:
+    skeletons = take_out_spans(valid_utf8(as_strings(texts)), options.protected_patterns)
+    lines = tf.strings.regex_replace(without_invisibles(skeletons.texts), f"[{LINE_BREAKS}]", " ")
+    words = split_words(lines)
+    is_span = matches(words.texts, ANY_SPAN)
+    spans = tf.where(words.texts == ENTITY, "", spread(skeletons.spans, is_span, ""))
+    prose = tf.strings.strip(tf.strings.regex_replace(lines, f" ?{ANY_SPAN}", ""))
+    letters = tf.strings.regex_replace(lower(prose), r"[^\pL\pM]+", " ")
+    read = [
+        _Text(runs.decode().split(), {}, collections.Counter(), text.decode())
+        for runs, text in zip(letters.numpy(), prose.numpy(), strict=True)
+    ]
+    is_notable = (spans != "") | contains(words.texts, r"^X?\d")
+    rows, written, spans = (select(column, is_notable) for column in (words.sentences, words.texts, spans))
+    for row, word, key, span in zip(
+        *(c.numpy().tolist() for c in (rows, written, number_keys(written), spans)), strict=True
+    ):
+        if span:
+            read[row].spans[span.decode()] += 1
+        else:
+            read[row].numbers[key.decode()] = word.decode()
+    return read, words

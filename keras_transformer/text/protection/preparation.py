@@ -1,0 +1,144 @@
+"""Taking texts apart into sentences and words, and marking the words that need care."""
+
+import html.entities
+from typing import NamedTuple
+
+import tensorflow as tf
+import tensorflow_text
+
+from keras_transformer.options.search import TextOptions
+from keras_transformer.text import markers
+from keras_transformer.text.markers import (
+    any_in,
+    contains,
+    fill,
+    join,
+    look_up,
+    matches,
+    previous,
+    select,
+    spread,
+    sum_before,
+)
+from keras_transformer.text.protection.glossary import Glossary
+from keras_transformer.text.protection.layout import take_apart
+from keras_transformer.text.protection.letter_case import in_ordinary_case, is_in_capitals, is_in_title_case
+from keras_transformer.text.protection.spans import COUNT, take_out_spans
+from keras_transformer.text.protection.spelling import Spelling
+from keras_transformer.text.protection.words import NUMBER, Kind, Words, split_words, without_invisibles
+from keras_transformer.text.sentences import take_language_tags
+
+MAX_WORDS = 1024  # Numbers, terms and unknown characters are looked after this far into a sentence.
+
+_KINDS = {markers.SPAN: Kind.SPAN, markers.OPEN: Kind.OPEN, markers.CLOSE: Kind.CLOSE}
+_REFERENCES = {
+    reference: chr(code)
+    for name, code in {**html.entities.name2codepoint, "apos": 39}.items()
+    for reference in (f"&{name};", f"&#{code};", f"&#x{code:x};", f"&#x{code:X};")
+}
+
+
+class Style(NamedTuple):
+    """How the model's text for each sentence must be written."""
+
+    in_capitals: tf.Tensor
+    escapes: tf.Tensor  # (sentences, 3): whether to escape each of `&`, `<` and `>`.
+
+
+class Prepared(NamedTuple):
+    """All fields but `words` have an entry for each sentence. Leads, bodies and trails make up the rows."""
+
+    rows: tf.Tensor
+    language_tags: tf.Tensor
+    leads: tf.Tensor
+    bodies: tf.Tensor
+    trails: tf.Tensor
+    has_letters: tf.Tensor  # A sentence without any is copied.
+    style: Style
+    words: Words
+
+
+def is_ordinary(texts: tf.Tensor, spelling: Spelling, options: TextOptions) -> tf.Tensor:
+    """A quick test for a single sentence in which `prepare` would find nothing, unless it is a term."""
+    letters, others = spelling.letters or "a", spelling.punctuation
+    word = rf"[{letters}{others}]+|\d\d?"
+    is_simple = matches(texts, rf"[{letters}][{letters}{others}]*(?: (?:{word}))*[.!?。]?")
+    is_in_ordinary_case = contains(texts, r" [^\P{Ll}fw]\p{Ll}{3}| \p{Ll}{5}|\p{Lo}")
+    if options.protected_patterns:
+        is_simple &= ~contains(texts, "|".join(f"(?:{pattern})" for pattern in options.protected_patterns))
+    return is_simple & is_in_ordinary_case
+
+
+def prepare(
+    texts: tf.Tensor, spelling: Spelling, options: TextOptions, glossary: Glossary | None
+) -> Prepared:
+    language_tags, texts = take_language_tags(texts)
+    skeletons = take_out_spans(texts, options.protected_patterns)
+    parts, rows, continues_line = take_apart(skeletons.texts, options)
+    filled, part_of_span = fill(tf.reshape(parts, (-1,)), skeletons.spans)
+    leads, bodies, trails = tf.unstack(tf.reshape(filled, (-1, 3)), axis=1)
+    count = tf.size(rows)
+
+    words = _read_words(parts[:, 1], select(skeletons.spans, part_of_span % 3 == 1))
+    readable = join(words.gaps + tf.where(words.are(Kind.PLAIN), words.readings, ""), words.sentences, count)
+    in_capitals = is_in_capitals(readable)
+    words = _guard(words, spelling, glossary, in_capitals, is_in_title_case(tf.strings.strip(readable)))
+    is_text = words.are(Kind.TERM) | (words.are(Kind.PLAIN) & contains(words.readings, r"\pL"))
+    has_letters = any_in(is_text, words.sentences, count)
+
+    # Whether two translated sentences have a space between them depends on the target language.
+    is_joint = (leads == " ") | ((leads == "") & ~contains(parts[:, 1], f"^{markers.OPEN}"))
+    is_joint &= continues_line & has_letters & previous(has_letters, False)
+    # Markup whose author left `&` or `>` bare is not read strictly, so the translation leaves them bare too.
+    is_bare = [contains(skeletons.texts, "&"), tf.zeros_like(texts, tf.bool), contains(skeletons.texts, ">")]
+    style = Style(in_capitals, tf.gather(skeletons.is_markup[:, None] & ~tf.stack(is_bare, 1), rows))
+    leads = tf.where(is_joint, markers.JOINT, leads)
+    return Prepared(rows, tf.gather(language_tags, rows), leads, bodies, trails, has_letters, style, words)
+
+
+def _read_words(skeletons: tf.Tensor, spans: tf.Tensor) -> Words:
+    """The words of sentences, with the spans in the places of their markers."""
+    words = split_words(without_invisibles(skeletons))
+    is_span = matches(words.texts, markers.ANY_SPAN)
+    texts = tf.where(is_span, spread(spans, is_span, ""), words.texts)
+    characters = tf.gather(
+        without_invisibles([*_REFERENCES.values(), markers.MARK]), look_up(list(_REFERENCES), texts)
+    )
+    readings = tf.where(words.texts == markers.ENTITY, characters, words.texts)
+    words = words._replace(texts=texts, readings=tensorflow_text.normalize_utf8(readings, "NFC"))
+    words = words.turned_into(Kind.MARK, matches(readings, markers.ANY_SPAN))
+    for marker, kind in _KINDS.items():
+        words = words.turned_into(kind, readings == marker)
+    return words
+
+
+def _guard(
+    words: Words,
+    spelling: Spelling,
+    glossary: Glossary | None,
+    in_capitals: tf.Tensor,
+    in_title_case: tf.Tensor,
+) -> Words:
+    """Find the numbers, the terms and the words that the vocabulary cannot spell."""
+    written = words.readings
+    words = in_ordinary_case(words, in_capitals, in_title_case, spelling)
+    is_early = words.are(Kind.PLAIN) & (sum_before(tf.ones_like(words.kinds), words.sentences) < MAX_WORDS)
+    is_number = matches(written, f"X?(?:{NUMBER})") & contains(written, r"\d.*\d.*\d")
+    is_unknown = spelling.lacks(tf.where(is_early, words.readings, ""))
+    words = words.turned_into(Kind.NUMBER, is_early & is_number).turned_into(Kind.MARK, is_unknown)
+    words = words.turned_into(Kind.SPAN, is_unknown & contains(written, r"[\pL\pN]"))
+
+    is_in_term = tf.zeros_like(is_early)
+    if glossary is not None:
+        marked, is_in_term = glossary.mark_terms(
+            words._replace(readings=tf.where(is_early, written, markers.MARK))
+        )
+        words = marked._replace(readings=words.readings)
+    # Neighbouring spans need only one stand-in.
+    is_span = words.are(Kind.SPAN) & ~is_in_term
+    continues_span = (
+        is_span & previous(is_span, False) & tf.equal(words.sentences, previous(words.sentences, -1))
+    )
+    words = words.merged(is_in_term | continues_span)
+    texts = tf.where(words.are(Kind.TERM), tf.strings.strip(words.texts), words.texts)
+    return words._replace(texts=texts).turned_into(Kind.COUNT, words.are(Kind.SPAN) & matches(texts, COUNT))

@@ -1,0 +1,47 @@
+import os
+from pathlib import Path
+
+import pytest
+
+from keras_transformer import read_corpus
+
+
+def kinds(warnings):
+    return [[warning.split(":")[0] for warning in found] for found in warnings]
+
+
+def test_each_kind_of_warning_and_its_innocent_neighbour(translator):
+    cases = [
+        ("It costs 1,234.50 euros.", "Es kostet 1.234,50 Euro.", []),
+        ("It costs 417.35 euros.", "Es kostet 41.735 Euro.", ["changed number"]),
+        ("Bus 88 stops.", "Bus 888 hält.", ["changed number"]),
+        ("At 5 pm, 12 came.", "Um 17 Uhr kamen zwölf.", []),
+        ("Open <b>%s</b> now.", "Öffne <b>es</b> jetzt.", ["missing span"]),
+        ("My wallet is red.", "Meine Brieftasche ist rot.", ["missed term"]),
+        ("My wallets, my wallet.", "Meine Geldbörsen.", []),
+        ("been", "Benenenenen.", ["repetition"]),
+        ("The dog runs.", "Der Hund, der Hund, der Hund rennt.", ["repetition"]),
+        ("Ha ha ha ha!", "Ha ha ha!", []),
+        ("The dog runs in the snow.", "The dog runs in the snow", ["untranslated"]),
+        ("New York", "New York", []),
+        ("The dog runs in the snow, and the cat sleeps.", "Der Hund.", ["too short"]),
+        ("The dog runs in the snow, and the cat sleeps.", "狗在雪地里跑，猫在睡觉。", []),
+        ("Dog", "", ["too short"]),
+        ("", "", []),
+    ]
+    sources, translations, expected = zip(*cases, strict=True)
+    assert kinds(translator.check(sources, translations, glossary={"wallet": "Geldbörse"})) == list(expected)
+
+
+def test_the_last_resort_is_reported(translator):
+    sources = ["Red dog runs %s today.", "Red <b>dog</b> runs."]
+    assert kinds(translator.check(sources, translator.translate(sources))) == [["put back"], []]
+
+
+def test_few_human_translations_get_a_warning(translator):
+    folder = Path(os.environ.get("KERAS_TRANSFORMER_TEST_DATA", ""), "wmt13")
+    if not folder.is_dir():
+        pytest.skip("KERAS_TRANSFORMER_TEST_DATA has no wmt13")
+    pairs = read_corpus(folder / "newstest2013.en", folder / "newstest2013.de")
+    warnings = translator.check(*zip(*pairs, strict=True))
+    assert sum(map(bool, warnings)) < 0.05 * len(warnings)
