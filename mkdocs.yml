@@ -40,6 +40,7 @@ nav:
       - corpora.md
       - training.md
       - translating.md
+      - real-text.md
       - documents.md
       - serving.md
       - ctranslate2.md

@@ -32,7 +32,7 @@ def tiny(folder: str, model: str) -> Callable[[], int]:
     sources, targets = (tokenizer.encode(side) for side in zip(*train, strict=True))
     save(folder, "ids", [sources, targets, batches.target_tokens / batches.steps_per_epoch()])
 
-    translator = Translator.load(model, beam_size=4, length_penalty=0.6, split_sentences=False)
+    translator = Translator.load(model, beam_size=4, length_penalty=0.6, split_sentences=False, protect=False)
     outputs = translator.tokenizer.encode(translator.translate(load(folder, "tiny")))
     _export(folder, "tiny", translator, np.mean([len(ids) + 1 for ids in outputs]))
     save(folder, "greedy", translator.translate(load(folder, "tiny"), beam_size=1))
@@ -44,7 +44,7 @@ def base(folder: str) -> Callable[[], int]:
     keras.utils.set_random_seed(0)
     tokenizer = Tokenizer.train(load(folder, "news") + load(folder, "train"), workloads.BASE_VOCABULARY_SIZE)
     model, length = Transformer.from_preset("base", tokenizer.vocabulary_size), workloads.BASE_OUTPUT_TOKENS
-    translator = Translator(model, tokenizer, max_output_tokens=length, split_sentences=False)
+    translator = Translator(model, tokenizer, max_output_tokens=length, split_sentences=False, protect=False)
     if not all(best.truncated for (best,) in translator.translate_nbest(load(folder, "base"), 1)):
         raise RuntimeError("A random model ended a sentence early, so the lengths would differ.")
     _export(folder, "base", translator, length)

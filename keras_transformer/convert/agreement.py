@@ -33,8 +33,8 @@ def _differing(
     signatures: Mapping[str, Any], graph: ServedGraph, beam_size: int, samples: Sequence[str]
 ) -> list[str]:
     text, target = as_strings(samples), as_strings(samples[::-1])
-    # The search is traced, which is much quicker. Scoring runs op by op, so it also checks the tracing.
-    texts, scores, truncated = tf.function(graph.translate, autograph=False)(text, beam_size)
+    # The expected results are computed op by op, so this also checks the tracing and the graph's optimiser.
+    texts, scores, truncated = graph.translate(text, beam_size)
     best = {"translation": texts[:, 0], "score": scores[:, 0], "truncated": truncated}
     calls = {
         "serving_default": ({"text": text}, best),
