@@ -9,11 +9,18 @@ from mkdocs.structure.files import File
 
 from keras_transformer.options.base import Option
 from keras_transformer.options.configuration import GROUPS
+from keras_transformer.options.documents import DocumentOptions
 from keras_transformer.options.languages import TaskOptions
 from keras_transformer.options.search import GenerationOptions, SearchOptions
 
 ROOT = Path(__file__).parent.parent
-TABLES = {**GROUPS, "translator": SearchOptions, "task": TaskOptions, "generate": GenerationOptions}
+TABLES = {
+    **GROUPS,
+    "translator": SearchOptions,
+    "task": TaskOptions,
+    "documents": DocumentOptions,
+    "generate": GenerationOptions,
+}
 _LINK_OUT_OF_DOCS = re.compile(r"\]\(\.\./([^)#]+)")
 
 

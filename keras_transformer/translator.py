@@ -130,8 +130,8 @@ class Translator:
     def check(self, sources: Iterable[str], translations: Iterable[str], **options: Any) -> list[list[str]]:
         """For each pair, the reasons to distrust the translation. Each begins with its kind and a colon.
 
-        The kinds are "changed number", "missing span", "missed term", "repetition", "untranslated" and
-        "too short", and "put back" for a recent translation that this translator made.
+        The manual's page on real text lists the kinds, such as "changed number" and "missed term". Only the
+        translator that made a translation knows whether a lost span was "put back".
         """
         pairs, chosen = _pairs(sources, translations, "translations"), self._options(options)
         return [found for chunk in _chunks(pairs) for found in self._protector.check(chunk, chosen)]

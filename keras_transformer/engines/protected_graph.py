@@ -9,9 +9,9 @@ from keras_transformer.engines.restorer import Restorer
 from keras_transformer.engines.text_graph import Translations
 from keras_transformer.options.search import TextOptions
 from keras_transformer.tensors import IMPOSSIBLE, for_each
-from keras_transformer.text.markers import any_in, indices_of, join, rewrite, select, sum_before
+from keras_transformer.text.markers import any_in, indices_of, join, rewrite, select
 from keras_transformer.text.protection.glossary import Glossary
-from keras_transformer.text.protection.preparation import MAX_WORDS, Prepared, Style, is_ordinary, prepare
+from keras_transformer.text.protection.preparation import Prepared, Style, is_ordinary, prepare
 from keras_transformer.text.protection.restoring import styled
 from keras_transformer.text.protection.spelling import Spelling
 from keras_transformer.text.protection.stand_ins import GUARDED, ROUNDS, Form, Shown, free_numbers, show
@@ -138,10 +138,9 @@ class ProtectedGraph:
 
 
 def _members(prepared: Prepared) -> Callable[[tf.Tensor], tf.Tensor]:
-    """A function from a sentence to the indices of its words, without the plain ones after `MAX_WORDS`."""
+    """A function from a sentence to the indices of its words, without the late plain ones."""
     words = prepared.words
-    is_early = sum_before(tf.ones_like(words.kinds), words.sentences) < MAX_WORDS
-    is_member = is_early | ~words.are(Kind.PLAIN)
+    is_member = words.is_early() | ~words.are(Kind.PLAIN)
     owners, indices = select(words.sentences, is_member), indices_of(is_member)
     counts = tf.math.unsorted_segment_sum(tf.ones_like(owners), owners, tf.size(prepared.rows))
     ends = tf.cumsum(counts)

@@ -55,7 +55,8 @@ class Protector:
             return executor.translate(texts, n)
         translations, is_put_back = graph.translate(valid_utf8(strings), n)
         best = translations.texts.numpy()[:, 0]
-        self._put_back.extend(hash((texts[row], best[row].decode())) for row in np.flatnonzero(is_put_back))
+        rows = np.flatnonzero(is_put_back).tolist()
+        self._put_back.extend(hash((texts[row], best[row].decode())) for row in rows)
         return translations
 
     def check(self, pairs: Sequence[tuple[str, str]], options: TextOptions) -> list[list[str]]:

@@ -19,7 +19,11 @@ ANY_SPAN = f"[{SPAN}-{EMPTY}]"
 
 CUT = "\ufde7"  # Where `split` divides a text.
 JOINT = "\ufde8"  # A space, unless the text around it has no use for one.
-ANY_MARKER = f"[{SPAN}-{JOINT}]"
+HYPHEN_OR_SPACE = "\ufde9"  # After a span: a word that follows needs a hyphen or a space before it.
+SPAN_END = "\ufdea"
+WRAP = "\ufdeb"  # Before a line feed that only wraps a paragraph.
+MARKERS = f"{SPAN}-{WRAP}"  # All of them, for a character class.
+ANY_MARKER = f"[{MARKERS}]"
 
 
 def matches(texts: tf.Tensor, pattern: str) -> tf.Tensor:

@@ -41,7 +41,9 @@ _TITLES = "Dr|Mr|Mrs|Ms|Prof|St|Mt|Ft|Jr|Sr|Sra|Gen|Gov|Sen|Rep|Rev|Hon|Capt|Col
 _ABBREVIATIONS = (
     f"{_TITLES}|{_TITLES.upper()}|vs|cf|approx|Hr|Fr|Nr|bzw|ca|vgl|ggf|evtl|inkl|sog|Mio|Mrd|Dipl|Ing"
 )
-_BEFORE_NUMBERS = "(?i:No|Fig|Vol|Art|Abs|pp|Tel|Jan|Feb|Mar|Apr|Jun|Jul|Aug|Sep|Sept|Oct|Nov|Dec)"
+_BEFORE_NUMBERS = (
+    "(?i:No|max|min|Inc|Corp|Ltd|Fig|Vol|Art|Abs|pp|Tel|Jan|Feb|Mar|Apr|Jun|Jul|Aug|Sep|Sept|Oct|Nov|Dec)"
+)
 _BEFORE_ORDINALS = (
     "(?i:am|im|vom|zum|zur|beim|bis|ins|der|die|das|den|dem|des|jede[mnrs]?|diese[mnrs]?|"
     "(?:ein|mein|dein|sein|ihr|unser|euer|eur)(?:e[mnrs]?)?)"
@@ -61,7 +63,7 @@ _RULES = (
     (rf"{CUT}([。！？、，」』）])", r"\1"),
     (rf"([」』]){CUT}([とっ])", r"\1\2"),
     (rf"({_WORD_START}(?:{_ABBREVIATIONS}|[^\P{{Lu}}I]\pM*|\p{{Ll}}\pM*)\.){_FALSE_END}", r"\1\2"),
-    (rf"({_WORD_START}{_BEFORE_NUMBERS}\.){_FALSE_END}({_SPACE}[\pN{SPAN}])", r"\1\2\3"),
+    (rf"({_WORD_START}{_BEFORE_NUMBERS}\.){_FALSE_END}({_SPACE}[\pN\p{{Sc}}{SPAN}])", r"\1\2\3"),
     (rf"((?:^|{_WORD_START}{_BEFORE_ORDINALS}{_SPACE})\d{{1,3}}\.){_FALSE_END}", r"\1\2"),
     (rf"({_WORD_START}\d\d?\.){_FALSE_END}({_SPACE}(?:{GERMAN_MONTHS}))", r"\1\2\3"),
     (rf"{CUT}([\pZ\p{{Cc}}\p{{Cf}}]*)$", r"\1"),

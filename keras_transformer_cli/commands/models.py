@@ -15,5 +15,5 @@ def load_translator(arguments: argparse.Namespace, **options: Any) -> Translator
     task = given_flags(arguments, TaskOptions)
     translator = Translator.load(arguments.model, arguments.checkpoint, **task, **options)
     if LanguageOptions.among(task) and "corpus" not in arguments and not translator.tokenizer.task_prefixes:
-        logger.warning("This model lists no task prefixes, so the languages choose nothing.")
+        logger.warning("This model lists no task prefixes, so the languages do not change how it translates.")
     return translator

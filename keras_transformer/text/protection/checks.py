@@ -11,7 +11,7 @@ from keras_transformer.options.search import TextOptions
 from keras_transformer.text.markers import ANY_SPAN, ENTITY, contains, matches, select, spread
 from keras_transformer.text.protection.glossary import Glossary
 from keras_transformer.text.protection.letter_case import lower
-from keras_transformer.text.protection.spans import take_out_spans
+from keras_transformer.text.protection.spans import POSITIONAL, take_out_spans
 from keras_transformer.text.protection.stand_ins import count_uses
 from keras_transformer.text.protection.words import Kind, Words, number_keys, split_words, without_invisibles
 from keras_transformer.text.sentences import LINE_BREAKS
@@ -22,14 +22,16 @@ PUT_BACK = "put back: the model lost a span, a number or a term, which was place
 _SYLLABLE_LOOP = re.compile(r"([^\W\d_]{2,8}?)\1{2,}")  # As in "Benenenen", or in a script without spaces.
 # Words three times in a row, or five words or more twice.
 _WORD_LOOP = re.compile(r" ((?:\S+ ){1,4}?)\1{2,}| ((?:\S+ ){5,20}?)\2")
+_POSITIONAL = re.compile(POSITIONAL)
+_WIDE = re.compile("[\u3040-\u9fff\uac00-\ud7af]")  # Each says about as much as three letters.
 _MIN_UNTRANSLATED_WORDS = 4
-_MIN_SOURCE_BYTES, _MIN_LENGTH_RATIO = 25, 0.4
+_MIN_SOURCE_SIZE, _MIN_LENGTH_RATIO = 25, 0.4
 
 
 class _Text(NamedTuple):
     words: list[str]  # The runs of letters, in lower case.
     numbers: dict[str, str]  # As they are written, by their keys.
-    spans: collections.Counter[str]
+    spans: list[str]
     prose: str  # Without the spans.
 
 
@@ -47,22 +49,37 @@ def warnings_for(
 
 
 def _compare(source: _Text, target: _Text) -> Iterator[str]:
-    # A short number may be spelt out, or be an hour on another clock. It is suspect only if a digit was added
-    # to it or dropped from it.
-    invented = target.numbers.keys() - source.numbers.keys()
-    for key in (key for key in source.numbers if key not in target.numbers):
-        if sum(map(str.isdigit, key)) >= 3 or any(set(key) == set(other) for other in invented):
-            yield f"changed number: the translation lacks {source.numbers[key]}"
-    for span in source.spans - target.spans:
+    lost, invented = (
+        [key for key in a.numbers if key not in b.numbers] for a, b in ((source, target), (target, source))
+    )
+    # A short number may be spelt out, or be an hour on the other clock, so it counts only if another appears.
+    unexplained = [key for key in invented if not (key.isdigit() and str(int(key[:9]) - 12) in lost)]
+    if changed := [key for key in lost if _is_long(key) or unexplained]:
+        yield f"changed number: the translation lacks {', '.join(source.numbers[key] for key in changed)}"
+    elif added := [key for key in invented if _is_long(key)]:
+        yield f"changed number: the source lacks {', '.join(target.numbers[key] for key in added)}"
+    missing = collections.Counter(source.spans) - collections.Counter(target.spans)
+    for span in missing:
         yield f"missing span: the translation lacks {span!r}"
+    positional = [[span for span in text.spans if _POSITIONAL.fullmatch(span)] for text in (source, target)]
+    if not missing and positional[0] != positional[1]:
+        yield f"changed placeholders: {' '.join(positional[0])} became {' '.join(positional[1])}"
+    if source.prose[:1].isupper() and target.prose[:1].islower() and not (source.spans or target.spans):
+        yield "lost capital: the translation begins in lower case, so its first letter may be missing"
     if (loop := _repetition(target)) and not _repetition(source):
         yield f"repetition: the translation repeats {loop!r}"
     if len(source.words) >= _MIN_UNTRANSLATED_WORDS and source.words == target.words:
         yield "untranslated: the translation has the same words as its source"
-    source_size, target_size = (len(text.prose.encode()) for text in (source, target))
-    is_short = source_size >= _MIN_SOURCE_BYTES and target_size < _MIN_LENGTH_RATIO * source_size
+    source_size, target_size = (
+        len(text.prose) + 2 * len(_WIDE.findall(text.prose)) for text in (source, target)
+    )
+    is_short = source_size >= _MIN_SOURCE_SIZE and target_size < _MIN_LENGTH_RATIO * source_size
     if source.words and (is_short or not target.words):
         yield f"too short: the translation has {target_size / source_size:.0%} of its source's length"
+
+
+def _is_long(number: str) -> bool:
+    return sum(map(str.isdigit, number)) >= 3
 
 
 def _repetition(text: _Text) -> str | None:
@@ -91,7 +108,7 @@ def _read(texts: Sequence[str], options: TextOptions) -> tuple[list[_Text], Word
     prose = tf.strings.strip(tf.strings.regex_replace(lines, f" ?{ANY_SPAN}", ""))
     letters = tf.strings.regex_replace(lower(prose), r"[^\pL\pM]+", " ")
     read = [
-        _Text(runs.decode().split(), {}, collections.Counter(), text.decode())
+        _Text(runs.decode().split(), {}, [], text.decode())
         for runs, text in zip(letters.numpy(), prose.numpy(), strict=True)
     ]
     is_notable = (spans != "") | contains(words.texts, r"^X?\d")
@@ -100,7 +117,7 @@ def _read(texts: Sequence[str], options: TextOptions) -> tuple[list[_Text], Word
         *(c.numpy().tolist() for c in (rows, written, number_keys(written), spans)), strict=True
     ):
         if span:
-            read[row].spans[span.decode()] += 1
+            read[row].spans.append(span.decode())
         else:
             read[row].numbers[key.decode()] = word.decode()
     return read, words

@@ -7,9 +7,9 @@ import tensorflow as tf
 import tensorflow_text
 
 from keras_transformer.errors import InputError, require
-from keras_transformer.text.markers import look_up, sum_before
+from keras_transformer.text.markers import contains, following, look_up, sum_before
 from keras_transformer.text.protection.letter_case import lower
-from keras_transformer.text.protection.words import Kind, Words, split_words, without_invisibles
+from keras_transformer.text.protection.words import SPACED, Kind, Words, split_words, without_invisibles
 from keras_transformer.text.sentences import is_blank, one_line
 from keras_transformer.text.tokenizer import as_strings, valid_utf8
 
@@ -64,6 +64,10 @@ class Glossary:
         hashes = tf.cumsum(tf.gather(_hashes(readings), members) * _FACTORS[: self._longest], 1)
         entries = tf.reshape(look_up(self._hashes, tf.reshape(hashes, (-1,))), (-1, self._longest))
         is_whole = (places < count) & tf.equal(tf.gather(words.sentences, members), words.sentences[:, None])
+        # "MP" is no term in "MP3", nor "user" in "user_name", nor "can" in "can't".
+        continues = words.touches(f"{SPACED}|_") & contains(words.readings, f"^(?:{SPACED}|_)")
+        continues |= contains(words.readings, "['’]") & (lower(following(words.readings, "")) == "t")
+        is_whole &= ~continues[:, None] & ~tf.gather(following(continues, False), members)
         return tf.where(is_whole, entries, len(self._hashes))
 
 

@@ -10,10 +10,10 @@ from keras_transformer.text.markers import (
     BLOCK,
     CLOSE,
     CUT,
-    EMPTY,
     MARK,
+    MARKERS,
     OPEN,
-    SPAN,
+    WRAP,
     contains,
     previous,
     rewrite,
@@ -23,30 +23,28 @@ from keras_transformer.text.sentences import GERMAN_MONTHS, INVISIBLE, LINE_BREA
 
 MAX_SPANS = 64  # A sentence is divided after this many, which bounds the work of placing them.
 
-_SPACE = rf"[\pZ\p{{Cc}}{INVISIBLE}]"
+_BLANK = rf"[\pZ\p{{Cc}}{INVISIBLE}]"
 _BULLET = r"[-–—*+·•‣⁃◦▪▫■□●○►▸→>]|#{1,6}|>+|\[[ xX]\]"
 _NUMBERING = r"\(?(?:\d{1,3}|[A-Za-z]|[ivx]{2,4})\)|(?:\d{1,3}\.)+(?:\d{1,3}\.\d{1,3})?|[a-h]\.|[ivx]{2,4}\."
-_LIST_MARKER = rf"(?:(?:{_BULLET}|{_NUMBERING})(?:{CLOSE}*{_SPACE}|{MARK})|[•‣◦▪])"
+_LIST_MARKER = rf"(?:(?:{_BULLET}|{_NUMBERING})(?:{CLOSE}*{_BLANK}|{MARK})|[•‣◦▪])"
 # A tag that touches the first or the last word stays in the sentence, because that word may move.
-_LEAD = rf"^(?:{OPEN}*(?:{_SPACE}|{_LIST_MARKER}|[{BLOCK}{MARK}{CLOSE}]))*"
-_LEAD_BEFORE_DATE = rf"^({_SPACE}*)(\d\d?\.){CUT}?( +){CUT}({GERMAN_MONTHS})\b"
-_TRAIL = rf"(?:(?:{_SPACE}|[{BLOCK}{MARK}{OPEN}]){CLOSE}*)+$"
+_LEAD = rf"^(?:{OPEN}*(?:{_BLANK}|{_LIST_MARKER}|[{BLOCK}{MARK}{CLOSE}]))*"
+_LEAD_BEFORE_DATE = rf"^({_BLANK}*)(\d\d?\.){CUT}?( +){CUT}({GERMAN_MONTHS})\b"
+_TRAIL = rf"(?:(?:{_BLANK}|[{BLOCK}{MARK}{OPEN}]){CLOSE}*)+$"
 
 _LINE_FEED = r"\p{Zs}*\r?\n[\p{Zs}\t]*"
+_RULED = r"\||===|---"  # Of a table, or under a heading.
+# Every line feed is first taken for a `WRAP`, and then those that end a paragraph or an item are taken back.
 _JOIN_LINES = (
-    # A line feed is kept from being joined by a `CUT` before it.
-    (
-        rf"{_LINE_FEED}(?:(?:{_LINE_FEED})+|{_LIST_MARKER}|{BLOCK}|$)|(?:^|{BLOCK})(?:{_LINE_FEED})+",
-        rf"{CUT}\0{CUT}",
-    ),
-    (rf"({CUT}[^{CUT}]*{CUT})|{_LINE_FEED}", rf"\1{EMPTY}"),
-    (f"{CUT}{EMPTY}?", ""),
-    (rf"([\p{{Han}}\p{{Hiragana}}\p{{Katakana}}、，。]){EMPTY}", r"\1"),
-    (EMPTY, " "),
+    (f"(?:{_LINE_FEED})+", rf"{WRAP}\0"),
+    (f"{WRAP}({_LINE_FEED}(?:{_LINE_FEED}|{_LIST_MARKER}|{_RULED}|{BLOCK}|$))", r"\1"),
+    (f"(^|{BLOCK}|{_RULED}|(?m:^)#+ .*){WRAP}", r"\1"),
+    (rf"([\p{{Han}}\p{{Hiragana}}\p{{Katakana}}、，。]|\pL-){WRAP}{_LINE_FEED}", r"\1"),
+    (WRAP + _LINE_FEED, " "),
 )
 _LINES = (
     (f"[{LINE_BREAKS}{BLOCK}]+", rf"{CUT}\0{CUT}"),
-    (f"(?:[^{SPAN}-{CUT}]*{ANY_SPAN}){{{MAX_SPANS}}}", rf"\0{CUT}"),
+    (f"(?:[^{MARKERS}]*{ANY_SPAN}){{{MAX_SPANS}}}", rf"\0{CUT}"),
 )
 
 

@@ -2,11 +2,13 @@
 
 import tensorflow as tf
 
-from keras_transformer.text.markers import contains, matches, previous, sum_before
+from keras_transformer.text.markers import contains, matches, sum_before
 from keras_transformer.text.protection.spelling import Spelling
 from keras_transformer.text.protection.words import Words
 
-_MINOR_WORDS = "a|an|the|and|but|or|nor|as|at|by|for|in|of|off|on|to|up|via|vs|with|from"
+_MINOR_WORDS = "a|an|the|and|but|or|nor|as|at|by|for|in|of|off|on|to|up|via|vs|with|from|into|over"
+# A cheap sign of ordinary case: a long word in lower case, which is not one of the above.
+SMALL_WORD = r" [^\P{Ll}fiow]\p{Ll}{3}| \p{Ll}{5}|\p{Lo}"
 _CAPITALIZED = r"\p{Lu}[\p{Ll}\pM]*"
 # What a form must save, in the units of `Spelling.cost`, to be chosen over the lower-case one.
 _COST_OF_CAPITAL, _COST_OF_CAPITALS = 0.5, 1.0
@@ -31,9 +33,10 @@ def is_in_capitals(sentences: tf.Tensor) -> tf.Tensor:
 
 
 def is_in_title_case(sentences: tf.Tensor) -> tf.Tensor:
+    """Fewer than four capitalised words are as likely to be a name, as in "The White House"."""
     without_minor_words = tf.strings.regex_replace(sentences, rf" (?:{_MINOR_WORDS})\b", "")
-    has_small_word = contains(without_minor_words, r"(?:^| )\p{Ll}|\p{Lo}")
-    return ~has_small_word & contains(sentences, r"\p{Lu}.* \pP*\p{Lu}\p{Ll}")
+    has_small_word = contains(without_minor_words, r"(?:^| )\p{Ll}+(?:\PL|$)|\p{Lo}")
+    return ~has_small_word & contains(sentences, r"\p{Lu}(?:.* \pP*\p{Lu}){3}")
 
 
 def in_ordinary_case(
@@ -47,8 +50,7 @@ def in_ordinary_case(
     costs = tf.reshape(spelling.cost(tf.reshape(forms, (-1,))), (-1, 3))
     best = tf.argmin(costs + tf.constant([0, _COST_OF_CAPITAL, _COST_OF_CAPITALS]), 1, tf.int32)
 
-    is_suffix = tf.equal(words.gaps, "") & matches(previous(words.readings, ""), "['’]|\\d+")
-    is_suffix &= matches(given, "S|T|D|M|LL|RE|VE|ST|ND|RD|TH")
+    is_suffix = words.touches(r"['’\d]") & matches(given, "S|T|D|M|LL|RE|VE|ST|ND|RD|TH")
     is_first = tf.equal(
         sum_before(tf.cast(contains(words.readings, r"[\pL\pN]"), tf.int32), words.sentences), 0
     )

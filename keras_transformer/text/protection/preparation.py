@@ -16,26 +16,31 @@ from keras_transformer.text.markers import (
     look_up,
     matches,
     previous,
+    rewrite,
     select,
     spread,
-    sum_before,
 )
 from keras_transformer.text.protection.glossary import Glossary
 from keras_transformer.text.protection.layout import take_apart
-from keras_transformer.text.protection.letter_case import in_ordinary_case, is_in_capitals, is_in_title_case
+from keras_transformer.text.protection.letter_case import (
+    SMALL_WORD,
+    in_ordinary_case,
+    is_in_capitals,
+    is_in_title_case,
+)
 from keras_transformer.text.protection.spans import COUNT, take_out_spans
 from keras_transformer.text.protection.spelling import Spelling
 from keras_transformer.text.protection.words import NUMBER, Kind, Words, split_words, without_invisibles
 from keras_transformer.text.sentences import take_language_tags
 
-MAX_WORDS = 1024  # Numbers, terms and unknown characters are looked after this far into a sentence.
-
 _KINDS = {markers.SPAN: Kind.SPAN, markers.OPEN: Kind.OPEN, markers.CLOSE: Kind.CLOSE}
-_REFERENCES = {
+_NAMED = html.entities.name2codepoint | {"apos": ord("'")}
+_REFERENCES = {f"&{name};": chr(code) for name, code in _NAMED.items()} | {
     reference: chr(code)
-    for name, code in {**html.entities.name2codepoint, "apos": 39}.items()
-    for reference in (f"&{name};", f"&#{code};", f"&#x{code:x};", f"&#x{code:X};")
+    for code in (*range(32, 127), *_NAMED.values())
+    for reference in (f"&#{code};", f"&#x{code:x};", f"&#x{code:X};")
 }
+_LEADING_ZEROS = (("^&#0+", "&#"), ("^&#[xX]0*", "&#x"))
 
 
 class Style(NamedTuple):
@@ -63,10 +68,9 @@ def is_ordinary(texts: tf.Tensor, spelling: Spelling, options: TextOptions) -> t
     letters, others = spelling.letters or "a", spelling.punctuation
     word = rf"[{letters}{others}]+|\d\d?"
     is_simple = matches(texts, rf"[{letters}][{letters}{others}]*(?: (?:{word}))*[.!?。]?")
-    is_in_ordinary_case = contains(texts, r" [^\P{Ll}fw]\p{Ll}{3}| \p{Ll}{5}|\p{Lo}")
     if options.protected_patterns:
         is_simple &= ~contains(texts, "|".join(f"(?:{pattern})" for pattern in options.protected_patterns))
-    return is_simple & is_in_ordinary_case
+    return is_simple & contains(texts, SMALL_WORD)
 
 
 def prepare(
@@ -102,7 +106,8 @@ def _read_words(skeletons: tf.Tensor, spans: tf.Tensor) -> Words:
     is_span = matches(words.texts, markers.ANY_SPAN)
     texts = tf.where(is_span, spread(spans, is_span, ""), words.texts)
     characters = tf.gather(
-        without_invisibles([*_REFERENCES.values(), markers.MARK]), look_up(list(_REFERENCES), texts)
+        without_invisibles([*_REFERENCES.values(), markers.MARK]),
+        look_up(list(_REFERENCES), rewrite(texts, _LEADING_ZEROS)),
     )
     readings = tf.where(words.texts == markers.ENTITY, characters, words.texts)
     words = words._replace(texts=texts, readings=tensorflow_text.normalize_utf8(readings, "NFC"))
@@ -122,11 +127,14 @@ def _guard(
     """Find the numbers, the terms and the words that the vocabulary cannot spell."""
     written = words.readings
     words = in_ordinary_case(words, in_capitals, in_title_case, spelling)
-    is_early = words.are(Kind.PLAIN) & (sum_before(tf.ones_like(words.kinds), words.sentences) < MAX_WORDS)
+    is_early = words.are(Kind.PLAIN) & words.is_early()
     is_number = matches(written, f"X?(?:{NUMBER})") & contains(written, r"\d.*\d.*\d")
     is_unknown = spelling.lacks(tf.where(is_early, words.readings, ""))
     words = words.turned_into(Kind.NUMBER, is_early & is_number).turned_into(Kind.MARK, is_unknown)
-    words = words.turned_into(Kind.SPAN, is_unknown & contains(written, r"[\pL\pN]"))
+    words = words.turned_into(Kind.SPAN, is_unknown & contains(written, r"[\pL\pN\p{Sc}]"))
+    # An amount stays with a currency sign that the model cannot see, or the model would invent one.
+    is_amount = previous(is_unknown, False) & words.touches(r"\p{Sc}") & matches(written, NUMBER)
+    words = words.turned_into(Kind.SPAN, is_amount)
 
     is_in_term = tf.zeros_like(is_early)
     if glossary is not None:
@@ -136,9 +144,7 @@ def _guard(
         words = marked._replace(readings=words.readings)
     # Neighbouring spans need only one stand-in.
     is_span = words.are(Kind.SPAN) & ~is_in_term
-    continues_span = (
-        is_span & previous(is_span, False) & tf.equal(words.sentences, previous(words.sentences, -1))
-    )
+    continues_span = is_span & previous(is_span, False) & ~words.is_first()
     words = words.merged(is_in_term | continues_span)
     texts = tf.where(words.are(Kind.TERM), tf.strings.strip(words.texts), words.texts)
     return words._replace(texts=texts).turned_into(Kind.COUNT, words.are(Kind.SPAN) & matches(texts, COUNT))

@@ -13,10 +13,10 @@ from keras_transformer.text.markers import (
     CUT,
     EMPTY,
     ENTITY,
-    JOINT,
     MARK,
     OPEN,
     SPAN,
+    SPAN_END,
     any_in,
     contains,
     join,
@@ -28,29 +28,40 @@ from keras_transformer.text.markers import (
     sum_before,
 )
 
-_PRINTF = r"[-+0#']*(?:\d+|\*)?(?:\.(?:\d+|\*))?(?:hh|ll|[hlLzjt])?"
-_ARGUMENT = r"(?:\d+\$|\([\w.]+\))"
+_PRINTF = r"[-+0#']*(?:\d+|\*)?(?:\.(?:\d+|\*))?(?:hh|ll|I64|[hlLzjt])?"
+_ARGUMENT = r"(?:\d+\$|\([\w.-]+\)|<\w+>)"
 _BRACES = r"\{[^{}\n]*\}"
-PLACEHOLDER = "|".join(
+PRINTF = rf"%{_ARGUMENT}?{_PRINTF}[A-Za-z@]"
+_PLACEHOLDER = "|".join(
     (
-        rf"%{_ARGUMENT}?{_PRINTF}[diuoxXeEfFgGaAcsSprvq@]|%%|%L?\d\d?\b|%[A-Z_]{{2,}}%|%n\b",
+        rf"%(?:[A-Z_]{{2,}}|[A-Za-z_]{{4,}})%|%L\d\d?\b|{PRINTF}|%\d\d?\b|%%",
         r"\{\{\{[^{}\n]*\}\}\}|\$?\{\{.*?\}\}|\{%.*?%\}",
         rf"[$#%]?\{{(?:[^{{}}\n]|{_BRACES})*\}}|\$[A-Za-z_]\w*|\$\(\w+\)",
     )
 )
+# RE2 cannot look around. So prose that would be mistaken for a span is matched first, and passed over.
+PROSE = r"\d%(?:[a-z]{2,}|-\pL)|\pL\$\b"
 # These are recognised among the spans that were found.
 POSITIONAL = rf"%{_PRINTF}[A-Za-z@]|\{{(?:[!:][^{{}}]*)?\}}"
-COUNT = rf"%{_ARGUMENT}?{_PRINTF}[diuf]|%n|\{{[^{{}}]*(?:count|num|:[^{{}}]*[df])[^{{}}]*\}}"
+COUNT = rf"%{_ARGUMENT}?{_PRINTF}[diuf]|%n|#|\{{[^{{}}]*(?:count|num|:[^{{}}]*[df])[^{{}}]*\}}"
 
-_ADDRESS_PART = r"""[^\pZ\pC<>"`()\[\]“”«»\x{3000}-\x{303f}\x{ff01}-\x{ff65}]"""
-_ADDRESS_END = r"(?:[\pL\pN/=#_&%~+}-]|\([^\pZ\pC()<>]*\))"
+# The keywords and braces of an ICU message, whose branches are translated one by one.
+_ICU_START = r"\{\s*\w+\s*,\s*(?:plural|select|selectordinal)\s*,(?:\s*offset:\d+)?\s*=?\w+\s*\{"
+_ICU_SYNTAX = rf"{_ICU_START}|\}}\s*=?\w+\s*\{{|\}}\s*\}}"
+
+# Chinese or Japanese may follow an address without a space. It is part of it only after `/`, `=` or `#`.
+_LETTER = r"[^\PL\p{Han}\p{Hiragana}\p{Katakana}\x{30fc}]"
+_URL_END = rf"(?:{_LETTER}|[\d_&%~+}}-]|[/=#][\p{{Han}}\p{{Katakana}}\x{{30fc}}]*|\([^\s()<>]*\)|\[[\w:]*\])"
+_MAILBOX = rf"(?:{_LETTER}|[\d_%+-])+"
 ADDRESS = "|".join(
     (
-        rf"(?:\b[a-zA-Z][a-zA-Z0-9+]*://|\b(?i:www)\.|\bmailto:)(?:{_ADDRESS_PART}|{_ADDRESS_END})*{_ADDRESS_END}",
-        r"[\w.+\x{c0}-\x{24f}-]+@[\w\x{c0}-\x{24f}-]+(?:\.[\w-]+)+",
-        r'\b[A-Z]:\\(?:[^\pZ\pC<>"]*[\w\\])?',
+        rf"(?:\b[a-zA-Z][a-zA-Z0-9+]*://|\b(?i:www)\.|\bmailto:)(?:{_URL_END}|[\pM.,:;!?'*@$|^{{])*{_URL_END}",
+        rf"{_MAILBOX}(?:\.{_MAILBOX})*@{_MAILBOX}(?:\.{_MAILBOX})+",
+        # A Windows path has a drive, or a backslash that does not begin an escape.
+        r"\b[A-Z]:\\(?:[\w.\\-]*[\w\\])?|[\w.\\-]*\\(?:[^\Wnrt]|[rt][a-z])(?:[\w.\\-]*[\w\\])?",
     )
 )
+_ESCAPE = r"\\[nrt]"
 _CODE = r"```(?s:.*?)```|``[^\n]+?``|`[^`\n]+`"
 _PICTURE = r"[\x{1f000}-\x{1faff}\x{2600}-\x{27bf}\x{2b00}-\x{2bff}\x{231a}-\x{23ff}]"
 _EMOJI = (
@@ -60,9 +71,7 @@ _EMOJI = (
 _FOOTNOTE = r"\[\d{1,3}\]"
 _REFERENCE = r"&(?:[A-Za-z][A-Za-z\d]{1,30}|#\d{1,7}|#[xX][\da-fA-F]{1,6});"
 
-_NAME = r"[A-Za-z][\w:.-]*"
-_ATTRIBUTES = rf"""(?:\s+[@:]?{_NAME}(?:\s*=\s*(?:"[^"]*"|'[^']*'|[^\s"'<>]+))?)*\s*"""
-_TAG = rf"</?{_NAME}{_ATTRIBUTES}/?>|</?\d+/?>"
+_TAG = r"""</?\pL[\pL\w:.-]*(?:[\s=](?:"[^"]*"|'[^']*'|[^<>"',;!?])*)?/?>|</?\d+/?>"""
 _BBCODE = r"\[/?(?:b|i|u|s|url|color|size|font|code|quote|center)(?:=[^\[\]\s]*)?\]"
 # What these hold is code, and not text.
 _CODE_ELEMENT = "|".join(
@@ -72,18 +81,31 @@ _CODE_ELEMENT = "|".join(
 _COMMENT = r"<!--(?s:.*?)-->|<!\[CDATA\[(?s:.*?)\]\]>|<[!?][A-Za-z][^<>]*>"
 _BLOCKS = (
     "p|div|br|hr|h[1-6]|ul|ol|li|dl|dt|dd|table|thead|tbody|tfoot|tr|td|th|caption|blockquote|pre|html|head|"
-    "body|title|meta|link|section|article|aside|header|footer|nav|main|figure|figcaption|form|option|script|style"
+    "body|title|meta|section|article|aside|header|footer|nav|main|figure|figcaption|form|option|script|style"
+)
+_SPANS = (
+    _COMMENT,
+    _CODE_ELEMENT,
+    _TAG,
+    _BBCODE,
+    _CODE,
+    ADDRESS,
+    _PLACEHOLDER,
+    _EMOJI,
+    _FOOTNOTE,
+    _REFERENCE,
+    _ESCAPE,
 )
 # A span has the marker of the first of these that it matches, and `SPAN` if there is none.
 _MARKERS = (
-    (BLOCK, rf"</?(?i:{_BLOCKS})(?:[\s/].*)?>|<[!?][A-Za-z].*>"),
+    (BLOCK, rf"</?(?i:{_BLOCKS})(?:[\s/].*)?>|<[!?][A-Za-z].*>|{_ESCAPE}|{_ICU_SYNTAX}"),
     (MARK, r"<(?i:bx|ex|bpt|ept|it|sc|ec|sm|em\s.*startRef.*|wbr)\b.*/(?:bpt|ept|it)?>|<wbr>|<!.*>"),
     (SPAN, _CODE_ELEMENT),
     (EMPTY, r"<.*/>|<(?i:img|input)\b.*>"),
     (CLOSE, r"</.*>|\[/.*\]"),
     (OPEN, f"{_TAG}|{_BBCODE}"),
     (ENTITY, _REFERENCE),
-    (MARK, rf"{_EMOJI}|{_FOOTNOTE}|\\[nrt]"),
+    (MARK, f"{_EMOJI}|{_FOOTNOTE}"),
 )
 _INLINE = r"<(?i:a|b|i|u|s|em|strong|span|small|sub|sup|font|mark|g)>|.*=.*"
 # An empty tag takes the place of a word if it is set off like one.
@@ -92,20 +114,19 @@ _EMPTY_TAGS = (
     (rf"(^{OPEN}*){EMPTY}({CLOSE}*,?\p{{Zs}}+\p{{Ll}})", rf"\1{SPAN}\2"),
     (EMPTY, MARK),
 )
-# RE2 cannot look around. So prose that would be mistaken for a span is matched first, and passed over.
-_PROSE = r"\d%(?:[a-z]{2,}|-\pL)|\b(?:US|[ACRS]|AU|CA|HK|NZ)\$"
 
 
 class Skeletons(NamedTuple):
     texts: tf.Tensor  # With a marker in place of each span.
     spans: tf.Tensor  # Of all the texts, in order.
     rows: tf.Tensor  # The text of each span.
-    is_markup: tf.Tensor  # For each text: it has tags.
+    is_markup: tf.Tensor  # For each text: it has tags or character references.
 
 
 def check_patterns(patterns: Sequence[str]) -> None:
     for pattern in patterns:
         try:
+            tf.raw_ops.RegexFullMatch(input="", pattern=f"(?:{pattern})")
             matches_nothing = tf.raw_ops.RegexFullMatch(input="", pattern=pattern)
         except tf.errors.InvalidArgumentError as error:
             reason = error.message.rpartition("error: ")[2].partition(" [Op:")[0]
@@ -118,34 +139,27 @@ def check_patterns(patterns: Sequence[str]) -> None:
 
 def take_out_spans(texts: tf.Tensor, own_patterns: Sequence[str] = ()) -> Skeletons:
     """Replace each span of `(batch,)` strings by its marker."""
-    known = [
-        _COMMENT,
-        _CODE_ELEMENT,
-        _TAG,
-        _BBCODE,
-        _CODE,
-        ADDRESS,
-        PLACEHOLDER,
-        _EMOJI,
-        _FOOTNOTE,
-        _REFERENCE,
-    ]
-    pattern = "|".join(f"(?:{part})" for part in (*own_patterns, *known, r"\\[nrt]"))
-    rules = (
-        (ANY_MARKER, "\ufffd"),
-        (f"({_PROSE})|({pattern})", rf"\1{CUT}\2{JOINT}"),
-        (f"{CUT}{JOINT}", ""),
-        (JOINT, CUT),
-    )
-    pieces, rows = split(rewrite(texts, rules))
+    texts = tf.strings.regex_replace(texts, ANY_MARKER, "\ufffd")
+    is_icu = contains(texts, _ICU_START)
+    plain = _cut_around(tf.where(is_icu, "", texts), *own_patterns, *_SPANS)
+    icu = _cut_around(tf.where(is_icu, texts, ""), *own_patterns, _ICU_SYNTAX, *_SPANS, "#")
+    pieces, rows = split(plain + icu)
     is_span = tf.equal(sum_before(tf.ones_like(rows), rows) % 2, 1)
     spans, span_rows = select(pieces, is_span), select(rows, is_span)
-    markers, is_markup = _markers(spans, span_rows, tf.size(texts))
+    markers, is_markup = _classify(spans, span_rows, tf.size(texts))
     skeletons = join(tf.where(is_span, spread(markers, is_span, ""), pieces), rows, tf.size(texts))
     return Skeletons(rewrite(skeletons, _EMPTY_TAGS), spans, span_rows, is_markup)
 
 
-def _markers(spans: tf.Tensor, rows: tf.Tensor, count: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+def _cut_around(texts: tf.Tensor, *patterns: str) -> tf.Tensor:
+    """Put a `CUT` before and after each span. Of two patterns that match at one place, the first wins."""
+    span = "|".join(f"(?:{pattern})" for pattern in patterns)
+    return rewrite(
+        texts, ((f"({PROSE})|({span})", rf"\1{CUT}\2{SPAN_END}"), (CUT + SPAN_END, ""), (SPAN_END, CUT))
+    )
+
+
+def _classify(spans: tf.Tensor, rows: tf.Tensor, count: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     """The marker of each span, and whether each text is markup."""
     markers = tf.fill(tf.shape(spans), SPAN)
     for marker, pattern in reversed(_MARKERS):
@@ -153,6 +167,5 @@ def _markers(spans: tf.Tensor, rows: tf.Tensor, count: tf.Tensor) -> tuple[tf.Te
     # In a text that closes no tag, `<Enter>` or `<name>` is a word.
     closes = tf.gather(any_in(tf.equal(markers, CLOSE), rows, count), rows)
     is_word = tf.equal(markers, OPEN) & ~closes & ~matches(spans, _INLINE)
-    is_markup = any_in(contains(spans, "^<") & ~is_word, rows, count)
-    is_bare_reference = tf.equal(markers, ENTITY) & ~tf.gather(is_markup, rows)
-    return tf.where(is_word, SPAN, tf.where(is_bare_reference, MARK, markers)), is_markup
+    is_markup = any_in(contains(spans, "^[<&]") & ~is_word, rows, count)
+    return tf.where(is_word, SPAN, markers), is_markup

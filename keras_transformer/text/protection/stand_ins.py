@@ -10,10 +10,10 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from keras_transformer.tensors import for_each
-from keras_transformer.text.markers import contains, indices_of, look_up, previous, sum_before
+from keras_transformer.text.markers import contains, following, indices_of, look_up, sum_before
 from keras_transformer.text.protection.letter_case import capitalized
 from keras_transformer.text.protection.spans import POSITIONAL
-from keras_transformer.text.protection.words import Kind, Words, number_keys, split_words
+from keras_transformer.text.protection.words import SPACED, Kind, Words, number_keys, split_words
 
 
 class Form(enum.IntEnum):
@@ -75,9 +75,11 @@ def show(words: Words, numbers: tf.Tensor, failures: tf.Tensor) -> Shown:
     table = [[form.value for form in _FORMS.get(kind, [Form.LEFT_OUT] * ROUNDS)] for kind in Kind]
     forms = tf.gather_nd(table, tf.stack([words.kinds, failures], 1))
     forms = tf.where((forms >= Form.CODE.value) & (numbers == ""), Form.LEFT_OUT.value, forms)
-    # A stand-in must not run into the word before it.
-    apart = tf.where(contains(previous(words.readings, ""), r"[\p{Lu}\p{Ll}\d]$"), " ", "")
-    choices = [words.readings, words.texts, apart + "X" + numbers, apart + numbers, tf.zeros_like(numbers)]
+    # A stand-in must not run into the word before it, nor two words into each other where a mark stood.
+    apart = tf.where(words.touches(SPACED), " ", "")
+    parts_words = words.are(Kind.MARK) & contains(following(words.readings, ""), f"^{SPACED}")
+    left_out = tf.where(parts_words, apart, "")
+    choices = [words.readings, words.texts, apart + "X" + numbers, apart + numbers, left_out]
     return Shown(forms, words.gaps + tf.gather(tf.stack(choices, 1), forms, batch_dims=1))
 
 

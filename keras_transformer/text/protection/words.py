@@ -5,14 +5,32 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from keras_transformer.text.markers import CUT, indices_of, join, rewrite, select, split
+from keras_transformer.text.markers import (
+    CUT,
+    contains,
+    indices_of,
+    join,
+    previous,
+    rewrite,
+    select,
+    split,
+    sum_before,
+)
 from keras_transformer.text.sentences import INVISIBLE
+
+MAX_WORDS = 1024  # Numbers, terms and unknown characters are looked after this far into a sentence.
 
 NUMBER = r"\d{1,3}(?:[\p{Zs}']\d{3})+(?:[.,]\d+)?\b|\d+(?:[.,]\d+)*"
 _SPACED_LETTER = r"[^\PL\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"
 _WORD = rf"X\d+|{NUMBER}|{_SPACED_LETTER}(?:{_SPACED_LETTER}|[\pM\x{{200c}}\x{{200d}}])*|\pL\pM*|[^ ]"
-_AS_THE_MODEL_SEES = ((f"[{INVISIBLE}]", ""), (r"[\p{Zs}]{2,}|[^\P{Zs} ]", " "))
-_NUMBER_KEY = ((r"[\p{Zs}'.,](\d{3})\b", r"\1"), (",", "."))
+_AS_THE_MODEL_SEES = ((f"[{INVISIBLE}]", ""), (r"[\p{Zs}]{2,}|[^\P{Zs} ]", " "), (r"[\x{2010}\x{2011}]", "-"))
+# A separator before three digits groups them, unless it follows a lone zero or a separator of another kind.
+_NUMBER_KEY = (
+    (r"(^0|[\p{Zs}',]\d{3})\.|(^0|[\p{Zs}'.]\d{3}),", r"\1\2;"),
+    (r"[\p{Zs}'.,](\d{3})\b", r"\1"),
+    ("[.,]", ";"),
+)
+SPACED = r"[\p{Lu}\p{Ll}\d]"  # What words are made of, in scripts that put spaces between them.
 
 
 class Kind(enum.IntEnum):
@@ -44,6 +62,16 @@ class Words(NamedTuple):
     def are(self, *kinds: Kind) -> tf.Tensor:
         return tf.gather([kind in kinds for kind in Kind], self.kinds)
 
+    def is_first(self) -> tf.Tensor:
+        return tf.not_equal(self.sentences, previous(self.sentences, -1))
+
+    def is_early(self) -> tf.Tensor:
+        return sum_before(tf.ones_like(self.sentences), self.sentences) < MAX_WORDS
+
+    def touches(self, pattern: str) -> tf.Tensor:
+        """Which words follow, without a space, one that ends in `pattern`."""
+        return (self.gaps == "") & ~self.is_first() & contains(previous(self.readings, ""), f"(?:{pattern})$")
+
     def turned_into(self, kind: Kind, where: tf.Tensor) -> "Words":
         return self._replace(kinds=tf.where(where, kind.value, self.kinds))
 
@@ -59,7 +87,7 @@ class Words(NamedTuple):
 
 
 def without_invisibles(texts: tf.Tensor) -> tf.Tensor:
-    """Drop soft hyphens and zero-width spaces, and make every other kind of space a plain one."""
+    """Drop soft hyphens and zero-width spaces, and make other kinds of space and hyphen plain ones."""
     return rewrite(texts, _AS_THE_MODEL_SEES)
 
 

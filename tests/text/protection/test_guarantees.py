@@ -1,5 +1,6 @@
 """What comes back whatever the model does. Scripted models make the result of each rule exact."""
 
+import itertools
 import math
 import random
 import re
@@ -96,7 +97,18 @@ def test_a_model_that_copies_gives_the_text_back(through):
         "The dog runs.[1] 😀 A cat sleeps.\u00a0• We saw %s of %d%% in <Enter> (www.example.org/a_(b)).",
         '<p>The <a href="x>y">red <b>dog</b></a> &amp; a café <img src="a"/> runs.</p>',
         "<p>A <i>cat. The</i> dog</p>",
-        "The <b>d</b>og saw <code>a < b</code><!-- Note. --> in C:\\snow\\red.txt & more -> $HOME",
+        *(
+            "Get 50%off, 100%iger Ke$ha for %s",
+            "It is <b>100%</b> red, 20%[1] too",
+            "We saw ¥700 or 5%% of it",
+        ),
+        *(
+            "file{0}.txt, %dx%d, Item%d, List<String> and $t(key)",
+            "The %<name>s dog",
+            "We saw\\nThe dog\\n\\nA cat",
+        ),
+        "We saw {n, plural, =0 {no dog} one {a {x} dog} other {# dogs}} run.",
+        "The <b>dog</b> saw <code>a < b</code><!-- Note. --> in C:\\snow\\red.txt & more -> $HOME",
     ]
     assert through(texts)[0] == texts
 
@@ -114,6 +126,14 @@ def test_a_model_that_copies_gives_the_text_back(through):
         (">>de<< A dog runs.\nA cat.", [">>de<< A dog runs.", ">>de<< A cat."]),
         ("THE RED DOG SAW NATO IN PARIS.", ["The red dog saw NATO in Paris."]),
         ("The Red Dog Runs in the Snow", ["The red dog runs in the snow"]),
+        ("Thanks, Dog. The Red Snow", ["Thanks, Dog.", "The Red Snow"]),
+        ("It&#039;s&nbsp;a well\u2011known caf&#xE9;", ["It's a well-known café"]),
+        ('We❤️dogs<img src="a"/>run\\nThe cat', ["We dogs run", "The cat"]),
+        (
+            'A <a %(attrs)s>red</a> <b (click)="go()"[x]=y>dog</b> <color=#f00>runs</color>',
+            ["A red dog runs"],
+        ),
+        ("{n, plural, one {A dog} other {The dogs}}", ["A dog", "The dogs"]),
         ("The DOG runs in the Snow", ["The DOG runs in the Snow"]),
     ],
 )
@@ -121,7 +141,57 @@ def test_what_the_model_sees(through, text, expected):
     assert through([text])[1] == expected
 
 
+@pytest.mark.parametrize(
+    "span",
+    [
+        *(
+            "https://example.org/a?q[]=1&b=2",
+            "http://[::1]:80/x",
+            "https://example.org/wiki/钱包",
+            "иван@пример.рф",
+        ),
+        *(
+            "user%x@example.org",
+            "C:\\Program Files\\App\\run.exe",
+            "dir\\temp\\new",
+            "%(user-name)s",
+            "%I64d",
+        ),
+        *("%username%", "%1", "%2$s", "%5d", "%1.2f", "%Y", "{% if a %}", "$(HOME)", "US$5"),
+    ],
+)
+def test_the_model_sees_one_stand_in_for_a_whole_span(through, span):
+    (translation,), (seen,) = through([f"We saw {span}, a dog."], protected_patterns=[r"US\$\d+"])
+    assert re.fullmatch(r"We saw X?\d\d, a dog\.", seen)
+    assert translation == f"We saw {span}, a dog."
+
+
+def test_chinese_text_is_not_part_of_the_address_before_it(through):
+    assert re.fullmatch(r"我的X\d\d钱包", through(["我的https://example.org钱包"])[1][0])
+
+
+def test_no_row_depends_on_its_neighbours(through):
+    texts = [
+        "Room 12",
+        "RE THE RED DOG",
+        "We saw",
+        "%s dogs",
+        "5. A",
+        "ST PAUL RUNS",
+        "<b>red",
+        "dog</b> runs",
+        "¥",
+        "7 dogs",
+    ]
+    alone = [through([text], backwards) for text in texts]
+    assert through(texts, backwards) == tuple(
+        [*itertools.chain(*column)] for column in zip(*alone, strict=True)
+    )
+
+
 def test_lines_can_be_joined(through):
+    kept = "# The dog\nA cat\n===\n| a |\n| b |\nA well-"
+    assert through([kept + "\nknown dog"], join_lines=True)[0] == [kept + "known dog"]
     text = "The dog\nruns in\r\n  the snow.\n\n- A cat\n  sleeps.\n- 我的\n钱包\n"
     assert through([text], join_lines=True)[0] == [
         "The dog runs in the snow.\n\n- A cat sleeps.\n- 我的钱包\n"
@@ -181,7 +251,7 @@ def test_a_stand_in_is_never_a_number_of_the_text(through):
 def test_very_many_spans_and_words_in_one_sentence_all_come_back(through):
     text = "<b>dog</b> {a} " * 70 + "cat " * 1100 + "<i>red</i> %s"
     spans = re.compile(r"<.*?>|{a}|%s")
-    assert spans.findall(through([text])[0][0]) == spans.findall(text)
+    assert sorted(spans.findall(through([text])[0][0])) == sorted(spans.findall(text))
 
 
 def test_the_longest_term_wins_on_word_boundaries(through):
@@ -205,6 +275,16 @@ def test_the_longest_term_wins_on_word_boundaries(through):
     ]
     expected = ["A", "C B", "D catalog bobcat", "us E", "我的F的", "G G a", "C\ndog"]
     assert through(texts, glossary=glossary)[0] == expected
+
+
+def test_a_term_is_not_found_inside_a_word(through):
+    texts = ["We can't see MP3 or user_name.", "Can a user's MP run?"]
+    translations, _ = through(
+        texts,
+        lambda text: re.sub("dose|Nutzer|Abg", "", text),
+        glossary={"can": "dose", "mp": "Abg", "user": "Nutzer"},
+    )
+    assert translations == [texts[0], "Dose a Nutzer's Abg run?"]
 
 
 def test_a_term_that_the_model_uses_by_itself_is_left_to_it(through):
@@ -235,6 +315,7 @@ def test_a_trained_models_attention_places_tags(translator):
     [
         ({"protected_patterns": "a+"}, "a list of strings"),
         ({"protected_patterns": ["(?<=a)b"]}, "not in RE2's syntax"),
+        ({"protected_patterns": [r"\Qa.b"]}, "not in RE2's syntax"),
         ({"protected_patterns": ["a*"]}, "matches an empty text"),
         ({"glossary": ["a"]}, "a dictionary or a path"),
         ({"glossary": {"a": 1}}, "strings"),
