@@ -57,7 +57,7 @@ def test_an_encoder_decoder_over_frames_encodes_only_once():
 
     keras.utils.set_random_seed(0)
     frames, ids = keras.Input((None, 5)), keras.Input((None,), dtype="int32")
-    hidden = layers.LearnedPositions(6)(keras.layers.Dense(8)(keras.layers.Masking()(frames)))
+    hidden = layers.SinusoidalPositions()(keras.layers.Dense(8)(keras.layers.Masking()(frames)))
     memory = layers.Encoder(1, 2, 8)(Counted()(hidden))
     hidden = layers.Decoder(1, 2, 8)(layers.SinusoidalPositionalEmbedding(SIZE, 8)(ids), memory)
     model = reference.randomize(keras.Model((frames, ids), keras.layers.Dense(SIZE)(hidden)), deviation=0.4)

@@ -75,7 +75,7 @@ def test_two_workers_match_one_and_resume_after_one_is_killed(tmp_path, model_fo
 
     with two_workers(command("two", 4), tmp_path / "first") as workers:
         deadline = time.monotonic() + PATIENCE
-        while not any(tmp_path.glob("two/checkpoints/step-*")):
+        while not (tmp_path / "two/checkpoints/step-00000004").exists():
             assert all(worker.poll() is None for worker in workers), (tmp_path / "first.0").read_text()
             assert time.monotonic() < deadline
             time.sleep(0.005)

@@ -1,20 +1,19 @@
 import argparse
-import sys
 from unittest import mock
 
 import pytest
 
-from keras_transformer.errors import InputError
+from keras_transformer import InputError, Translator
 from keras_transformer_cli.commands.attention import run
 
 
 @pytest.fixture
 def load(monkeypatch, attention):
     """Stands in for `Translator.load`."""
-    module = mock.Mock()
-    module.Translator.load.return_value.attention.return_value = attention
-    monkeypatch.setitem(sys.modules, "keras_transformer.translator", module)
-    return module.Translator.load
+    load = mock.Mock()
+    load.return_value.attention.return_value = attention
+    monkeypatch.setattr(Translator, "load", load)
+    return load
 
 
 def arguments(output, kind=None, layer=None, word=None):

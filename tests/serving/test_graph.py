@@ -7,16 +7,17 @@ from tensorflow.core.protobuf import saved_model_pb2
 # Add an op only if the server links it: every kernel of TensorFlow's core, and some of tensorflow-text's.
 TEXT_OPS = "NormalizeUTF8 SentencepieceDetokenizeOp SentencepieceOp SentencepieceTokenizeOp"
 CORE_OPS = """
-    Add AddV2 All Any ArgMax Assert AssignVariableOp BatchMatMulV2 BatchMatMulV3 BiasAdd BroadcastTo Cast
-    ConcatV2 Const Cos Cumsum DisableCopyOnRead Equal Exp ExpandDims Fill FloorDiv FloorMod GatherNd
-    GatherV2 Greater GreaterEqual Identity IdentityN If Less LessEqual Log LogSoftmax LogicalAnd LogicalNot
-    LogicalOr MatMul Max Maximum Mean MergeV2Checkpoints Min Minimum Mul Neg NoOp NotEqual OneHot Pack Pad
-    PadV2 PartitionedCall Placeholder Pow Prod Range ReadVariableOp RealDiv Relu Reshape ResourceGather
-    RestoreV2 Rsqrt SaveV2 SegmentMin Select SelectV2 Shape ShardedFilename Sign Sin Size Slice Softmax
-    Split SplitV Square Squeeze StatefulPartitionedCall StatelessIf StatelessWhile StaticRegexFullMatch
-    StaticRegexReplace StridedSlice StringJoin StringLength StringSplitV2 StringStrip Sub Substr Sum
-    TensorScatterUpdate Tile TopKV2 Transpose UnicodeTranscode Unpack UnsortedSegmentMax UnsortedSegmentSum
-    VarHandleOp Where While ZerosLike
+    Abs Add AddV2 All Any ArgMax ArgMin Assert AssignVariableOp BatchMatMulV2 BatchMatMulV3 BiasAdd
+    BroadcastTo Cast ConcatV2 Const Cos Cumsum DisableCopyOnRead Equal Exp ExpandDims Fill FloorDiv FloorMod
+    GatherNd GatherV2 Greater GreaterEqual Identity IdentityN If Less LessEqual Log LogSoftmax LogicalAnd
+    LogicalNot LogicalOr MatMul Max Maximum Mean MergeV2Checkpoints Min Minimum Mul Neg NoOp NotEqual OneHot
+    OnesLike Pack Pad PadV2 PartitionedCall Placeholder Pow Prod Range ReadVariableOp RealDiv ReduceJoin
+    Relu Reshape ResourceGather RestoreV2 Rsqrt SaveV2 SegmentMin Select SelectV2 Shape ShardedFilename Sign
+    Sin Size Slice Softmax Split SplitV Square Squeeze StatefulPartitionedCall StatelessIf StatelessWhile
+    StaticRegexFullMatch StaticRegexReplace StridedSlice StringJoin StringLength StringLower StringSplitV2
+    StringStrip StringToHashBucketFast StringUpper Sub Substr Sum TensorScatterUpdate Tile TopKV2 Transpose
+    UnicodeTranscode Unique Unpack UnsortedSegmentJoin UnsortedSegmentMax UnsortedSegmentSum VarHandleOp
+    Where While ZerosLike
 """
 
 
