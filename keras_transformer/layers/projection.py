@@ -1,5 +1,8 @@
 """The affine map `xW + b`, with its int8 and LoRA forms."""
 
+import contextlib
+import gc
+from collections.abc import Iterator
 from typing import Any
 
 import keras
@@ -21,7 +24,8 @@ class Int8Weights(keras.layers.Layer):
     def quantize(self, mode: str | None = None, type_check: bool = True, config: Any = None) -> None:
         mode = mode or getattr(config, "mode", None)
         require(mode == "int8", "mode", "'int8'", mode)
-        super().quantize(mode, type_check=False, config=config)
+        with _quick_collections():
+            super().quantize(mode, type_check=False, config=config)
 
     def quantized_call(self, *args: Any, **kwargs: Any) -> tf.Tensor:
         return self.call(*args, **kwargs)
@@ -31,6 +35,22 @@ class Int8Weights(keras.layers.Layer):
         if "0" in store.keys() and store["0"].dtype == np.int8 and not self.quantization_mode:  # noqa: SIM118
             self.quantize("int8")
         super().load_own_variables(store)
+
+
+@contextlib.contextmanager
+def _quick_collections() -> Iterator[None]:
+    """Keras collects garbage for each weight that it replaces, which takes a minute for a model.
+
+    In this block the collector skips the objects that already exist.
+    """
+    if gc.get_freeze_count():  # The program has frozen some by itself, and they must stay so.
+        yield
+        return
+    gc.freeze()
+    try:
+        yield
+    finally:
+        gc.unfreeze()
 
 
 @serializable

@@ -41,7 +41,7 @@ def test_a_step_follows_that_of_float32_and_the_model_is_stored_as_float32(polic
 
     trained = Translator(model, translator.tokenizer)
     if policy == "mixed_float16":
-        trained.export(tmp_path / "model")
+        trained.export(tmp_path / "model", protect=False)
     else:
         trained.save(tmp_path / "model")
     loaded = Translator.load(tmp_path / "model")

@@ -21,7 +21,7 @@ def assert_equals_plain_top_k(logits, so_far, banned):
         tf.constant(logits[is_live], "float32"),
         tf.constant(so_far, "float32"),
         banned,
-        Step(*[None] * 4, rows),
+        Step(None, None, tf.zeros(so_far.shape, tf.int32), None, rows),
     )
     assert_array_equal(best.parents * size + best.tokens, order)
     assert_allclose(best.log_probabilities, np.take_along_axis(totals, order, 1), atol=1e-4)
