@@ -1,6 +1,5 @@
 """The table of corpus formats: how each is recognised, and which reader opens it."""
 
-import itertools
 import logging
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -22,7 +21,13 @@ from keras_transformer.data.readers.segments import read_segments
 from keras_transformer.data.readers.subtitles import TIMING, pair_cues
 from keras_transformer.data.readers.tab_separated import open_tab_separated
 from keras_transformer.data.readers.tagged import read_tagged
-from keras_transformer.data.readers.text import check_expansion, open_file, read_lines, read_text
+from keras_transformer.data.readers.text import (
+    check_expansion,
+    open_file,
+    read_head,
+    read_lines,
+    require_line_feeds,
+)
 from keras_transformer.data.readers.tmx import read_tmx
 from keras_transformer.data.readers.units import UnitPairs
 from keras_transformer.data.readers.wmt import has_one_side, read_wmt
@@ -126,14 +131,14 @@ def _format_of(path: Path, options: ReadOptions) -> str | None:
     if name in _SIGNATURES:
         open_file(path).close()
         return name
-    head = "".join(itertools.islice(read_text(path, options.encoding), 2))
+    head = read_head(path, options.encoding)
     check_expansion(path)
     by_content = next((format for format, pattern in _BEGINNINGS.items() if re.match(pattern, head)), None)
     name = name or by_content or ("xml" if content_suffix(path) == ".xml" else None)
     if name in ("xml", "sgml") and by_content == "wmt":
         return "wmt"
-    if "\n" not in head and head.count("\r") > 1 and name not in _XML_FORMATS:
-        raise InputError(f"{path}, line 1: its lines end in a lone CR. Save it with LF or CRLF line ends.")
+    if name not in _XML_FORMATS:
+        require_line_feeds(head, path)
     return name
 
 

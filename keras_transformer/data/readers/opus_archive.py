@@ -9,7 +9,7 @@ from keras_transformer.data.readers.columns import choose_columns, note_directio
 from keras_transformer.data.readers.compression import DAMAGE_ERRORS, open_zip
 from keras_transformer.data.readers.languages import language_tag
 from keras_transformer.data.readers.options import ReadOptions
-from keras_transformer.data.readers.text import read_lines
+from keras_transformer.data.readers.text import read_head, read_lines, require_line_feeds
 from keras_transformer.errors import InputError
 
 
@@ -37,6 +37,7 @@ def _is_side(name: str) -> bool:
 
 def _read_member(member: zipfile.Path, encoding: str | None) -> Iterator[str]:
     try:
+        require_line_feeds(read_head(member, encoding), member)
         yield from read_lines(member, encoding)
     except (*DAMAGE_ERRORS, RuntimeError) as error:  # zipfile raises the last for an encrypted member.
         raise InputError(f"Cannot unpack {member}: {error}.") from None

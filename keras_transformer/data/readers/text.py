@@ -59,6 +59,16 @@ def read_text(path: File, encoding: str | None) -> Iterator[str]:
         yield from decode(read_chunks(file, str(path)), str(path), encoding)
 
 
+def read_head(path: File, encoding: str | None) -> str:
+    """The first few hundred kilobytes of a file's text."""
+    return "".join(itertools.islice(read_text(path, encoding), 2))
+
+
+def require_line_feeds(head: str, path: File) -> None:
+    if "\n" not in head and head.count("\r") > 1:
+        raise InputError(f"{path}, line 1: its lines end in a lone CR. Save it with LF or CRLF line ends.")
+
+
 def open_file(path: File) -> BufferedIOBase:
     """Open a file for reading, or say plainly why that fails."""
     try:

@@ -7,6 +7,7 @@ import pytest
 from corpus_files import PAIRS
 
 from keras_transformer import InputError, read_corpus
+from keras_transformer.data.readers import compression
 
 AWKWARD = [*PAIRS, ('He said "no".', "Zwei\nZeilen\tund NA")]
 
@@ -57,3 +58,24 @@ def test_a_missing_library_names_its_extra(tmp_path, monkeypatch, name, module, 
     (tmp_path / name).touch()
     with pytest.raises(InputError, match=rf"needs {module}: .*keras-transformer-mt\[{extra}\]"):
         read_corpus(tmp_path / name)
+
+
+def test_a_time_that_python_cannot_hold_does_not_matter(tmp_path):
+    times = pyarrow.array([10**18 + 1], pyarrow.timestamp("ns"))
+    pyarrow.parquet.write_table(pyarrow.table({"at": times, "a": ["x"], "b": ["y"]}), tmp_path / "a.parquet")
+    assert list(read_corpus(tmp_path / "a.parquet", columns=(2, 3))) == [("x", "y")]
+
+
+def test_parquet_text_that_is_not_utf8_is_refused(tmp_path):
+    table = pyarrow.table({"en": pyarrow.array([b"\xe4"]).view(pyarrow.string()), "de": ["b"]})
+    pyarrow.parquet.write_table(table, tmp_path / "a.parquet")
+    with pytest.raises(InputError, match="it is damaged: 'utf-8'"):
+        read_corpus(tmp_path / "a.parquet")
+
+
+def test_repeated_values_of_parquet_count_towards_the_limit(tmp_path, monkeypatch):
+    monkeypatch.setattr(compression, "MAX_EXPANDED_BYTES", 10**6)
+    table = pyarrow.Table.from_pylist([{"translation": {"en": "a " * 5000, "de": "b"}}] * 150)
+    pyarrow.parquet.write_table(table, tmp_path / "a.parquet")
+    with pytest.raises(InputError, match="expands"):
+        read_corpus(tmp_path / "a.parquet")

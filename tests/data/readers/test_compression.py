@@ -72,6 +72,7 @@ def test_an_opus_archive(tmp_path, caplog):
         ({"a.en": "a\n", "b.de": "b\n"}, "two aligned files"),
         ({**SIDES, "Books.de-en.de": "Eins\n"}, r"de-en\.de has 1 lines"),
         ({**SIDES, "Books.de-en.de": b"\xe4\n\n\n"}, r"de-en\.de, line 1: this is not UTF-8"),
+        (dict.fromkeys(SIDES, "a\rb\r"), "lines end in a lone CR"),
         (dict.fromkeys(SIDES, "a\n" * 10**6), "expands"),
     ],
 )
