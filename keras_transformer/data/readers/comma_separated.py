@@ -29,30 +29,34 @@ def read_comma_separated(path: Path, options: ReadOptions, separator: str | None
     lines = read_lines(path, options.encoding)
     sample = list(itertools.islice(lines, SAMPLE_ROWS))
     separator = separator or _choose_separator(sample, path, options)
-    width = max(2, usual_width(_sample_rows(sample, separator, path)))
     rows = _rows(itertools.chain(sample, lines), separator, path)
-    return table_pairs(_unmerged(rows, separator, width, path, options), path, options, separator)
+    return table_pairs(_unmerged(rows, sample, separator, path, options), path, options, separator)
 
 
-def looks_like_rows(text: str, separator: str, width: int) -> bool:
+def looks_like_rows(text: str, separator: str, width: int, is_spaced: bool = False) -> bool:
     """Whether most lines of what seems to be one row would be whole rows by themselves."""
     lines = [line for line in text.split("\n") if line.strip()]
-    # In prose, a space or the end of the line follows a comma.
-    separators = re.compile(r"\t(?!\s*$)" if separator == "\t" else re.escape(separator) + r"\S")
+    # In prose, a space or the end of the line follows a comma. Some tables have such spaces too.
+    following = r"(?!\s*$)" if is_spaced or separator == "\t" else r"\S"
+    separators = re.compile(re.escape(separator) + following)
     whole_rows = sum(len(separators.findall(line)) == width - 1 for line in lines)
     return whole_rows > max(1, len(lines) / 2)
 
 
 def _unmerged(
-    rows: Iterator[Row], separator: str, width: int, path: Path, options: ReadOptions
+    rows: Iterator[Row], sample: Sequence[str], separator: str, path: Path, options: ReadOptions
 ) -> Iterator[Row]:
     """Pass rows on, but not one that two stray quotation marks have made out of several."""
+    first_rows = _sample_rows(sample, separator, path)
+    width = max(2, usual_width(first_rows))
+    unquoted = [sample[row.line - 1] for row in first_rows if '"' not in sample[row.line - 1]]
+    is_spaced = 2 * sum(f"{separator} " in line for line in unquoted) > len(unquoted)
     for row in rows:
         text = separator.join(row.cells)
         if (
             "\n" in text
             and sum("\n" in cell for cell in row.cells) == 1
-            and looks_like_rows(text, separator, width)
+            and looks_like_rows(text, separator, width, is_spaced)
         ):
             last = row.line + text.count("\n")
             problem = (

@@ -42,7 +42,8 @@ def _texts(element: Element, name: object) -> Iterator[str]:
         elif local_name(part) not in CODES:
             yield from _texts(part, name)
         elif is_break(part):
-            yield "\0"
+            # Tools merge neighbouring codes, as in `{name}<br/>`.
+            yield f"\0{code_text(part).strip()}\0" if _BREAK.search(_original(part)) else "\0"
         else:
             if local_name(part) in PLACEHOLDERS and not _original(part):
                 notice_once(f"{name}: codes that do not say what they stand for are left out of its pairs.")

@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from keras_transformer.data.readers.columns import choose_columns, language_columns, note_direction
+from keras_transformer.data.readers.columns import choose_columns, language_columns, note_direction, role
 from keras_transformer.data.readers.languages import is_same_language
+from keras_transformer.data.readers.notices import notice_once
 from keras_transformer.data.readers.options import Pair, ReadOptions
 from keras_transformer.errors import InputError
 
@@ -53,11 +54,22 @@ class RecordPairs:
         """A side that is missing is empty, unless it seems to have moved to another key."""
         missing = [key for key in self._keys if key not in record]
         new = [key for key, value in record.items() if value and key not in self._usual_keys]
-        if new and not self._are_other_languages(new, missing):
+        if not new:
+            return
+        if self._are_other_languages(new, missing):
+            is_doubtful = not (self._options.source_language and self._options.target_language)
+        elif len(missing) == 1 and not any(map(role, new)) and not language_columns(new, self._options):
+            is_doubtful = True
+        else:
             raise InputError(
                 f"{self._path}, {place}: the keys change here: the record lacks {missing[0]!r} and has "
                 f"{', '.join(map(repr, new))}. Give every record the same keys, or split the file here "
                 "and choose each part's keys with --columns A,B."
+            )
+        if is_doubtful:
+            notice_once(
+                f"{self._path}: records that lack {missing[0]!r} and have {new[0]!r} are left out as empty. "
+                "If the keys change there, split the file, and choose each part's keys with --columns A,B."
             )
 
     def _are_other_languages(self, new: list[str], missing: list[str]) -> bool:

@@ -13,7 +13,7 @@ from keras_transformer.data.readers.xml_parsing import Element, stream_elements
 UNITS = ("trans-unit", "unit")  # In version 1.2, and in version 2.
 # Version 2 has no state for this, and leaves it to each tool to name one.
 REVIEW_SUBSTATE = "keras-transformer:needs-review"
-_UNCHECKED_STATES = ("new", "needs-", REVIEW_SUBSTATE)
+_UNCHECKED_STATES = ("new", "initial", "needs-", REVIEW_SUBSTATE)
 
 
 def read_xliff(path: Path, options: ReadOptions) -> Iterator[Unit]:
@@ -54,5 +54,5 @@ def _text(side: Element | None, path: Path) -> str:
 
 
 def _is_unchecked(segment: Element) -> bool:
-    state = segment.find("{*}target").get("state") or segment.get("subState", "")
-    return state.startswith(_UNCHECKED_STATES)
+    states = segment.find("{*}target").get("state"), segment.get("state"), segment.get("subState")
+    return any(state.startswith(_UNCHECKED_STATES) for state in states if state)

@@ -67,6 +67,9 @@ def _parse(texts: Iterable[str], name: str, tags: list[str] | None = None) -> It
         for text in texts:
             parser.feed(text.encode())
             yield from _finished(parser, name)
+            # lxml raises nothing for an undeclared entity, and would take the next text for a new document.
+            for fatal in parser.feed_error_log.filter_from_fatals():
+                raise etree.XMLSyntaxError(fatal.message, fatal.type, fatal.line, fatal.column)
         root = parser.close()
     except etree.XMLSyntaxError as error:
         yield from _finished(parser, name)  # A declared entity may be the cause.

@@ -135,3 +135,21 @@ def test_the_codes_and_names_of_a_language(names):
 
 def test_usual_names_of_other_columns_are_no_languages():
     assert not any(map(language_tag, ["src", "tgt", "ts", "os", "key", "url", "ref", "Germany", "in"]))
+
+
+def test_stray_quotes_in_a_table_with_spaces_after_its_commas(read):
+    with pytest.raises(InputError, match=r"line 2: .* up to line 4"):
+        read("a.csv", 'en, de\n"Hello, Hallo\nA dog., Ein Hund.\nA 5", Eine 5\nEnd., Ende.\n')
+
+
+@pytest.mark.parametrize("key", ["fr", "note"])
+def test_records_that_lack_a_side_and_have_another_key_get_a_notice(read, caplog, key):
+    text = as_json_lines([{"en": "a", "de": "b"}] * 200 + [{"en": "c", key: "d"}])
+    assert read("a.jsonl", text) == [("a", "b")] * 200
+    assert f"records that lack 'de' and have '{key}' are left out" in caplog.text
+
+
+def test_languages_that_were_not_asked_for_need_no_notice(read, caplog):
+    text = as_json_lines([{"en": "a", "de": "b"}, {"en": "c", "fr": "d"}])
+    assert read("a.jsonl", text, source_language="en", target_language="de") == [("a", "b")]
+    assert not caplog.text

@@ -16,6 +16,7 @@ def read(tmp_path):
     [
         ("<ph>{name}</ph>", "{name}"),
         ("<ph>%1$s</ph>", "%1$s"),
+        ("<ph>{name}&lt;br/></ph>again", "{name} again"),
         ('<x id="1" equiv-text="{{ name }}"/>', "{{ name }}"),
         ('<g id="1">dear</g>', "dear"),
         ("<bpt>&lt;b></bpt>you<ept>&lt;/b></ept>", "you"),
@@ -79,3 +80,13 @@ def test_entities_are_neither_expanded_nor_fetched(read, tmp_path, monkeypatch, 
     write(tmp_path, "secret.txt", "secret")
     with pytest.raises(InputError, match="declares the entity 'e'"):
         read(xliff([("&e;", "x")]).replace("<xliff", f"<!DOCTYPE xliff [<!ENTITY e {value}>]><xliff"))
+
+
+def test_a_segment_in_its_initial_state_is_no_pair(read):
+    text = xliff([("copy", "copy"), ("a", "A")], "2.0").replace("<segment>", '<segment state="initial">', 1)
+    assert read(text) == [("a", "A")]
+
+
+def test_an_undeclared_entity_is_named(read):
+    with pytest.raises(InputError, match=r"line 4: .*Entity 'nbsp' not defined"):
+        read(xliff([("a", "A"), ("b&nbsp;c", "B")]))
