@@ -19,6 +19,7 @@ _ENTRY = re.compile(
     rf"(?:msgid_plural{_STRINGS}\s*)?)(?:\s*msgstr(?:\[\d+\])?{_STRINGS})+",
     re.MULTILINE,
 )
+_PLACEHOLDER = re.compile("[%{]")
 _ENGLISH_PLURALS = "nplurals=2; plural=(n != 1);"
 
 
@@ -34,7 +35,9 @@ def rewrite(text: str, job: Job) -> str:
         nonlocal line, position, has_header
         line += text.count("\n", position, position := match.start("source"))
         entries = parse_catalog(match[0], job.name)
-        if not entries:  # polib keeps the header apart.
+        if not entries:  # polib takes any entry without a message for the header, and keeps that apart.
+            if has_header or "msgctxt" in match["source"]:
+                return match[0]
             has_header = True
             return (
                 match[0] if header == catalog.metadata else match["comments"] + match["source"] + header_text
@@ -75,6 +78,10 @@ def _completed_header(catalog: polib.POFile, job: Job) -> dict[str, str]:
 def _plural_sources(entry: polib.POEntry, form: Callable[[int], int] | None, count: int) -> list[str]:
     """What each of the language's forms translates. Only a form that is special to one thing is singular."""
     singular = form(1) if form and form(1) != form(5) else None
+    # Russian's singular also serves for 21, so it cannot translate "One file", which has no number.
+    lacks_number = len(_PLACEHOLDER.findall(entry.msgid)) < len(_PLACEHOLDER.findall(entry.msgid_plural))
+    if form and form(21) == singular and lacks_number:
+        singular = None
     return [entry.msgid if index == singular else entry.msgid_plural for index in range(count)]
 
 
@@ -82,7 +89,7 @@ def _fill(entry: polib.POEntry, plural_sources: list[str], job: Job, line: int) 
     """The entry's new `msgstr` lines, or None if it is to stay as it is."""
     sources = plural_sources if entry.msgid_plural else [entry.msgid]
     old = entry.msgstr_plural if entry.msgid_plural else {0: entry.msgstr}
-    new = {
+    new = {index: text for index, text in old.items() if text} | {
         index: old.get(index) or spelled(job.translate([source], line) or [])
         for index, source in enumerate(sources)
     }

@@ -106,3 +106,30 @@ def test_a_real_catalog_is_restored_from_its_own_memory(translate):
     expected = {(entry.msgid, entry.msgstr.strip()) for entry in polib.pofile(path)}
     assert len(result) == 403
     assert {(entry.msgid, entry.msgstr.strip()) for entry in result} <= expected
+
+
+def test_escapes_keep_their_meaning(translate):
+    translate("a.po", r'msgid "ring\a \033[1mnow"' + '\nmsgstr ""\n', Fake(lambda text: f"{text}!"))
+    assert compiled(translate.output, "--use-fuzzy").gettext("ring\a \033[1mnow") == "ring\a \033[1mnow!"
+
+
+def test_an_empty_message_with_a_context_is_no_header(translate):
+    entry = '\nmsgctxt "nothing"\nmsgid ""\nmsgstr ""\n'
+    assert translate("a.pot", TEMPLATE + entry, target_language="de").endswith(entry)
+
+
+@pytest.mark.parametrize(("language", "first"), [("ru", "%d FILES\n"), ("de", "ONE FILE\n")])
+def test_a_form_that_also_serves_for_21_has_the_number(translate, language, first):
+    result = translate("a.pot", TEMPLATE.replace('"%d file\\n', '"one file\\n'), target_language=language)
+    assert polib.pofile(result)[0].msgstr_plural[0] == first
+    compiled(translate.output, "--use-fuzzy")
+
+
+def test_a_form_that_is_filled_is_never_dropped(translate):
+    text = 'msgid "a"\nmsgid_plural "b"\nmsgstr[0] "x"\nmsgstr[1] ""\nmsgstr[2] "z"\n'
+    assert polib.pofile(translate("a.po", text))[0].msgstr_plural == {0: "x", 1: "B", 2: "z"}
+
+
+def test_a_script_makes_no_other_language(translate):
+    text = TEMPLATE.replace("Language: ", "Language: sr@latin")
+    assert "Language: sr@latin" in translate("a.po", text, target_language="sr")

@@ -14,6 +14,8 @@ from keras_transformer.data.readers.text import read_text
 from keras_transformer.errors import InputError
 
 _UNCLOSED_STRING = re.compile(r'^[ \t]*(?:msg\S+[ \t]+)?"(?:[^"\\\n]|\\.)*\\?$', re.MULTILINE)
+# The first group has the escapes that polib does not know: bytes by their number, and the bell.
+_ESCAPE = re.compile(r"((?:\\(?:[0-3]?[0-7]{1,2}|x[\da-fA-F]{2}|a))+)|\\.")
 
 
 class GettextCatalog:
@@ -47,7 +49,7 @@ def parse_catalog(text: str, name: object) -> polib.POFile:
         raise InputError(f"{name}, line {number}: the string lacks its closing quotation mark.")
     try:
         # polib takes a string for a path if there is such a file, and no path ends in a line feed.
-        return polib.pofile(_Source(text + "\n"), encoding="utf-8")
+        return polib.pofile(_Source(_ESCAPE.sub(_resolve, text) + "\n"), encoding="utf-8")
     except OSError as error:
         line = re.search(r"line \d+", str(error))
         raise InputError(f"{name}, {line[0] if line else 'line 1'}: this is not valid gettext.") from None
@@ -64,6 +66,13 @@ def plural_form(plural_forms: str, name: object) -> Callable[[int], int] | None:
     except (ValueError, ZeroDivisionError):
         raise InputError(f"{name}: the header's Plural-Forms has no valid formula.") from None
     return form
+
+
+def _resolve(escape: re.Match[str]) -> str:
+    if not escape[1]:
+        return escape[0]
+    content = escape[1].encode().decode("unicode_escape").encode("latin-1")
+    return polib.escape(content.decode(errors="replace"))
 
 
 def _pairs(entry: polib.POEntry, singular: int, plural: int) -> list[Pair]:

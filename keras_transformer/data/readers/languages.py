@@ -125,4 +125,4 @@ def _is_one_language(tags: Sequence[str]) -> bool:
 
 
 def _primary(tag: str) -> str:
-    return tag.partition("-")[0]
+    return re.split("[-@]", tag)[0]  # gettext writes a script or a variant as in `sr@latin`.

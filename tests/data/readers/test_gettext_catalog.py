@@ -67,3 +67,8 @@ def test_a_broken_catalog_is_refused(path, old, new, message):
     path.write_text(CATALOG.replace(old, new), encoding="utf-8")
     with pytest.raises(InputError, match=message):
         read_corpus(path)
+
+
+def test_all_escapes_of_c_are_resolved(path):
+    path.write_text(r'msgid "a\a \033[1m \x41 \303\244 \042 \\101 z"' + '\nmsgstr "b"\n')
+    assert list(read_corpus(path)) == [('a\a \033[1m A ä " \\101 z', "b")]
