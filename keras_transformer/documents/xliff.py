@@ -91,6 +91,7 @@ def _fill(segment: Element, source: Element, pieces: list[Piece], job: Job) -> N
         segment.attrib.update({"state": "translated", "subState": REVIEW_SUBSTATE})
     else:
         target.set("state", "needs-review-translation")
+        segment.attrib.pop("approved", None)
 
 
 def _state_language(segment: Element, job: Job) -> None:

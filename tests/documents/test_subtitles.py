@@ -63,3 +63,13 @@ def test_a_translation_adds_no_cue_and_no_styling(translate, name, text):
 def test_text_outside_a_cue_is_refused(translate):
     with pytest.raises(InputError, match=r"a\.srt, line 11: this belongs to no cue"):
         translate("a.srt", SRT + "\r\nmore")
+
+
+def test_a_cue_may_begin_with_a_space_as_on_youtube(translate):
+    text = "WEBVTT\n\n00:00.000 --> 00:02.000\n \n{}\n\n00:02.000 --> 00:03.000\n{}\n \n"
+    assert translate("a.vtt", text.format("a dog", "a cat")) == text.format("A DOG", "A CAT")
+
+
+def test_an_arrow_in_the_text_is_no_timing(translate):
+    text = "1\n00:00:01,000 --> 00:00:02,000\n10 --> 20\n"
+    assert translate("a.srt", text) == text

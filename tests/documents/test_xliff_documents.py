@@ -59,3 +59,9 @@ def test_other_xml_is_refused(translate):
         translate("a.xlf", "<tmx/>")
     with pytest.raises(InputError, match="declares the entity"):
         translate("a.xlf", xliff([("&e;", None)]).replace("<xliff", '<!DOCTYPE x [<!ENTITY e "a">]><xliff'))
+
+
+def test_a_filled_unit_is_not_approved(translate):
+    text = xliff([("a", ""), ("b", "B")]).replace("<trans-unit", '<trans-unit approved="yes"')
+    units = ElementTree.fromstring(translate("a.xlf", text)).iterfind(".//{*}trans-unit")
+    assert [unit.get("approved") for unit in units] == [None, "yes"]

@@ -15,21 +15,26 @@ _TIME = r"(?:\d+:)?\d\d?:\d\d?[,.]\d{1,3}"
 TIMING = rf"[ \t]*({_TIME})[ \t]*-->[ \t]*({_TIME})"
 # A tag, a time within a cue, or an override such as `{\an8}`.
 STYLING = r"</?[A-Za-z][^<>\n]*>|<\d[\d:.]+>|\{\\[^{}\n]*\}"
+_LIKE_A_TIMING = re.compile(r"\s*\d+[:.,].*-->")
 _WEBVTT_BLOCK = re.compile(r"(?:WEBVTT|NOTE|STYLE|REGION)\b")
 
 
 class Cue(NamedTuple):
     start: float  # In seconds.
     end: float
-    text: slice  # Of the file's lines. The timing is on the line before.
+    text: slice  # Of the file's lines.
 
 
 def find_cues(lines: list[str], name: object) -> list[Cue]:
     """Every line must be blank, or part of a cue or of one of WebVTT's other blocks."""
     cues: list[Cue] = []
-    for is_blank, group in itertools.groupby(range(len(lines)), lambda index: not lines[index].strip()):
+    # YouTube begins a cue with a line that has only a space.
+    padding = {index for index in range(1, len(lines)) if lines[index] == " " and "-->" in lines[index - 1]}
+    for is_blank, group in itertools.groupby(
+        range(len(lines)), lambda index: not lines[index].strip() and index not in padding
+    ):
         block = list(group)
-        timings = [index for index in block if "-->" in lines[index] and lines[index].lstrip()[0].isdigit()]
+        timings = [index for index in block if _LIKE_A_TIMING.match(lines[index])]
         if is_blank or (not timings and _WEBVTT_BLOCK.match(lines[block[0]])):
             continue
         if not timings or (timings[0] > block[0] + 1 and not _WEBVTT_BLOCK.match(lines[block[0]])):
@@ -42,7 +47,8 @@ def find_cues(lines: list[str], name: object) -> list[Cue]:
         for index, end in zip(timings, ends, strict=True):
             if not (timing := re.match(TIMING, lines[index])):
                 raise InputError(f"{name}, line {index + 1}: {lines[index][:40]!r} is not a valid timing.")
-            cues.append(Cue(_seconds(timing[1]), _seconds(timing[2]), slice(index + 1, end)))
+            start = index + 2 if index + 1 in padding else index + 1
+            cues.append(Cue(_seconds(timing[1]), _seconds(timing[2]), slice(start, end)))
     return cues
 
 
