@@ -10,25 +10,41 @@ from keras_transformer.documents.pieces import Code, Piece, joined, spelled
 
 _TEXT_ATTRIBUTES = {"alt", "title", "placeholder", "aria-label"}
 _ATTRIBUTE = re.compile(r"""([^\s/>=]+)\s*=\s*("[^"]*"|'[^']*'|[^\s>]*)""")
-_DECLARED_ENCODING = re.compile(
-    r"""((?:<meta\s[^>]*charset|<\?xml\s[^>]*encoding)\s*=\s*["']?)(?!utf-8)[\w-]+""", re.IGNORECASE
-)
-_LANGUAGE = re.compile(r"""(<html\b[^>]*?\slang\s*=\s*["']?)[\w-]*""", re.IGNORECASE)
+_ENCODING = re.compile(r"""(\b(?:charset|encoding)\s*=\s*["']?)(?!utf-8)[\w-]+""", re.IGNORECASE)
+_LANGUAGE = re.compile(r"""(\s(?:xml:)?lang\s*=\s*["']?)[\w-]*""", re.IGNORECASE)
+_PAGE_START = re.compile(r"<(?:!doctype|html|head)[\s>]", re.IGNORECASE)
 
 
 def rewrite(text: str, job: Job) -> str:
-    result = _DECLARED_ENCODING.sub(r"\1utf-8", rewrite_fragment(text, job, OpenElements()))
-    if job.target_language:
-        result = _LANGUAGE.sub(
-            lambda match: match[1] + html.escape(str(job.target_language)), result, count=1
-        )
-    if text.isascii() and not result.isascii() and not re.search(r"(?i)<meta\s[^>]*charset", result):
-        openings = [re.search(rf"(?i)<{name}\b[^>]*>", result) for name in ("head", "html", "!doctype")]
-        if opening := next(
-            filter(None, openings), None
-        ):  # The page did not need to name its encoding before.
-            result = f'{result[: opening.end()]}<meta charset="utf-8"/>{result[opening.end() :]}'
-    return result
+    result = rewrite_fragment(text, job, OpenElements())
+    tokens = tokenize(result)
+    parts = [_restated(token, job.target_language) for token in tokens]
+    if text.isascii() and not result.isascii() and not any(map(_names_encoding, tokens)):
+        # The page did not need to name its encoding before.
+        starts = [index for index, token in enumerate(tokens) if _is_page_start(token)]
+        if starts:
+            parts[starts[-1]] += '<meta charset="utf-8"/>'
+    return "".join(parts)
+
+
+def _restated(token: Token, language: str | None) -> str:
+    """A token's source, with the encoding or the language of the output if it states that of the page."""
+    if _names_encoding(token):
+        return _ENCODING.sub(r"\1utf-8", token.source)
+    if language and (token.kind, token.value) == ("start", "html"):
+        return _LANGUAGE.sub(lambda match: match[1] + html.escape(language), token.source)
+    return token.source
+
+
+def _is_page_start(token: Token) -> bool:
+    return token.kind != "text" and bool(_PAGE_START.match(token.source))
+
+
+def _names_encoding(token: Token) -> bool:
+    if token.kind == "other":
+        return token.source.startswith("<?xml ") and "encoding" in token.source
+    is_content_type = (token.attributes.get("http-equiv") or "").lower() == "content-type"
+    return token.value == "meta" and (is_content_type or "charset" in token.attributes)
 
 
 def rewrite_fragment(text: str, job: Job, elements: OpenElements, first_line: int = 1) -> str:

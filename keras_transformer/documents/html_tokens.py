@@ -1,6 +1,7 @@
 """HTML as tokens that keep their source, and the open elements that decide what is translated."""
 
 import itertools
+import re
 from html.parser import HTMLParser
 from typing import Literal, NamedTuple
 
@@ -25,6 +26,8 @@ _IMPLIED_ENDS = {
     "tr": ("p", "td", "th", "tr"),
     **dict.fromkeys(("tbody", "tfoot"), ("p", "td", "th", "tr", "thead", "tbody")),
 }
+_CDATA = re.compile(r"<!\[CDATA\[.*?\]\]>", re.DOTALL)
+_PHP = re.compile(r"<\?(?:php|=).*?\?>", re.DOTALL)
 
 
 class Token(NamedTuple):
@@ -100,7 +103,17 @@ class _Parser(HTMLParser):
 
     def parse_marked_section(self, i: int, report: bool = True) -> int:
         """Browsers take `<![` for the start of a comment, where older Pythons fail on it."""
-        return self.parse_bogus_comment(i)
+        return self._skip(_CDATA, i) or self.parse_bogus_comment(i)
+
+    def parse_pi(self, i: int) -> int:
+        return self._skip(_PHP, i) or super().parse_pi(i)
+
+    def _skip(self, pattern: re.Pattern[str], start: int) -> int | None:
+        """Keep a section whole, where the parser would end it at its first `>`. Returns its end."""
+        match = pattern.match(self.rawdata, start)
+        if match:
+            self._add("other", "", [])
+        return match.end() if match else None
 
     def _add(
         self, kind: Literal["start", "end", "empty", "text", "other"], value: str, attributes: list

@@ -13,7 +13,8 @@ from keras_transformer.documents.markdown_inline import Inline
 from keras_transformer.documents.markdown_parser import PARSER
 
 _FRONT_MATTER = re.compile(
-    r"(?:---[ \t]*\n(?!\n).*?^(?:---|\.\.\.)|\+\+\+[ \t]*\n.*?^\+\+\+)[ \t]*$", re.S | re.M
+    r"(?:---[ \t]*\n(?:\n+(?=[\w-]+:\s)|(?!\n)).*?^(?:---|\.\.\.)|\+\+\+[ \t]*\n.*?^\+\+\+)[ \t]*$",
+    re.S | re.M,
 )
 
 

@@ -56,7 +56,7 @@ class Inline:
             for index, part in enumerate(_ADDRESS.split(token.content)):
                 yield Code(part, "word") if index % 2 else part
         elif token.type == "softbreak":
-            yield " "
+            yield " " if elements.translates else Code("\n", "word")
         elif token.type == "html_inline":
             yield to_piece(tokenize(token.content.replace("\n", " "), self._line)[-1], job, elements)
         elif token.type == "image":

@@ -9,15 +9,20 @@ from markdown_it.rules_inline import StateInline
 Rule = Callable[[StateInline, bool], bool]
 
 # The syntax of common extensions, which CommonMark would take for text, under the role of its code.
-_DIRECTIVE_LINE = r"(?:(?::::|!!!|\?\?\?|\[![A-Za-z]+\]).*|\{[%:].*\})(?:\n|\Z)"
+_DIRECTIVE_LINE = (
+    r"(?:::: \S+\n(?:options|handler):(?s:.*)"  # A reference for mkdocstrings, with its settings.
+    r'|(?::::|!!!|\?\?\?|=== "|--8<--|\[![A-Za-z]+\]).*|\{[%:].*\}|\[TOC\])(?:\n|\Z)'
+)
+_ATTRIBUTES = re.compile(r"\{:? *(?:[.#]|[\w-]+=)[^{}\n]*\}")  # Such as `{ width=300 }` after an image.
 _KEPT = re.compile(
-    # Lines that open or close an admonition, and the start of a footnote, a definition or a task.
-    rf"(?P<break>(?:\A|\n)(?:(?:{_DIRECTIVE_LINE})+|\[\^[^\]\s]+\]: |: )|\A\[[ xX]\] )"
-    # A reference to a footnote, and a heading's id.
-    r"|(?P<mark>\[\^[^\]\s]+\]|\{:? ?#[^{}\n]*\})"
+    # Lines that are directives, and the start of a footnote, a definition, an abbreviation or a task.
+    rf"(?P<break>(?:\A|\n)(?:(?:{_DIRECTIVE_LINE})+|\[\^[^\]\s]+\]: |\*\[[^\]\n]+\]: |: )|\A\[[ xX]\] )"
+    # A reference to a footnote, and attributes such as a heading's id.
+    rf"|(?P<mark>\[\^[^\]\s]+\]|{_ATTRIBUTES.pattern})"
     # An autolink, mathematics, a template's tag, a wiki link and an emoji's name.
     r"|(?P<word><[A-Za-z][\w+.-]+:[^\s<>]*>|<[^\s<>@]+@[^\s<>]+>|\$\$[^$]+\$\$|\$(?!\s)[^$\n]+(?<!\s)\$(?!\d)"
-    r"|\{\{.*?\}\}|\{%.*?%\}|\[\[[^\[\]\n]+\]\](?![(\[])|(?<!\w):[a-z][\w+-]*:(?!\w))"
+    r"|\\\((?s:.+?)\\\)|\\\[(?=[^\]]*(?:[=^_+]|\\[A-Za-z]))(?s:.+?)\\\]"
+    r"|\{\{(?s:.*?)\}\}|\{%(?s:.*?)%\}|\[\[[^\[\]\n]+\]\](?![(\[])|(?<!\w):[a-z][\w+-]*:(?!\w))"
 )
 
 
@@ -43,6 +48,8 @@ def _keeping_target(rule: Rule) -> Rule:
             target = state.src[text_end : state.pos]
             if target in ("]", "][]"):  # The text is also the name of the reference, and is about to change.
                 target = f"][{state.src[bracket + 1 : text_end]}]"
+            if attributes := _ATTRIBUTES.match(state.src, state.pos, state.posMax):
+                target, state.pos = target + attributes[0], attributes.end()
             state.tokens[-1].meta["target"] = target.replace("\n", " ")
         return found
 

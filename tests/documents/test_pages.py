@@ -146,3 +146,33 @@ def test_random_markdown_keeps_its_structure(translate, seed):
         blocks = (generator.choice(starts) + "".join(generator.choices(parts, k=8)) for _ in range(3))
         text = "\n\n".join(blocks)
         assert structure(parser.render(translate("a.md", text))) == structure(parser.render(text)), text
+
+
+def test_only_the_real_declarations_of_a_page_change(translate):
+    page = """<!-- <html lang="en"> --><html xml:lang="{0}" lang="{0}"><head>
+<meta http-equiv="Content-Type" content="text/html; charset={1}">
+<meta name="description" content="on charset=latin1"><script>x = '<meta charset="latin1">'</script>"""
+    assert translate("a.html", page.format("en", "latin1"), target_language="de") == page.format(
+        "de", "utf-8"
+    )
+
+
+@pytest.mark.parametrize("section", ["<![CDATA[x > y]]>", "<?php echo $user->name ?>"])
+def test_a_section_of_a_page_does_not_end_at_its_first_bracket(translate, section):
+    assert translate("a.xhtml", f"<p>a {section} b</p>") == f"<p>A {section} B</p>"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "---\n\ntitle: kept\n---\n\n@",
+        '@\n\n{{< figure src="a"\n  title="b" >}}',
+        "![@](a.png){ width=300 } @ [@](u){ .button } @",
+        "@ \\(x_i\\) @\n\n\\[ x^2 + \\pi \\]",
+        '[TOC]\n\n=== "tab"\n\n--8<-- "file.md"\n\n*[html]: @',
+        "::: package.module\n    options:\n      members: false\n\n@",
+        "@ <kbd>ctrl\nc</kbd> @",
+    ],
+)
+def test_the_syntax_of_markdowns_extensions_stays(translate, text):
+    assert translate("a.md", text.replace("@", "word")) == text.replace("@", "WORD")
