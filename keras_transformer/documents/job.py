@@ -14,9 +14,10 @@ from keras_transformer.documents.pieces import (
     has_letters,
     joined,
     nest,
+    spelled,
     split_margins,
 )
-from keras_transformer.documents.segments import BrokenTranslation, Segment
+from keras_transformer.documents.segments import BrokenTranslation, Segment, cleaned
 from keras_transformer.errors import InputError
 
 # A row of these with no words between them is not a sentence: links in a menu, or XLIFF's segments.
@@ -61,8 +62,12 @@ class Job:
         if not has_letters(nodes):
             return flatten(nodes)
         before, words, after = split_margins(nodes)
-        pieces = self.memory.recall(flatten(words))
-        if pieces is None:
+        if recalled := self.memory.recall(flatten(words)):
+            source = spelled(flatten(words))
+            pieces = [
+                cleaned(each, source, is_wrapped) if isinstance(each, str) else each for each in recalled
+            ]
+        else:
             pieces = self._translate_words(words, line, is_wrapped)
         return [*flatten(before), *pieces, *flatten(after)]
 

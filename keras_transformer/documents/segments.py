@@ -23,14 +23,13 @@ class Segment:
         self._opened: dict[str, list[Piece]] = {_OUTER_TAG: []}  # What each tag stands for.
         self._closed: dict[str, list[Piece]] = {_OUTER_TAG: []}  # What the `</g>` of each `<g>` stands for.
         self._marks: list[str] = []
-        markup = self._spaced(self._encode(nodes))
+        markup = _spaced(self._encode(nodes), is_wrapped)
         self._is_markup = len(self._opened) > 1 or "&lt;" in markup
         self.text = f"{_OUTER_TAG}{markup}</g>" if self._is_markup else html.unescape(markup)
 
     def decode(self, translation: str) -> list[Piece]:
         """The pieces of a translation of `text`. Whatever is not one of our tags is text."""
-        translation = _CONTROLS.sub(lambda match: match[0] if match[0] in self.text else " ", translation)
-        translation = self._spaced(translation).strip()
+        translation = cleaned(translation, self.text, self._is_wrapped).strip()
         if not _TAG.sub("", translation).strip():
             raise BrokenTranslation("the translation is empty")
         if not self._is_markup:
@@ -74,8 +73,16 @@ class Segment:
             self._marks.append(tag)
         return tag
 
-    def _spaced(self, text: str) -> str:
-        return _SPACES.sub(" ", text) if self._is_wrapped else text
+
+def cleaned(translation: str, source: str, is_wrapped: bool) -> str:
+    """A translation without control characters of its own, and on one line if its source is only wrapped."""
+    return _spaced(
+        _CONTROLS.sub(lambda match: match[0] if match[0] in source else " ", translation), is_wrapped
+    )
+
+
+def _spaced(text: str, is_wrapped: bool) -> str:
+    return _SPACES.sub(" ", text) if is_wrapped else text
 
 
 def _has_words(span: Span) -> bool:

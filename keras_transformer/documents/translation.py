@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from tqdm import tqdm
 
@@ -30,8 +30,14 @@ _CUT = "a sentence or its translation was cut at a limit."
 logger = logging.getLogger(__name__)
 
 
+class AnyTranslator(Protocol):
+    """A `Translator`, or another object that translates a list of texts."""
+
+    def translate(self, texts: list[str], **options: Any) -> list[str]: ...
+
+
 def translate_document(
-    translator: Translator,
+    translator: AnyTranslator,
     path: StrPath,
     output: StrPath,
     *,
@@ -44,6 +50,8 @@ def translate_document(
     """Translate the text of a gettext, XLIFF, SRT, WebVTT, HTML or Markdown file, and keep everything else.
 
     Args:
+        translator: A `Translator`. Any object with its `translate` method serves too, but gives no warnings
+            about its own translations.
         output: The file to write, in UTF-8. It is replaced only on success, so it may be `path`.
         format: `po`, `xliff`, `srt`, `vtt`, `html`, `markdown` or `text`. By default the suffix chooses.
         memory: A corpus, as a path or as pairs. Its translation is used wherever its source is a passage.
@@ -70,7 +78,7 @@ def translate_document(
         format = format or format_of(path)
         document = Document(Source.read(file, str(path), encoding), format)
     document.require_fitting_name(output)
-    language = _target_language(translator, target_language)
+    language = choose_target_language(translator, target_language)
     if isinstance(memory, str | os.PathLike):
         memory = read_corpus(memory, target_language=language)
     pairs = memory.items() if isinstance(memory, Mapping) else memory or ()
@@ -98,14 +106,13 @@ class Document:
 
     def translate(
         self,
-        translator: Translator,
+        translator: AnyTranslator,
         memory: Memory,
-        target_language: str | None,
+        language: str | None,
         progress: Callable[..., tqdm],
         **options: Any,
     ) -> tuple[str, list[str]]:
         """The translated document and its warnings. `progress(total=, unit=)` makes the progress bar."""
-        language = _target_language(translator, target_language)
         new_job = partial(Job, self._source.name, language and language_code(language), memory)
         self._rewrite(first_pass := new_job())
         job, texts = new_job(), list(first_pass.requests)
@@ -133,31 +140,26 @@ class Document:
             raise InputError(f"{job.name} nests its inline elements too deeply.") from None
 
 
-def _translate(translator: Any, texts: list[str], options: dict[str, Any]) -> list[tuple[str, list[str]]]:
-    """Each text's translation and warnings. An object that stands in for a model needs only `translate`."""
-    if hasattr(translator, "translate_nbest"):
-        results = [
-            (best.translation, best.truncated) for (best,) in translator.translate_nbest(texts, 1, **options)
-        ]
-    else:
-        results = [(translation, False) for translation in translator.translate(texts, **options)]
-    translations = [translation for translation, _ in results]
-    found = (
-        translator.check(texts, translations, **options)
-        if hasattr(translator, "check")
-        else [[]] * len(texts)
-    )
+def _translate(
+    translator: AnyTranslator, texts: list[str], options: dict[str, Any]
+) -> list[tuple[str, list[str]]]:
+    """Each text's translation and warnings."""
+    if not isinstance(translator, Translator):
+        return [(translation, []) for translation in translator.translate(texts, **options)]
+    results = [best for (best,) in translator.translate_nbest(texts, 1, **options)]
+    checks = translator.check(texts, [best.translation for best in results], **options)
     return [
-        (translation, [_CUT, *messages] if is_cut else messages)
-        for (translation, is_cut), messages in zip(results, found, strict=True)
+        (best.translation, [_CUT, *warnings] if best.truncated else warnings)
+        for best, warnings in zip(results, checks, strict=True)
     ]
 
 
-def _target_language(translator: Translator, asked: str | None) -> str | None:
+def choose_target_language(translator: AnyTranslator, asked: str | None) -> str | None:
     """The language that was asked for, or else that of the task prefix in use, if there is one."""
-    tokenizer: Any = getattr(translator, "tokenizer", None)
-    tasks = tokenizer.task_prefixes if tokenizer else ()
-    targets = [target for _, target, prefix in tasks if prefix == tokenizer.prefix]
+    if not isinstance(translator, Translator):
+        return asked
+    tokenizer = translator.tokenizer
+    targets = [target for _, target, prefix in tokenizer.task_prefixes if prefix == tokenizer.prefix]
     if asked and targets and not any(is_same_language(asked, target) for target in targets):
         raise InputError(f"The target language is {asked!r}, but the model's prefix asks for {targets[0]!r}.")
     return asked or next(iter(targets), None)

@@ -11,10 +11,9 @@ from keras_transformer.data.readers.text import open_file
 from keras_transformer.documents.formats import format_of
 from keras_transformer.documents.memory import Memory
 from keras_transformer.documents.source import Source
-from keras_transformer.documents.translation import Document
+from keras_transformer.documents.translation import Document, choose_target_language
 from keras_transformer.errors import InputError
 from keras_transformer.options.documents import DocumentOptions
-from keras_transformer.options.languages import LanguageOptions
 from keras_transformer.options.search import SearchOptions
 from keras_transformer.options.training import CorpusOptions
 from keras_transformer_cli.commands.models import load_translator
@@ -34,11 +33,14 @@ def run(arguments: argparse.Namespace) -> None:
         raise InputError("--json and --n-best are for lines of text, not for a document or with --memory.")
     document = Document(_read(arguments.input, arguments.encoding), _format(arguments))
     document.require_fitting_name(arguments.output or "-")
-    languages = CorpusOptions(**given_flags(arguments, LanguageOptions))
-    memory = Memory(corpus_from(arguments.memory, languages) if arguments.memory else ())
+    for path in arguments.memory or ():  # A mistyped name shows before the model is loaded.
+        open_file(Path(path)).close()
     with open_output(arguments.output) as output:
         translator = load_translator(arguments, **options)
-        text, _ = document.translate(translator, memory, arguments.target_language, progress_bar)
+        language = choose_target_language(translator, arguments.target_language)
+        languages = CorpusOptions(source_language=arguments.source_language, target_language=language)
+        memory = Memory(corpus_from(arguments.memory, languages) if arguments.memory else ())
+        text, _ = document.translate(translator, memory, language, progress_bar)
         output.write(text)
 
 

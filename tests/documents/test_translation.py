@@ -5,7 +5,7 @@ import sys
 from types import SimpleNamespace
 
 import pytest
-from corpus_files import write
+from corpus_files import write, xliff
 from fake_translators import Fake, Scripted, shout
 
 from keras_transformer import InputError, Translator, translate_document
@@ -15,6 +15,19 @@ from keras_transformer.translator import Hypothesis
 from keras_transformer_cli import main
 
 
+class Model(Fake, Translator):
+    """A `Translator` with no weights, whose task is German. It cuts the text "long"."""
+
+    tokenizer = SimpleNamespace(prefix="b", task_prefixes=[("en", "fr", "a"), ("en", "de", "b")])
+
+    def translate_nbest(self, texts, n, **options):
+        return [[Hypothesis(self._translate(text), 0, text == "long")] for text in texts]
+
+
+def test_an_object_needs_only_a_translate_method(translate):
+    assert translate("a.md", "# a", SimpleNamespace(translate=lambda texts: ["b"])) == "# b"
+
+
 def test_texts_are_batched_and_each_is_translated_once(translate):
     translator = Fake(shout)
     assert translate("a.md", "# a\n\nb\n\n- a\n- 12", translator, beam_size=2) == "# A\n\nB\n\n- A\n- 12"
@@ -22,7 +35,7 @@ def test_texts_are_batched_and_each_is_translated_once(translate):
 
 
 def test_a_warning_names_each_place_of_its_text(translate, caplog):
-    translate("a.html", "<p>error 404</p>\n<p>fine</p>\n<p>\nerror 404</p>")
+    translate("a.html", "<p>error 404</p>\n<p>fine</p>\n<p>\nerror 404</p>", Model())
     assert [warning.partition("a.html, ")[2] for warning in translate.warnings] == [
         f"line {line}: a number is missing." for line in (1, 4)
     ]
@@ -30,10 +43,7 @@ def test_a_warning_names_each_place_of_its_text(translate, caplog):
 
 
 def test_a_cut_translation_is_reported_with_its_line(translate):
-    translator = SimpleNamespace(
-        translate_nbest=lambda texts, n: [[Hypothesis("x", 0, text == "b")] for text in texts]
-    )
-    assert translate("a.md", "a\n\nb", translator) == "x\n\nx"
+    assert translate("a.md", "a\n\nlong", Model(shout)) == "A\n\nLONG"
     (warning,) = translate.warnings
     assert warning.endswith("line 3: a sentence or its translation was cut at a limit.")
 
@@ -78,14 +88,18 @@ def test_what_cannot_be_translated_is_refused_by_name(translate, name, content, 
     assert not translate.output.exists()
 
 
+def test_a_match_in_the_memory_cannot_break_the_document(translate):
+    assert translate("a.md", "<div>\na\n</div>", memory=[("a", "b\n\n# c")]) == "<div>\nb # c\n</div>"
+    assert ">b c</target>" in translate("a.xlf", xliff([("a", None)]), memory=[("a", "b\vc")])
+
+
 def test_the_format_and_the_encoding_can_be_named(translate):
     assert translate("a.json", "`a` b ä".encode("cp1252"), format="markdown", encoding="cp1252") == "`a` B ä"
     assert set(DocumentOptions.declared()["format"].choices) == set(FORMATS)
 
 
 def test_the_task_prefix_gives_the_language(translate):
-    translator = Fake()
-    translator.tokenizer = SimpleNamespace(prefix="b", task_prefixes=[("en", "fr", "a"), ("en", "de", "b")])
+    translator = Model()
     assert translate("a.html", '<html lang="en">', translator) == '<html lang="de">'
     with pytest.raises(InputError, match="the model's prefix asks for 'de'"):
         translate("a.html", "a", translator, target_language="fr")
@@ -100,9 +114,9 @@ def test_a_failure_leaves_the_output_as_it_was(tmp_path):
 
 def test_the_command(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(Translator, "load", lambda *_, **__: Fake(shout))
+    monkeypatch.setattr(Translator, "load", lambda *_, **__: Model(shout))
     write(tmp_path, "a.md", "# a\r\n\r\nerror 404\r\n")
-    write(tmp_path, "memory.tsv", "a\tein\n")
+    write(tmp_path, "memory.tsv", "de\ten\nein\ta\n")
 
     def run(flags):
         return main(["translate", "MODEL", *flags.split()]), *capsys.readouterr()
@@ -117,6 +131,7 @@ def test_the_command(tmp_path, monkeypatch, capsys):
         ("--input a.md --output b.po", "keeps its format"),
         ("--input a.docx", "an office document"),
         ("--input absent.md", "does not exist"),
+        ("--input a.md --memory absent.tmx", "does not exist"),
     ]:
         status, _, messages = run(flags)
         assert status == 2 and message in messages
