@@ -31,7 +31,7 @@ def pause_and_publish(staging, destination):
 
 saved_model.publish = pause_and_publish
 saved_model.check_agreement = lambda *arguments: None
-translator = Translator.load(sys.argv[1], beam_size=1)
+translator = Translator.load(sys.argv[1], beam_size=1, protect=False)
 translator.export(sys.argv[2])
 translator.export(sys.argv[2])
 """
@@ -98,7 +98,7 @@ def test_racing_exports_both_survive_and_a_killed_one_leaves_no_version(model_fo
         try:
             assert other.stdout.readline() == "1\n"
             assert served_names(folder) == []
-            assert Translator.load(model_folder).export(folder, beam_size=2) == folder / "1"
+            assert Translator.load(model_folder).export(folder, beam_size=2, protect=False) == folder / "1"
             print(end="\n\n", file=other.stdin, flush=True)  # It finds 1 taken, and publishes 2.
             assert [other.stdout.readline(), other.stdout.readline()] == ["2\n", "3\n"]
         finally:
@@ -109,7 +109,7 @@ def test_racing_exports_both_survive_and_a_killed_one_leaves_no_version(model_fo
 
 
 def test_an_export_that_disagrees_with_the_model_is_not_published(model_folder, tmp_path, monkeypatch):
-    translator, save = Translator.load(model_folder), tf.saved_model.save
+    translator, save = Translator.load(model_folder, protect=False), tf.saved_model.save
 
     def save_other_weights(*arguments):
         weights = translator.model.get_weights()

@@ -8,7 +8,6 @@ from toys import toy_corpus, toy_model
 from keras_transformer import InputError, Transformer, Translator, layers, make_dataset
 from keras_transformer.callbacks import Checkpoints
 from keras_transformer.model.copies import float32_copy, plain_model, weights_of
-from keras_transformer.process import quick_collections
 
 IDS = (np.array([[5, 6, 7, 3], [9, 3, 0, 0]]), np.array([[2, 7, 5], [2, 8, 4]]))
 SOURCES, TARGETS = map(list, zip(*toy_corpus(30, seed=1), strict=True))
@@ -45,8 +44,7 @@ def test_a_functional_model_of_the_layers_quantises_and_reloads(tmp_path):
     ids = keras.Input((None,), dtype="int32")
     model = keras.Model(ids, layers.Decoder(1, 2, 8, gated=True)(layers.TokenEmbedding(10, 8)(ids)))
     expected = model(IDS[1])
-    with quick_collections():
-        model.quantize("int8", verbose=False)
+    model.quantize("int8", verbose=False)
     model.save(tmp_path / "model.keras")
     assert {weight.dtype for weight in model.weights if weight.ndim == 2} == {"int8"}
     assert_allclose(model(IDS[1]), expected, atol=0.1)
@@ -96,9 +94,8 @@ def test_lora_trains_only_its_update_resumes_and_exports_merged(model_folder, to
     model.fit(dataset, epochs=4, callbacks=[Checkpoints(tmp_path / "run")], verbose=0)
     assert all(np.array_equal(value, trained[name]) for name, value in weights_of(model).items())
 
-    exported = Translator.load(
-        translator.export(tmp_path / "export", max_output_tokens=3, protect=False)
-    ).model
+    version = translator.export(tmp_path / "export", max_output_tokens=3, protect=False)
+    exported = Translator.load(version).model
     assert set(exported.named_weights()) == set(frozen)
     assert_allclose(exported(IDS), model(IDS), atol=1e-3)
 

@@ -40,9 +40,8 @@ def test_it_trains_under_xla_and_exports(variant, tokenizer, tmp_path):
     assert all((weight.numpy() != before[name]).any() for name, weight in model.named_weights().items())
 
     # An export is published only if it agrees with the model.
-    version = Translator(model, tokenizer, max_output_tokens=3, protect=variant == "relative").export(
-        tmp_path
-    )
+    translator = Translator(model, tokenizer, max_output_tokens=3, protect=variant == "relative")
+    version = translator.export(tmp_path)
     reloaded = Translator.load(version).model
     assert reloaded.architecture() == model.architecture()
     ids = tf.constant([[5, 6, 3]])

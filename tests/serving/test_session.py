@@ -36,6 +36,7 @@ MEGABYTES = {
     "one word": "x" * 1_000_000,
     "many sentences": "Red dog. " * 120_000,
     "Chinese": "两个人。" * 90_000,
+    "tags and placeholders": "<b>dog %s</b> " * 80_000,
     "invalid": b"\xff" * 1_000_000,
     "a long language tag": f">>{'a' * 60_000}<< " + "A! " * 320_000,
 }
@@ -99,7 +100,9 @@ def test_python_the_command_line_and_the_export_agree(session, translator, expor
     served = session.run("translate", text=TEXTS)
     assert served["translation"][9] == "Rot hund rennt. Groß katze singt."
     assert served["translation"] == translator.translate(TEXTS)
-    assert_same(command_output(capsys, *translate, "--json"), served)
+    written = command_output(capsys, *translate, "--json")
+    assert len(written.pop("warnings")) == len(TEXTS)
+    assert_same(written, served)
 
     n_best = session.run("translate_nbest", text=TEXTS)
     assert [row[0] for row in n_best["translations"]] == served["translation"]
@@ -138,8 +141,8 @@ def test_decomposed_accents_are_the_same_as_composed_ones(session, signature):
     assert_same(session.run(signature, **inputs_of(signature, decomposed)), expected)
 
 
-def test_blank_rows_give_blank_translations(session):
-    expected = {"translation": [""] * 4, "score": [0.0] * 4, "truncated": [False] * 4}
+def test_blank_rows_are_copied(session):
+    expected = {"translation": BLANK, "score": [0.0] * 4, "truncated": [False] * 4}
     assert session.run("translate", text=BLANK) == expected
 
 
