@@ -41,7 +41,7 @@ _SHARED, _OUTPUT = "shared.weight", "lm_head.weight"
 _SOURCE, _TARGET = "encoder.embed_tokens.weight", "decoder.embed_tokens.weight"
 # The first checkpoints hold this tensor, which no implementation has ever read.
 _NEVER_USED = "decoder.block.0.layer.1.EncDecAttention.relative_attention_bias.weight"
-_LENGTH_PENALTY = 1.0  # Chosen for t5-small on newstest2013.
+_LENGTH_PENALTY = 0.8  # Chosen for t5-small on newstest2013. At 1.0, some translations loop to the limit.
 _ACTIVATIONS = {
     **{name: name for name in ("relu", "gelu", "silu", "swish")},
     **dict.fromkeys(("gelu_new", "gelu_pytorch_tanh"), "gelu_tanh"),

@@ -170,7 +170,7 @@ def test_a_sentence_is_cut_after_1024_tokens(session, tokenizer):
 
 def test_a_row_is_cut_after_4096_tokens(session, tokenizer):
     assert len(tokenizer.encode("Red dog runs.")) == 4
-    outputs = session.run("translate", text=["Red dog runs. " * 1024, "Red dog runs. " * 1025])
+    outputs = session.run("translate", text=[" ".join(["Red dog runs."] * count) for count in (1024, 1025)])
     assert outputs["translation"] == [" ".join(["Rot hund rennt."] * 1024)] * 2
     assert outputs["truncated"] == [False, True]
 
