@@ -65,7 +65,7 @@ def test_the_tutorial_trains_a_model_and_serves_it(tmp_path, monkeypatch):
     nbclient.execute(notebook)
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
     printed = "".join(output.text for output in outputs if output.get("name") == "stdout")
-    bleu, translation, served = re.search(r"BLEU ([\d.]+).*\n.*\n(.*)\nServed: (.*)", printed).groups()
+    bleu, translation, served = re.search(r"BLEU ([\d.]+).*\n.*\n(.*)\n(?s:.*)Served: (.*)", printed).groups()
     assert float(bleu) > 50
     assert served == translation
     assert any("text/html" in output.get("data", ()) for output in outputs)
