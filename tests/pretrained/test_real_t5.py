@@ -10,7 +10,6 @@ from numpy.testing import assert_allclose
 from serving_session import open_session
 
 from keras_transformer import import_pretrained
-from keras_transformer.evaluation import compare
 
 pytestmark = pytest.mark.pretrained
 
@@ -72,13 +71,24 @@ def test_logits_are_close(ours, theirs, their_greedy):
 
 
 def test_greedy_translations_are_equal_in_python_and_under_the_servers_loader(ours, their_greedy, tmp_path):
-    options = {"beam_size": 1, "split_sentences": False}
+    options = {"beam_size": 1, "split_sentences": False, "protect": False}
     assert ours.translate(SOURCES, **options) == their_greedy[2]
     with open_session(ours.export(tmp_path, **options)) as session:
         assert (
             session.run("translate", text=[text.encode() for text in SOURCES])["translation"]
             == their_greedy[2]
         )
+
+
+def test_real_text_comes_through_in_python_and_under_the_servers_loader(tmp_path):
+    translator = import_pretrained("google-t5/t5-small", target_language="de")
+    options = {"beam_size": 1, "glossary": {"wallet": "Geldkatze"}}
+    texts = ["- The <b>old house</b> has %d rooms.\n- THE DOG IS BIG.", "{name} has lost a wallet."]
+    translations = translator.translate(texts, **options)
+    assert translations[0] == "- Das <b>alte Haus</b> hat %d Zimmer.\n- DER HUND IST GROSS."
+    assert translations[1].startswith("{name} hat") and "Geldkatze" in translations[1]
+    with open_session(translator.export(tmp_path, **options)) as session:
+        assert session.run("translate", text=[text.encode() for text in texts])["translation"] == translations
 
 
 def test_ctranslate2_translates_alike(ours, name, their_greedy, tmp_path):
@@ -94,12 +104,18 @@ def test_ctranslate2_translates_alike(ours, name, their_greedy, tmp_path):
         results = ctranslate2.Translator(str(folder)).translate_batch(sources, beam_size=1)
         return tokenizer.decode([[ids[piece] for piece in each.hypotheses[0]] for each in results])
 
+    def log_probabilities(folder, end=()):
+        targets = [[tokenizer.pieces[token] for token in row] for row in tokenizer.encode(expected)]
+        results = ctranslate2.Translator(str(folder)).score_batch([[*row, *end] for row in sources], targets)
+        return np.concatenate([each.log_probs for each in results])
+
     assert greedy(ours.export(tmp_path / "float32", "ctranslate2")) == expected
-    # int8 changes a weak model's words, so the reference is the int8 of CTranslate2's own converter.
-    converted = ctranslate2.converters.TransformersConverter(name).convert(
-        str(tmp_path / "own"), quantization="int8"
-    )
-    assert compare(greedy(ours.export(tmp_path / "int8", "ctranslate2", "int8")), greedy(converted)).chrf > 80
+    # int8 changes some words, so its error is compared with that of CTranslate2's own converter.
+    converter = ctranslate2.converters.TransformersConverter(name)
+    exact = log_probabilities(tmp_path / "float32")
+    our_int8 = log_probabilities(ours.export(tmp_path / "int8", "ctranslate2", "int8"))
+    their_int8 = log_probabilities(converter.convert(str(tmp_path / "own"), quantization="int8"), ["</s>"])
+    assert np.abs(our_int8 - exact).mean() < 1.5 * np.abs(their_int8 - exact).mean() < 0.5
 
 
 def test_attention_weights_are_equal_and_can_be_drawn(ours, name, theirs, tmp_path):
