@@ -7,12 +7,13 @@ import argparse
 import collections
 import json
 import re
+import statistics
 import time
 from pathlib import Path
 
 from sacrebleu import corpus_bleu, corpus_chrf
 
-from keras_transformer import Translator, read_corpus
+from keras_transformer import Translator, read_corpus, tune_process
 
 TAG = re.compile(r"<[^<>]+>")
 PLACEHOLDER = re.compile(r"%[-+\d.]*[sdfx]|\{\w*\}")
@@ -106,8 +107,24 @@ def capitals(translator, sources, references):
         print(f"{name}: case-blind BLEU {bleu(*folded)}.")
 
 
+def time_taken(translator, sources, _):
+    """Alternating rounds, after one that traces. The glossary's terms occur in no source."""
+    glossary = {f"term{number}x {'ab'[number % 2]}": "Begriff" for number in range(10_000)}
+    settings = {"Off": {"protect": False}, "On": {}, "With 10,000 terms": {"glossary": glossary}}
+    seconds = collections.defaultdict(list)
+    for _ in range(16):
+        for name, options in settings.items():
+            start = time.perf_counter()
+            translator.translate(sources, **options)
+            seconds[name].append(time.perf_counter() - start)
+    for name, times in seconds.items():
+        ratios = [ours / off for ours, off in zip(times[1:], seconds["Off"][1:], strict=True)]
+        median, ratio = statistics.median(times[1:]), statistics.median(ratios)
+        print(f"{name}: {median:.2f} s, {ratio:.3f} of the time without.")
+
+
 if __name__ == "__main__":
-    tasks = {task.__name__: task for task in (markup, terms, placeholders, news, capitals)}
+    tasks = {task.__name__: task for task in (markup, terms, placeholders, news, capitals, time_taken)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model")
     parser.add_argument("task", choices=tasks)
@@ -115,6 +132,7 @@ if __name__ == "__main__":
     parser.add_argument("--every", type=int, default=1, help="take every nth pair")
     parser.add_argument("--beam-size", type=int, default=1)
     arguments = parser.parse_args()
+    tune_process()
     translator = Translator.load(arguments.model, target_language="de", beam_size=arguments.beam_size)
     if arguments.task == "terms":
         lines = Path(arguments.corpus[0]).read_text().splitlines()

@@ -46,9 +46,7 @@ class ProtectedGraph:
 
     def is_ordinary(self, texts: tf.Tensor) -> tf.Tensor:
         """Which texts can go to the model as they are."""
-        if self._glossary is not None:
-            return tf.zeros_like(texts, tf.bool)
-        return is_ordinary(texts, self._spelling, self._options)
+        return is_ordinary(texts, self._spelling, self._options, self._glossary)
 
     def translate(self, texts: tf.Tensor, n: int = 1) -> tuple[Translations, tf.Tensor]:
         """The `n` best translations of valid UTF-8, and `(batch,)`: whether the best had a word put back."""

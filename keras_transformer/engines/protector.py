@@ -50,10 +50,10 @@ class Protector:
             return executor.translate([sentence.decode() for sentence in sentences.numpy()], n)
 
         graph = ProtectedGraph(search, executor.restorer, self._spelling, options, self._glossary(options))
-        strings = as_strings(texts)
+        strings = valid_utf8(as_strings(texts))
         if graph.is_ordinary(strings).numpy().all():
             return executor.translate(texts, n)
-        translations, is_put_back = graph.translate(valid_utf8(strings), n)
+        translations, is_put_back = graph.translate(strings, n)
         best = translations.texts.numpy()[:, 0]
         rows = np.flatnonzero(is_put_back).tolist()
         self._put_back.extend(hash((texts[row], best[row].decode())) for row in rows)

@@ -112,7 +112,7 @@ def _train(
         start = with_task(open_model(options.init_from), options.select(TaskOptions))
         if unknown := describe_unknown_characters(corpus, start.tokenizer):
             logger.warning(unknown)
-    options = _pick_for_corpus(options, corpus, valid)
+    options = _pick_for_corpus(options, corpus, valid, start.model.options.recipe if start else None)
     options = assembly.completed(options, start)
     if valid is None:
         corpus, valid = hold_out(corpus, seed=options.seed)
@@ -168,12 +168,12 @@ def _train(
 
 
 def _pick_for_corpus(
-    options: Configuration, corpus: Iterable[Pair], valid: list[Pair] | None
+    options: Configuration, corpus: Iterable[Pair], valid: list[Pair] | None, recipe: str | None
 ) -> Configuration:
     report = inspect_corpus(corpus, valid=valid, max_length=options.max_length)
     logger.info(report.short())
     characters = set("".join(itertools.chain.from_iterable(itertools.islice(corpus, 20_000))))
-    return _pick(options, defaults.for_corpus(options, report.words, len(characters)))
+    return _pick(options, defaults.for_corpus(options, report.words, len(characters), recipe))
 
 
 def _pick(options: Configuration, choices: dict[str, Any]) -> Configuration:

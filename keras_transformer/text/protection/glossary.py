@@ -7,7 +7,7 @@ import tensorflow as tf
 import tensorflow_text
 
 from keras_transformer.errors import InputError, require
-from keras_transformer.text.markers import contains, following, look_up, sum_before
+from keras_transformer.text.markers import any_in, contains, following, look_up, select, sum_before
 from keras_transformer.text.protection.letter_case import lower
 from keras_transformer.text.protection.words import SPACED, Kind, Words, split_words, without_invisibles
 from keras_transformer.text.sentences import is_blank, one_line
@@ -40,7 +40,14 @@ class Glossary:
         hashes = tf.math.segment_sum(_hashes(words.readings) * tf.gather(_FACTORS, places), words.sentences)
         self._hashes, first = np.unique(hashes, return_index=True)
         self._targets = tf.concat([tf.gather(targets, first), [""]], 0)
+        self._first_words = np.unique(_hashes(lower(select(words.readings, words.is_first()))))
         self._longest = int(lengths.max())
+
+    def could_match(self, texts: tf.Tensor) -> tf.Tensor:
+        """A quick test: whether each text has a word with which a term begins."""
+        words = split_words(lower(texts))
+        begins = look_up(self._first_words, _hashes(words.texts)) < len(self._first_words)
+        return any_in(begins, words.sentences, tf.size(texts))
 
     def mark_terms(self, words: Words) -> tuple[Words, tf.Tensor]:
         """Turn the first word of each term into a `TERM`, and give the mask of the terms' other words."""

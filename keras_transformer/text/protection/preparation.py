@@ -63,14 +63,18 @@ class Prepared(NamedTuple):
     words: Words
 
 
-def is_ordinary(texts: tf.Tensor, spelling: Spelling, options: TextOptions) -> tf.Tensor:
-    """A quick test for a single sentence in which `prepare` would find nothing, unless it is a term."""
+def is_ordinary(
+    texts: tf.Tensor, spelling: Spelling, options: TextOptions, glossary: Glossary | None
+) -> tf.Tensor:
+    """A quick test for plain sentences, in which `prepare` would find nothing."""
     letters, others = spelling.letters or "a", spelling.punctuation
-    word = rf"[{letters}{others}]+|\d\d?"
-    is_simple = matches(texts, rf"[{letters}][{letters}{others}]*(?: (?:{word}))*[.!?。]?")
+    simple = rf"[{letters}][{letters}{others}]*(?: (?:[{letters}{others}]+|\d\d?))*"
+    with_small_word = f"[^.!?]*(?:{SMALL_WORD})[^.!?]*"
+    is_plain = matches(texts, f"(?:{simple}[.!?] )*{simple}[.!?。]?")
+    is_plain &= matches(texts, f"(?:{with_small_word}[.!?]?)+")
     if options.protected_patterns:
-        is_simple &= ~contains(texts, "|".join(f"(?:{pattern})" for pattern in options.protected_patterns))
-    return is_simple & contains(texts, SMALL_WORD)
+        is_plain &= ~contains(texts, "|".join(f"(?:{pattern})" for pattern in options.protected_patterns))
+    return is_plain if glossary is None else is_plain & ~glossary.could_match(texts)
 
 
 def prepare(

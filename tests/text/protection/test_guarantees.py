@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from mixtures import assert_holds, mixture
-from toys import toy_model
+from toys import WORDS, toy_model
 
 from keras_transformer import InputError, Tokenizer, Translator
 from keras_transformer.engines.protected_graph import ProtectedGraph
@@ -187,6 +187,22 @@ def test_no_row_depends_on_its_neighbours(through):
     assert through(texts, backwards) == tuple(
         [*itertools.chain(*column)] for column in zip(*alone, strict=True)
     )
+
+
+def test_the_shortcut_for_ordinary_text_changes_nothing(translator, monkeypatch):
+    generator = random.Random(0)
+    parts = [*WORDS, *WORDS, "Red", "DOG", "runs. Big", "7", "12", "Big Red Cat", "Bird"]
+    texts = [f"Red {' '.join(generator.choices(parts, k=generator.randint(1, 5)))}." for _ in range(100)]
+    options = {"glossary": {"green bird": "Zeisig"}}
+    expected, is_ordinary, taken = translator.translate(texts, **options), ProtectedGraph.is_ordinary, []
+
+    def never(graph, texts):
+        taken.append(is_ordinary(graph, texts).numpy().mean())
+        return tf.zeros_like(texts, tf.bool)
+
+    monkeypatch.setattr(ProtectedGraph, "is_ordinary", never)
+    assert translator.translate(texts, **options) == expected
+    assert 0.3 < taken[0] < 0.9
 
 
 def test_lines_can_be_joined(through):
