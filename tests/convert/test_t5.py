@@ -109,7 +109,7 @@ def test_the_prefix_goes_before_every_sentence_in_translation_and_training(origi
     ((_, score, _),), blank = with_prefix.translate_nbest(["Dog runs. Cat sings.", " "], **options)
     typed = without.translate_nbest(["green cat: Dog runs.", "green cat: Cat sings."], **options)
     assert score == pytest.approx(sum(best.score for (best,) in typed), abs=1e-4)
-    assert blank[0].translation == ""
+    assert blank[0].translation == " "
 
     pairs = [*PAIRS, ("", "Leer.")]
     ((inputs, *_),) = make_dataset(pairs, with_prefix.tokenizer)

@@ -29,7 +29,7 @@ def test_marian_logits_and_scores_agree(imported, hugging_face):
 def test_marian_greedy_translations_are_identical(imported, hugging_face):
     expected = hugging_face.greedy(SOURCES)
     assert len(set(expected)) > 30
-    assert imported.translate(SOURCES, beam_size=1) == expected
+    assert imported.translate(SOURCES, beam_size=1, protect=False) == expected
 
 
 def test_marian_beam_search_follows_the_tag_in_every_sentence(imported):
@@ -43,7 +43,9 @@ def test_marian_saved_model_agrees(imported, hugging_face, tmp_path):
     with tf.Graph().as_default(), tf.compat.v1.Session() as session:  # The loader that TF Serving uses.
         signature = tf.compat.v1.saved_model.load(session, ["serve"], str(version)).signature_def["translate"]
         served = session.run(signature.outputs["translation"].name, {signature.inputs["text"].name: SOURCES})
-    assert [text.decode() for text in served] == hugging_face.greedy(SOURCES)
+    *plain, with_unknown_characters, _ = (text.decode() for text in served)
+    assert plain == hugging_face.greedy(SOURCES[:-2])
+    assert {"两", "😀"} <= set(with_unknown_characters)
 
     loaded = tf.saved_model.load(str(version))
     scores = loaded.signatures["score"](source=tf.constant(SOURCES), target=tf.constant(TARGETS))
@@ -101,9 +103,9 @@ def test_marian_generation_settings_are_followed(marian_copy, imported):
     first, second = (imported.tokenizer.encode(word, target=True)[0] for word in ("hund", "katze"))
     bans = {"bad_words_ids": [[first], [0]], "suppress_tokens": [second]}
     edit_json(marian_copy / "generation_config.json", max_length=7, **bans)
-    assert import_marian(marian_copy).translate(SOURCES, beam_size=1) == Reference(marian_copy).greedy(
-        SOURCES
-    )
+    assert import_marian(marian_copy).translate(SOURCES, beam_size=1, protect=False) == Reference(
+        marian_copy
+    ).greedy(SOURCES)
 
 
 @pytest.mark.parametrize(
