@@ -5,7 +5,7 @@ BIN := .venv/bin
 DATA ?= $(KERAS_TRANSFORMER_TEST_DATA)
 BENCHMARK_DATA = $(if $(DATA),--multi30k "$(DATA)/multi30k" --news "$(DATA)"/wmt14/newstest2014.en "$(DATA)"/wmt14/newstest2014.de)
 
-.PHONY: install demo test test-serving test-pretrained docs lint benchmark
+.PHONY: install demo test test-end-to-end test-serving test-pretrained docs lint benchmark
 
 install: .venv/installed
 
@@ -14,6 +14,9 @@ demo: .venv/installed
 
 test: .venv/installed-test
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder --max-worker-restart 0
+
+test-end-to-end: .venv/installed-test
+	$(BIN)/python -m pytest -m end_to_end --numprocesses 2 --max-worker-restart 0
 
 test-serving: .venv/installed-test .venv-serving/installed
 	KERAS_TRANSFORMER_SERVING_PYTHON="$(CURDIR)/.venv-serving/bin/python" $(BIN)/python -m pytest tests/serving

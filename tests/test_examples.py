@@ -5,6 +5,7 @@ import runpy
 import sys
 from pathlib import Path
 
+import pytest
 from toys import toy_corpus
 
 from keras_transformer import Translator, presets
@@ -12,6 +13,7 @@ from keras_transformer import Translator, presets
 EXAMPLE = Path(__file__).parent.parent / "examples" / "multi30k.py"
 
 
+@pytest.mark.end_to_end
 def test_the_multi30k_example_trains_exports_and_evaluates(tmp_path, monkeypatch, capsys):
     for name, size in (("train", 300), ("val", 5), ("test_2016_flickr", 3)):
         for language, lines in zip(("en", "de"), zip(*toy_corpus(size), strict=True), strict=True):

@@ -59,6 +59,7 @@ def test_the_models_in_the_guide_to_the_layers():
     assert names["model"]((ids, ids)).shape == names["small"]((ids, ids)).shape == (1, 3, 8000)
 
 
+@pytest.mark.end_to_end
 def test_the_tutorial_trains_a_model_and_serves_it(tmp_path, monkeypatch):
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     notebook = nbformat.read(ROOT / "docs/tutorial.ipynb", as_version=4)

@@ -38,6 +38,7 @@ def test_the_reader_ignores_padding_and_reads_both_texts(example):
         assert not np.allclose(model(inputs), logits, atol=1e-3)
 
 
+@pytest.mark.end_to_end
 def test_attention_beats_the_baseline(example, capsys):
     """Either text alone gives at most one answer in four, and both without their order about two in five."""
     example.main(["--steps", "1200"])

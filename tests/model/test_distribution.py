@@ -59,6 +59,7 @@ def two_workers(arguments, logs):
             worker.wait()
 
 
+@pytest.mark.end_to_end
 def test_two_workers_match_one_and_resume_after_one_is_killed(tmp_path, model_folder, tokenizer):
     corpus = [(target, source) for source, target in toy_corpus(200)]  # The direction it has not learned.
     for name, pairs in (("train", corpus), ("valid", toy_corpus(2, seed=1))):

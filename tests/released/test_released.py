@@ -26,7 +26,9 @@ def test_tokenizer():
 @pytest.mark.parametrize("name", ["model", "marian", "adam", "muon"])
 def test_a_folder_translates_and_scores_as_it_did(name):
     translator = Translator.load(FIXTURES / name)
-    assert translator.translate(TEXTS) == EXPECTED[name]["translations"]
+    assert translator.translate(TEXTS, protect=False) == EXPECTED[name]["translations"]
+    # The last text has a character that the models lost, and that protection now keeps.
+    assert translator.translate(TEXTS[:-1]) == EXPECTED[name]["translations"][:-1]
     scores = [score.log_probability for score in translator.score(TEXTS, TEXTS[::-1])]
     assert_allclose(scores, EXPECTED[name]["scores"], rtol=1e-4)
 

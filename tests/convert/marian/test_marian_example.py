@@ -3,6 +3,7 @@ import runpy
 import sys
 from pathlib import Path
 
+import pytest
 from toys import toy_corpus
 
 from keras_transformer import Translator
@@ -10,6 +11,7 @@ from keras_transformer import Translator
 EXAMPLE = Path(__file__).parents[3] / "examples" / "fine_tune_marian.py"
 
 
+@pytest.mark.end_to_end
 def test_marian_example_learns_a_memory_of_other_terms(marian_folder, tmp_path, monkeypatch, capsys):
     swap = {"hund": "katze", "katze": "vogel", "vogel": "hund"}
     units = "".join(

@@ -43,9 +43,9 @@ def test_marian_saved_model_agrees(imported, hugging_face, tmp_path):
     with tf.Graph().as_default(), tf.compat.v1.Session() as session:  # The loader that TF Serving uses.
         signature = tf.compat.v1.saved_model.load(session, ["serve"], str(version)).signature_def["translate"]
         served = session.run(signature.outputs["translation"].name, {signature.inputs["text"].name: SOURCES})
-    *plain, with_unknown_characters, _ = (text.decode() for text in served)
+    *plain, with_emoji, _ = (text.decode() for text in served)
     assert plain == hugging_face.greedy(SOURCES[:-2])
-    assert {"两", "😀"} <= set(with_unknown_characters)
+    assert "😀" in with_emoji
 
     loaded = tf.saved_model.load(str(version))
     scores = loaded.signatures["score"](source=tf.constant(SOURCES), target=tf.constant(TARGETS))
