@@ -23,5 +23,6 @@ jobs:
       - run: make lint
       - run: make docs
       - run: make test
+      - run: make test-end-to-end
       - run: make test-serving
       - run: make test-pretrained
