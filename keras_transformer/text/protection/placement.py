@@ -62,7 +62,8 @@ def _partners(words: Words) -> tf.Tensor:
         is_open[:, None] & is_close & (order > order[:, None]) & tf.equal(depths, depths[:, None] - 1)
     )
     closes = could_close & (tf.cumsum(tf.cast(could_close, tf.int32), 1) == 1)
-    return order + tf.reduce_sum(tf.where(closes | tf.transpose(closes), order - order[:, None], 0), 1)
+    distances = tf.where(closes, order - order[:, None], 0)
+    return order + tf.reduce_sum(distances, 1) - tf.reduce_sum(distances, 0)
 
 
 def _alignment(
