@@ -132,7 +132,7 @@ def test_attention_weights_are_equal_and_can_be_drawn(ours, name, theirs, tmp_pa
 
 
 def test_a_hub_name_is_a_model_and_is_cached(tmp_path, monkeypatch):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     monkeypatch.setenv("HF_HOME", HF_HOME)
     monkeypatch.delenv("TF_CPP_MIN_LOG_LEVEL")
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
