@@ -1,5 +1,6 @@
 """Which source words each word of a translation attends to."""
 
+import functools
 import re
 
 import numpy as np
@@ -17,11 +18,15 @@ class Aligner:
 
     def __init__(self, graph: TextGraph) -> None:
         self._graph = graph
+
+    @functools.cached_property
+    def _token_sizes(self) -> np.ndarray:
+        """The bytes of text in each token. Ordinary sentences never need them."""
         sizes = [
             1 if re.fullmatch("<0x..>|<unk>", piece) else len(piece.replace(SPACE_MARK, "").encode())
-            for piece in graph.tokenizer.pieces
+            for piece in self._graph.tokenizer.pieces
         ]
-        self._token_sizes = np.array(sizes, np.float32)
+        return np.array(sizes, np.float32)
 
     def __call__(self, source_words: tf.Tensor, target_words: tf.Tensor) -> tf.Tensor:
         """`(source words, target words)`, for words that each begin with the space before them."""

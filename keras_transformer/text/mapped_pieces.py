@@ -12,6 +12,7 @@ from sentencepiece.sentencepiece_model_pb2 import ModelProto  # type: ignore[att
 
 from keras_transformer.errors import InputError
 from keras_transformer.text.joint_pieces import SPACE_MARK
+from keras_transformer.text.markers import rewrite
 
 SOURCE_FILE, TARGET_FILE, MAPPING_FILE = "source.spm", "target.spm", "mapping.json"
 _LANGUAGE_TAG = r"(?s)^(>>.*?<<)?(.*)"
@@ -87,9 +88,7 @@ class MappedPieces:
 
 def tidy_spaces(texts: tf.Tensor, clean_up: bool) -> tf.Tensor:
     """Strip the ends. With `clean_up`, also do what Hugging Face's `clean_up_tokenization_spaces` does."""
-    for pattern, replacement in ((f"^{_SPACES}|{_SPACES}$", ""), *(_CLEAN_UP if clean_up else ())):
-        texts = tf.strings.regex_replace(texts, pattern, replacement)
-    return texts
+    return rewrite(texts, ((f"^{_SPACES}|{_SPACES}$", ""), *(_CLEAN_UP if clean_up else ())))
 
 
 def _control_pieces(model: bytes, name: str) -> set[str]:

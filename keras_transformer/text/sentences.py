@@ -16,8 +16,10 @@ from keras_transformer.text.markers import (
     MARK,
     OPEN,
     SPAN,
+    indices_of,
     rewrite,
     split,
+    sum_before,
 )
 
 # These two go inside a character class.
@@ -114,8 +116,7 @@ def join_sentences(
     n = texts.shape[1]
 
     def merge_pairs(texts: tf.Tensor, scores: tf.Tensor, rows: tf.Tensor) -> tuple[tf.Tensor, ...]:
-        places = tf.range(tf.size(rows))
-        left = tf.boolean_mask(places, (places - tf.gather(tf.math.segment_min(places, rows), rows)) % 2 == 0)
+        left = indices_of(sum_before(tf.ones_like(rows), rows) % 2 == 0)
         right = tf.minimum(left + 1, tf.size(rows) - 1)
         paired = ((right > left) & tf.equal(tf.gather(rows, left), tf.gather(rows, right)))[:, None]
         right_texts = tf.where(paired, separator + tf.gather(texts, right), "")
