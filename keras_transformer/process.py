@@ -1,9 +1,15 @@
-"""glibc's allocator, the one process-wide thing that speed depends on. Importing never touches it."""
+"""What holds for a whole process: glibc's allocator and TensorFlow's runtime. Importing touches neither."""
 
 import ctypes
+import os
 import platform
 
+from keras_transformer.errors import InputError
+from keras_transformer.machine import host
+
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
+
+_runtime_owner: int | None = None  # The id of the process in which TensorFlow has started its threads.
 
 
 def tune_process() -> bool:
@@ -19,15 +25,32 @@ def tune_process() -> bool:
     """
     if not _has_glibc():
         return False
+    settings = {_M_MMAP_MAX: 0, _M_TRIM_THRESHOLD: 2**31 - 1}
+    if "MALLOC_ARENA_MAX" not in os.environ:
+        settings[_M_ARENA_MAX] = host().malloc_arenas
     mallopt = ctypes.CDLL(None).mallopt
-    settings = ((_M_MMAP_MAX, 0), (_M_TRIM_THRESHOLD, 2**31 - 1), (_M_ARENA_MAX, 1))
-    return all(mallopt(name, value) for name, value in settings)
+    return all(mallopt(name, value) for name, value in settings.items())
 
 
 def release_freed_memory() -> None:
     """Give it back once, at the end of a phase, such as compiling, whose gaps the next phase cannot use."""
     if _has_glibc():
         ctypes.CDLL(None).malloc_trim(0)
+
+
+def require_own_runtime() -> None:
+    """Call this before TensorFlow's ops. It refuses a process that was forked after an earlier call.
+
+    A fork copies no threads, so an op in the child would wait for them for ever.
+    """
+    global _runtime_owner
+    _runtime_owner = _runtime_owner or os.getpid()
+    if _runtime_owner != os.getpid():
+        raise InputError(
+            "This process was forked from one that had already loaded a model, and TensorFlow would hang in "
+            'it. Start the workers with multiprocessing.get_context("spawn"), or before any model is loaded. '
+            "One process can also use all the cores, if it is given many texts in each call."
+        )
 
 
 def _has_glibc() -> bool:

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from keras_transformer import InputError, tune_process
 from keras_transformer_cli.console import notices_on_stderr, quiet_start
 from keras_transformer_cli.parser import make_parser
-from keras_transformer_cli.start_up import quick_imports
+from keras_transformer_cli.start_up import quick_imports, share_gpus
 
 USER_ERROR, INTERRUPTED = 2, 130
 
@@ -25,6 +25,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _run(arguments: argparse.Namespace) -> int:
+    share_gpus()
     with quiet_start():
         with quick_imports():
             tune_process()

@@ -1,7 +1,8 @@
-"""Loading TensorFlow and Keras with no more work than a command needs."""
+"""Loading TensorFlow and Keras with no more work and memory than a command needs."""
 
 import contextlib
 import gc
+import os
 import sys
 from collections.abc import Iterator
 
@@ -25,3 +26,8 @@ def quick_imports() -> Iterator[None]:
         gc.enable()
         for name in hidden:
             del sys.modules[name]
+
+
+def share_gpus() -> None:
+    """Have TensorFlow take a GPU's memory as it needs it. By default it takes nearly all at its first op."""
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")

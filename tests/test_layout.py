@@ -13,6 +13,7 @@ ORDER = [
         "files",
         "hub_names",
         "manifests",
+        "machine",
         "process",
         "options",
         "tensors",

@@ -1,4 +1,4 @@
-"""The allocator settings, seen in a new process's resident memory."""
+"""The allocator settings, seen in a new process's resident memory, and the guard against forks."""
 
 import platform
 import subprocess
@@ -6,11 +6,10 @@ import sys
 
 import pytest
 
-from keras_transformer import process
-
 SCRIPT = """
-import ctypes, runpy, sys
-process = runpy.run_path(sys.argv[1])
+import ctypes
+import keras_transformer_cli  # It keeps the package from loading TensorFlow.
+from keras_transformer import process
 libc = ctypes.CDLL(None)
 libc.malloc.restype = ctypes.c_void_p
 
@@ -25,15 +24,38 @@ def kept_of_200_megabytes():
 
 start = megabytes()
 print(kept_of_200_megabytes())
-assert process["tune_process"]()
+assert process.tune_process()
 print(kept_of_200_megabytes())
-process["release_freed_memory"]()
+process.release_freed_memory()
 print(megabytes() - start)
 """
 
 
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="These are settings of glibc.")
 def test_freed_memory_is_kept_once_tuned_and_until_released():
-    command = [sys.executable, "-c", SCRIPT, process.__file__]
+    command = [sys.executable, "-c", SCRIPT]
     output = subprocess.run(command, capture_output=True, text=True, check=True, timeout=60).stdout
     assert list(map(int, output.split())) == pytest.approx([0, 200, 0], abs=10)
+
+
+FORKS = """
+import multiprocessing
+import keras_transformer_cli
+from keras_transformer.process import require_own_runtime
+
+for _ in range(2):
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        try:
+            print(pool.apply(require_own_runtime))
+        except ValueError as error:
+            print(error)
+    require_own_runtime()
+"""
+
+
+def test_only_a_process_that_was_forked_after_the_first_use_is_refused():
+    command = [sys.executable, "-c", FORKS]
+    output = subprocess.run(command, capture_output=True, text=True, check=True, timeout=60).stdout
+    before, after = output.splitlines()
+    assert before == "None"
+    assert 'get_context("spawn")' in after

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from keras_transformer_cli import console
+from keras_transformer_cli import console, main
 
 SCRIPT = Path(sysconfig.get_path("scripts"), "keras-transformer")
 MODULE = [sys.executable, "-m", "keras_transformer"]
@@ -79,3 +79,12 @@ def test_a_gpu_that_cannot_be_used_is_reported(monkeypatch, caplog, tmp_path):
     with console.quiet_start():
         pass
     assert "cannot use this machine's GPU" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("chosen", "expected"), [({}, "true"), ({"TF_FORCE_GPU_ALLOW_GROWTH": "false"}, "false")]
+)
+def test_gpu_memory_grows_as_needed_unless_the_user_has_chosen(monkeypatch, tmp_path, chosen, expected):
+    monkeypatch.setattr(os, "environ", {"TF_CPP_MIN_LOG_LEVEL": "2", **chosen})
+    main(["inspect", str(tmp_path / "absent")])
+    assert os.environ["TF_FORCE_GPU_ALLOW_GROWTH"] == expected
