@@ -21,6 +21,7 @@ from keras_transformer.errors import InputError, is_integer, require, require_po
 from keras_transformer.keras_internals import all_layers
 from keras_transformer.layers import LearnedPositions
 from keras_transformer.options.search import GenerationOptions
+from keras_transformer.process import refuse_forked_child
 from keras_transformer.search.beam_search import NO_TOKEN, BeamSearch
 from keras_transformer.search.sampling import Sampling
 from keras_transformer.search.selection import best_continuations
@@ -66,6 +67,7 @@ def generate(
         generate(language_model, [[5, 8, 2], [7]], max_new_tokens=10, temperature=0.8, seed=1)
         ```
     """
+    refuse_forked_child()
     settings = GenerationOptions(beam_size=1).replace(**options)
     require_positive(max_new_tokens=max_new_tokens)
     if len(prompts) == 0:

@@ -38,18 +38,23 @@ def release_freed_memory() -> None:
         ctypes.CDLL(None).malloc_trim(0)
 
 
-def require_own_runtime() -> None:
-    """Call this before TensorFlow's ops. It refuses a process that was forked after an earlier call.
-
-    A fork copies no threads, so an op in the child would wait for them for ever.
-    """
+def note_runtime_start() -> None:
+    """Call this before TensorFlow's first op, so that a process that is forked later is known for one."""
     global _runtime_owner
     _runtime_owner = _runtime_owner or os.getpid()
+
+
+def refuse_forked_child() -> None:
+    """Call this before ops that use TensorFlow's threads. It also does `note_runtime_start`.
+
+    A fork copies no threads, so such an op in the child would wait for them for ever.
+    """
+    note_runtime_start()
     if _runtime_owner != os.getpid():
         raise InputError(
-            "This process was forked from one that had already loaded a model, and TensorFlow would hang in "
-            'it. Start the workers with multiprocessing.get_context("spawn"), or before any model is loaded. '
-            "One process can also use all the cores, if it is given many texts in each call."
+            "This process was forked from one that already had a model or a tokenizer, and TensorFlow would "
+            'hang in it. Start the workers with multiprocessing.get_context("spawn"), or before anything is '
+            "loaded. One process can also use all the cores, if it is given many texts in each call."
         )
 
 

@@ -20,6 +20,7 @@ from keras_transformer.options.languages import TaskOptions
 from keras_transformer.options.search import ProtectionOptions, SearchOptions
 from keras_transformer.plots.attention import Attention
 from keras_transformer.plots.recording import record
+from keras_transformer.process import refuse_forked_child
 from keras_transformer.storage.model_folder import Stored, save_model_folder
 from keras_transformer.text.tokenizer import Tokenizer
 from keras_transformer.text.vocabulary import checked_pair
@@ -80,6 +81,7 @@ class Translator:
             checkpoint: for a training folder, "best" (the default), "last" or "average".
             **options: search options, and `source_language`, `target_language` or `prefix` to choose a task.
         """
+        refuse_forked_child()
         task = TaskOptions(**{name: options.pop(name) for name in TaskOptions.among(options)})
         model, tokenizer, stored_options = with_task(open_model(path, checkpoint), task)
         chosen = with_terms_read(
@@ -162,10 +164,12 @@ class Translator:
 
     def save(self, folder: StrPath) -> None:
         """Write the model and the tokenizer to a new folder, for `load`. It is quicker than an export."""
+        refuse_forked_child()
         with atomic_folder(folder) as staging:
             save_model_folder(staging, Stored(self.model, self.tokenizer, self.options))
 
     def _options(self, overrides: dict[str, Any]) -> SearchOptions:
+        refuse_forked_child()  # Every method that runs the model begins here.
         options = with_terms_read(self.options.replace(**overrides))
         self._protector.require_valid(options)
         return options

@@ -1,10 +1,13 @@
 """The allocator settings, seen in a new process's resident memory, and the guard against forks."""
 
+import multiprocessing
 import platform
 import subprocess
 import sys
 
 import pytest
+
+from keras_transformer import InputError, Translator, generate
 
 SCRIPT = """
 import ctypes
@@ -41,15 +44,15 @@ def test_freed_memory_is_kept_once_tuned_and_until_released():
 FORKS = """
 import multiprocessing
 import keras_transformer_cli
-from keras_transformer.process import require_own_runtime
+from keras_transformer.process import refuse_forked_child
 
 for _ in range(2):
     with multiprocessing.get_context("fork").Pool(1) as pool:
         try:
-            print(pool.apply(require_own_runtime))
+            print(pool.apply(refuse_forked_child))
         except ValueError as error:
             print(error)
-    require_own_runtime()
+    refuse_forked_child()
 """
 
 
@@ -59,3 +62,32 @@ def test_only_a_process_that_was_forked_after_the_first_use_is_refused():
     before, after = output.splitlines()
     assert before == "None"
     assert 'get_context("spawn")' in after
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_child_gets_an_answer_or_a_message_and_never_hangs(translator, model_folder, tmp_path):
+    model, tokenizer = translator.model, translator.tokenizer
+    refused = [
+        lambda: Translator.load(model_folder),
+        lambda: translator.translate(["Red dog runs."]),
+        lambda: translator.score(["Red dog."], ["Rot hund."]),
+        lambda: translator.attention("Red dog."),
+        lambda: translator.export(tmp_path),
+        lambda: translator.save(tmp_path),
+        lambda: model.fit([]),
+        lambda: generate(model, [[2]], 3, context=[[5, 3]]),
+        lambda: tokenizer.encode(["Red dog."] * 500),
+        lambda: tokenizer.decode([[5, 6]] * 500),
+    ]
+
+    def in_child():
+        assert tokenizer.decode(tokenizer.encode("Red dog.")) == "Red dog."
+        for call in refused:
+            with pytest.raises(InputError, match="was forked"):
+                call()
+
+    child = multiprocessing.get_context("fork").Process(target=in_child)
+    child.start()
+    child.join(120)
+    child.kill()
+    assert child.exitcode == 0

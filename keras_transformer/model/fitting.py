@@ -13,7 +13,7 @@ from keras_transformer.errors import InputError
 from keras_transformer.keras_internals import MidEpochCallbacks, learning_rate_schedule
 from keras_transformer.model.preflight import check_callbacks, check_dataset, check_model, source_batches
 from keras_transformer.model.steps import StepModel
-from keras_transformer.process import release_freed_memory
+from keras_transformer.process import refuse_forked_child, release_freed_memory
 from keras_transformer.schedules import FittedSchedule
 
 
@@ -35,6 +35,7 @@ class FittingModel(StepModel):
 
     def fit(self, *args: Any, **kwargs: Any) -> keras.callbacks.History:
         """As in Keras. With a dataset from `make_dataset`, each replica takes a whole batch a step."""
+        refuse_forked_child()
         if not self.compiled:  # So a model that `Translator.load` has rebuilt is ready to train on.
             with self.distribute_strategy.scope():
                 self.compile()
@@ -70,6 +71,7 @@ class FittingModel(StepModel):
         return super().fit(**arguments)
 
     def evaluate(self, x: Any = None, *args: Any, **kwargs: Any) -> Any:
+        refuse_forked_child()
         if (batches := source_batches(x)) is not None:
             self.require_batches(batches)
         return super().evaluate(x, *args, **kwargs)

@@ -26,6 +26,7 @@ from keras_transformer.options.model import (
     SinusoidalEmbeddingOptions,
     StackOptions,
 )
+from keras_transformer.process import refuse_forked_child
 from keras_transformer.registry import require_tensorflow_backend, serializable
 
 FORMAT_VERSION = 2  # Of the configuration and the weights in a `.keras` file.
@@ -59,6 +60,7 @@ class Transformer(FittingModel):
     )
     def __init__(self, options: ModelOptions, **kwargs: Any) -> None:
         require_tensorflow_backend()
+        refuse_forked_child()
         super().__init__(**kwargs)
         self.options = options = options.spelled_out()
         self.vocabulary_size = options.vocabulary_size

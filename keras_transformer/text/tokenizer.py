@@ -11,6 +11,7 @@ import tensorflow as tf
 from keras_transformer.errors import InputError
 from keras_transformer.files import StrPath
 from keras_transformer.manifests import read_versioned, write_versioned
+from keras_transformer.process import note_runtime_start, refuse_forked_child
 from keras_transformer.text.imported_pieces import ROLES_FILE, ImportedPieces
 from keras_transformer.text.joint_pieces import MODEL_FILE, JointPieces
 from keras_transformer.text.mapped_pieces import MAPPING_FILE, MappedPieces
@@ -45,6 +46,7 @@ class Tokenizer:
     def __init__(
         self, model: bytes | MappedPieces | ImportedPieces, *, task_prefixes: Iterable[Sequence[str]] = ()
     ) -> None:
+        note_runtime_start()
         self._vocabulary = model if isinstance(model, MappedPieces | ImportedPieces) else JointPieces(model)
         self.task_prefixes = [(source, target, prefix) for source, target, prefix in task_prefixes]
         self.prefix: str | None = None
@@ -84,12 +86,16 @@ class Tokenizer:
         """
         if isinstance(text, str):
             return self.encode([text], target=target)[0]
+        if len(text) > 1:  # One string needs no other thread, so it also works after a fork.
+            refuse_forked_child()
         return self.tokenize(as_strings(text), target=target).to_list()
 
     def decode(self, ids: Sequence) -> str | list[str]:
         """The text of a list of ids, or of each of a list of such lists. Special tokens give nothing."""
         if len(ids) == 0 or np.ndim(ids[0]) == 0:
             return self.decode([ids])[0]
+        if len(ids) > 1:
+            refuse_forked_child()
         flat = np.fromiter(itertools.chain.from_iterable(ids), np.int32)
         rows = tf.RaggedTensor.from_row_lengths(flat, [len(row) for row in ids], validate=False)
         return [text.decode() for text in self.detokenize(rows).numpy()]
