@@ -1,8 +1,11 @@
 """Writing files and folders so that a reader sees all of one or none of it."""
 
 import contextlib
+import errno
 import os
+import re
 import shutil
+import tempfile
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,6 +14,8 @@ from keras_transformer.errors import InputError
 
 StrPath = str | os.PathLike[str]
 PARTIAL_PREFIX = ".partial-"
+_PLAIN = re.compile(r"[\w./-]+", re.ASCII)
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 @contextlib.contextmanager
@@ -26,11 +31,12 @@ def atomic_file(path: StrPath) -> Iterator[Path]:
     path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.with_name(f"{PARTIAL_PREFIX}{uuid.uuid4().hex}{path.suffix}")
     try:
-        yield temporary
-        if path.exists():
-            shutil.copymode(path, temporary)
-        _flush(temporary)
-        temporary.replace(path)
+        with _naming_a_full_disk(path):
+            yield temporary
+            if path.exists():
+                shutil.copymode(path, temporary)
+            _flush(temporary)
+            temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)
 
@@ -39,9 +45,10 @@ def atomic_file(path: StrPath) -> Iterator[Path]:
 def staging_folder(parent: StrPath) -> Iterator[Path]:
     """Yield a hidden folder in `parent` to fill and `publish`. It is removed unless published."""
     staging = Path(parent) / f"{PARTIAL_PREFIX}{uuid.uuid4().hex}"
-    staging.mkdir(parents=True)
     try:
-        yield staging
+        with _naming_a_full_disk(Path(parent)):
+            staging.mkdir(parents=True)
+            yield staging
     finally:
         shutil.rmtree(staging, ignore_errors=True)
 
@@ -63,6 +70,32 @@ def atomic_folder(path: StrPath) -> Iterator[Path]:
     with staging_folder(path.parent) as staging:
         yield staging
         publish(staging, path)
+
+
+@contextlib.contextmanager
+def plain_name(folder: Path) -> Iterator[str]:
+    """Yield a path to `folder` that no library can misread. If need be, that is a temporary link.
+
+    TensorFlow takes the path of a checkpoint for a pattern, in which brackets and backslashes have a meaning.
+    """
+    if _PLAIN.fullmatch(str(folder)):
+        yield str(folder)
+        return
+    place = None if _PLAIN.fullmatch(tempfile.gettempdir()) else "/tmp"
+    with tempfile.TemporaryDirectory(dir=place) as links:
+        (link := Path(links, "folder")).symlink_to(folder.absolute())
+        yield str(link)
+
+
+@contextlib.contextmanager
+def _naming_a_full_disk(path: Path) -> Iterator[None]:
+    """A write that finds no room names no file, or only a temporary one."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in _NO_ROOM:
+            raise
+        raise OSError(error.errno, os.strerror(error.errno), str(path)) from error
 
 
 def _flush(path: Path) -> None:

@@ -8,6 +8,8 @@ services:
     command:
       - --enable_batching
       - --batching_parameters_file=/config/batching.config
+      # The export runs its batches side by side, so threads within each op only get in their way.
+      - --tensorflow_intra_op_parallelism=1
     environment:
       MODEL_NAME: ${MODEL_NAME:-multi30k-en-de}
     volumes:

@@ -19,10 +19,11 @@ _SAMPLE_SETS = (
 
 def check_agreement(version: Path, graph: ServedGraph, beam_size: int) -> None:
     """Reload `version`, and raise unless every signature answers as `graph`, with its Keras model, does."""
-    loaded = tf.saved_model.load(str(version))
-    for samples in _SAMPLE_SETS:
-        if not (differing := _differing(loaded.signatures, graph, beam_size, samples)):
-            return
+    with tf.device("CPU:0"):  # A GPU may multiply in TF32, whose rounding exceeds the tolerance.
+        loaded = tf.saved_model.load(str(version))
+        for samples in _SAMPLE_SETS:
+            if not (differing := _differing(loaded.signatures, graph, beam_size, samples)):
+                return
     raise RuntimeError(
         f"The reloaded export disagrees with the Keras model in {', '.join(differing)}, "
         "so it was not published."

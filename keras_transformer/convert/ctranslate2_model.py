@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from keras_transformer.convert.ctranslate2_spec import ban_on_padding, make_spec, require_exportable
 from keras_transformer.errors import InputError, require
-from keras_transformer.files import StrPath, atomic_folder
+from keras_transformer.files import StrPath, atomic_folder, plain_name
 from keras_transformer.model import Transformer
 from keras_transformer.model.copies import custom_layers, plain_model
 from keras_transformer.options.search import SearchOptions
@@ -76,11 +76,11 @@ def _check_agreement(
     """Compare the log-probabilities of a sample's tokens. `tolerance` bounds their mean difference."""
     ids = tokenizer.encode(_SAMPLE)[: (model.max_length or 32) - 1]
     labels = [*ids, tokenizer.end_id]
-    logits = model((np.array([labels]), np.array([[tokenizer.start_id, *ids]])))[0] + ban_on_padding(
-        tokenizer
-    )
-    ours = tf.nn.log_softmax(logits).numpy()[np.arange(len(labels)), labels]
+    with tf.device("CPU:0"):  # As in the check of a SavedModel.
+        logits = model((np.array([labels]), np.array([[tokenizer.start_id, *ids]])))[0]
+    ours = tf.nn.log_softmax(logits + ban_on_padding(tokenizer)).numpy()[np.arange(len(labels)), labels]
     pieces = [[tokenizer.pieces[token] for token in ids]]
-    (theirs,) = engine.Translator(str(folder), intra_threads=1).score_batch(pieces, pieces)
+    with plain_name(folder) as path:
+        (theirs,) = engine.Translator(path, intra_threads=1).score_batch(pieces, pieces)
     if not np.abs(ours - theirs.log_probs).mean() <= tolerance:
         raise RuntimeError("The CTranslate2 model disagrees with the Keras model, so it was not published.")

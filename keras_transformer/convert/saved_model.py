@@ -11,9 +11,9 @@ from keras_transformer.convert.signatures import ServedModel
 from keras_transformer.convert.warmup import write_warmup
 from keras_transformer.engines.served_graph import ServedGraph
 from keras_transformer.errors import InputError
-from keras_transformer.files import StrPath, publish, staging_folder
+from keras_transformer.files import StrPath, plain_name, publish, staging_folder
 from keras_transformer.model.copies import plain_model, weights_of
-from keras_transformer.storage.export_folder import EXTRA, describe_export, is_version, versions
+from keras_transformer.storage.export_folder import EXTRA, describe_export, is_version, versions, writing_to
 from keras_transformer.storage.model_folder import Stored
 
 
@@ -27,13 +27,14 @@ def export(stored: Stored, folder: StrPath) -> Path:
         raise InputError("The model has weights that are not finite, so it is not exported.")
     graph = ServedGraph(*stored)
 
-    with staging_folder(folder) as staging:
+    with staging_folder(folder) as staging, plain_name(staging) as for_tensorflow:
         module = ServedModel(stored, graph)
         options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
-        tf.saved_model.save(module, str(staging), module.signature_functions(), options)
-        describe_export(staging, stored, weights)
-        write_warmup(staging / EXTRA, folder.resolve().name)
-        check_agreement(staging, graph, stored.options.beam_size)
+        with writing_to(folder):
+            tf.saved_model.save(module, for_tensorflow, module.signature_functions(), options)
+            describe_export(staging, stored, weights)
+            write_warmup(Path(for_tensorflow, EXTRA), folder.resolve().name)
+        check_agreement(Path(for_tensorflow), graph, stored.options.beam_size)
 
         for number in itertools.count(max(versions(folder), default=0) + 1):
             try:

@@ -1,13 +1,17 @@
 """The folder of an export: numbered SavedModels, each with a description from which Keras rebuilds it."""
 
+import contextlib
+import errno
+import os
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
 
 from keras_transformer.errors import InputError
+from keras_transformer.files import plain_name
 from keras_transformer.manifests import read_versioned, write_versioned
 from keras_transformer.storage.model_folder import Stored, read_description, write_description
 
@@ -18,6 +22,20 @@ EXTRA, _MANIFEST = "assets.extra", "export.json"
 def tracked_name(weight_name: str) -> str:
     """The key under which a SavedModel's `weights` hold one of the model's `named_weights`."""
     return weight_name.replace("/", "-")
+
+
+@contextlib.contextmanager
+def writing_to(folder: Path) -> Iterator[None]:
+    """Turn TensorFlow's own errors for a write that failed, as on a full disk, into an `OSError`."""
+    try:
+        yield
+    except tf.errors.OpError as error:
+        # TensorFlow passes on only the system's words for the cause.
+        if code := next(
+            (code for code in errno.errorcode if f"; {os.strerror(code)}" in error.message), None
+        ):
+            raise OSError(code, os.strerror(code), str(folder)) from error
+        raise
 
 
 def describe_export(version: Path, stored: Stored, weights: Mapping[str, np.ndarray]) -> None:
@@ -36,8 +54,9 @@ def load_export(version: Path) -> Stored:
         return reader.get_tensor(f"weights/{tracked_name(name)}/.ATTRIBUTES/VARIABLE_VALUE")
 
     try:
-        reader = tf.train.load_checkpoint(str(version / "variables" / "variables"))
-        return read_description(version / EXTRA, read_weight)
+        with plain_name(version / "variables") as variables:
+            reader = tf.train.load_checkpoint(f"{variables}/variables")
+            return read_description(version / EXTRA, read_weight)
     except InputError:
         raise
     except (tf.errors.OpError, ValueError, RuntimeError, IndexError) as error:

@@ -8,6 +8,7 @@ from typing import Any
 
 from tensorboard.plugins.hparams.summary_v2 import hparams_pb
 
+from keras_transformer.data.inspection import printable
 from keras_transformer.files import StrPath
 from keras_transformer.model.steps import StepStatistics
 from keras_transformer.training.events import EventFile
@@ -81,10 +82,12 @@ class TrainingCurves(Periodic):
             return
         self._events = EventFile(self._log_dir / "training", self.model.step)
         values = {
-            name: value if isinstance(value, int | float) else str(value)
+            name: value if isinstance(value, int | float) else printable(str(value))
             for name, value in {**self.model.architecture(), **self._hyperparameters}.items()
         }
-        EventFile(self._log_dir, self.model.step).add(0, hparams_pb(values, trial_id=str(self._log_dir)))
+        EventFile(self._log_dir, self.model.step).add(
+            0, hparams_pb(values, trial_id=printable(str(self._log_dir)))
+        )
 
     def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
         self._meter.begin_step()

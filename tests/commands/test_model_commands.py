@@ -48,9 +48,10 @@ def test_score_writes_each_pair_on_a_line_of_its_own(model_folder, translator):
 def test_export_prints_the_version_and_stores_its_options(model_folder, capsys):
     flags = ["--beam-size", "1", "--length-penalty", "0", "--max-row-tokens", "99", "--no-split-sentences"]
     flags.append("--no-protect")
-    assert main(["export", str(model_folder), "served", *flags]) == 0
-    assert capsys.readouterr().out == f"{Path('served/1')}\n"
-    stored = vars(Translator.load("served").options)
+    served = Path("a [1] *? %s \\ é犬")  # TensorFlow would take it for a pattern.
+    assert main(["export", str(model_folder), str(served), *flags]) == 0
+    assert capsys.readouterr().out == f"{served / '1'}\n"
+    stored = vars(Translator.load(served).options)
     expected = {"beam_size": 1, "length_penalty": 0, "max_row_tokens": 99, "split_sentences": False}
     assert stored.items() >= {**expected, "protect": False}.items()
 

@@ -1,5 +1,7 @@
+import errno
 import gc
 import json
+import resource
 import shutil
 import subprocess
 import sys
@@ -169,6 +171,32 @@ def test_short_rows_are_not_padded_to_a_long_neighbour(translator, monkeypatch):
     graph.translate(rows)
     graph.score(rows, rows)
     assert sum(batch * length for batch, length in shapes) == 2 * (20 * 5 + 1025)
+
+
+def test_the_check_runs_on_the_cpu(monkeypatch):
+    def report_the_device(path):
+        raise LookupError(tf.constant(0).device)
+
+    monkeypatch.setattr(tf.saved_model, "load", report_the_device)
+    with tf.Graph().as_default(), pytest.raises(LookupError, match="CPU:0"):  # A graph leaves ops unplaced.
+        check_agreement("unused", None, 4)
+
+
+def test_a_disk_without_room_is_named_and_nothing_is_left(translator, tmp_path, monkeypatch):
+    save, limits = tf.saved_model.save, resource.getrlimit(resource.RLIMIT_FSIZE)
+
+    def save_only_the_weights(module, path, *arguments):  # Tracing would take long.
+        resource.setrlimit(resource.RLIMIT_FSIZE, (10_000, limits[1]))
+        try:
+            save(tf.train.Checkpoint(weights=module.weights), path)
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+    monkeypatch.setattr(tf.saved_model, "save", save_only_the_weights)
+    with pytest.raises(OSError) as error:
+        translator.export(tmp_path, protect=False)
+    assert (error.value.errno, error.value.filename) == (errno.EFBIG, str(tmp_path))
+    assert list(tmp_path.iterdir()) == []
 
 
 def test_weights_that_are_not_finite_are_not_exported(tokenizer, tmp_path):

@@ -94,7 +94,11 @@ def test_the_compose_file_mounts_what_its_flags_name():
     (service,) = yaml.safe_load((EXAMPLES / "compose.yaml").read_text())["services"].values()
     name = service["environment"]["MODEL_NAME"]
     flags = dict(flag.partition("=")[::2] for flag in service["command"])
-    assert flags.keys() == {"--enable_batching", "--batching_parameters_file"}
+    recommended = re.search(
+        r"`(--tensorflow_\w+)=(\d+)`", (EXAMPLES.parents[1] / "docs/speed.md").read_text()
+    )
+    assert flags.keys() == {"--enable_batching", "--batching_parameters_file", recommended[1]}
+    assert flags[recommended[1]] == recommended[2]
     assert service["volumes"] == [
         f"../../savedmodels/{name}:/models/{name}:ro",
         f"./batching.config:{flags['--batching_parameters_file']}:ro",

@@ -17,7 +17,8 @@ _ROWS_PER_BATCH = 200
 def read_parquet(path: Path, options: ReadOptions) -> Records:
     arrow, parquet = (import_extra(name, "parquet", path) for name in ("pyarrow", "pyarrow.parquet"))
     try:
-        with parquet.ParquetFile(path) as file:
+        # Given a path, Arrow would look for a URL in it.
+        with path.open("rb") as opened, parquet.ParquetFile(opened) as file:
             groups = map(file.metadata.row_group, range(file.num_row_groups))
             packed_bytes, characters = path.stat().st_size, 0
             limit_expansion(path, packed_bytes, sum(group.total_byte_size for group in groups))
