@@ -38,8 +38,10 @@ class TokenStore:
 
     def __init__(self, folder: Path) -> None:
         fields, _ = read_versioned(folder, _MANIFEST, FORMAT_VERSION)
+        checksums = fields.get("checksums")  # The first release wrote none.
         for name, size in fields["sizes"].items():
-            if not (folder / name).is_file() or (folder / name).stat().st_size != size:
+            is_whole = (folder / name).is_file() and (folder / name).stat().st_size == size
+            if not is_whole or (checksums and _checksum(folder / name) != checksums.get(name)):
                 raise InputError(f"{folder / name} is damaged.")
         self.fingerprint: str = fields["fingerprint"]
         self.has_older_reading = fields.get("readers", 1) < _READERS_VERSION
@@ -170,6 +172,17 @@ def _write(folder: Path, pairs: Iterable[tuple[str, str]], tokenizer: Tokenizer)
             lengths.write(np.stack(counts, axis=1).astype(np.int32).tobytes())
             progress.update(len(sides[0]))
     file_sizes = {name: (folder / name).stat().st_size for name in ("source", "target", "lengths")}
-    fields = {"fingerprint": digest.value(), "dtype": dtype, "sizes": file_sizes, "readers": _READERS_VERSION}
+    fields = {
+        "fingerprint": digest.value(),
+        "dtype": dtype,
+        "sizes": file_sizes,
+        "checksums": {name: _checksum(folder / name) for name in file_sizes},
+        "readers": _READERS_VERSION,
+    }
     write_versioned(folder, _MANIFEST, FORMAT_VERSION, fields)
     return digest.value()
+
+
+def _checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

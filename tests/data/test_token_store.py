@@ -99,3 +99,11 @@ def test_a_file_is_no_cache(tokenizer, tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(InputError, match="a folder, not a file"):
         TokenStore.of(PAIRS, tokenizer, tmp_path / "file")
+
+
+@pytest.mark.parametrize("name", ["source", "target", "lengths"])
+def test_zeroed_bytes_in_a_cache_are_noticed(tokenizer, tmp_path, caplog, name):
+    path = tmp_path / TokenStore.of(PAIRS, tokenizer, tmp_path).fingerprint / name
+    path.write_bytes(path.read_bytes()[:-8] + bytes(8))
+    assert contents(TokenStore.of(PAIRS, tokenizer, tmp_path)) == encoded(PAIRS, tokenizer)
+    assert f"{name} is damaged" in caplog.text
