@@ -10,6 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from keras_transformer.data import packing
+from keras_transformer.data.look_ahead import look_ahead
 from keras_transformer.data.token_store import TokenStore
 from keras_transformer.errors import InputError, require, require_positive
 from keras_transformer.files import StrPath
@@ -134,8 +135,10 @@ class Batches:
         signature = (inputs, target, tf.TensorSpec(target.shape, tf.float32))
         options = tf.data.Options()
         options.autotune.enabled = False  # Its thread can hold up the end of `fit` for many seconds.
-        dataset = tf.data.Dataset.from_generator(generate, output_signature=signature)
-        return dataset.prefetch(4).with_options(options)
+        dataset = tf.data.Dataset.from_generator(
+            lambda: look_ahead(generate(), 4), output_signature=signature
+        )
+        return dataset.with_options(options)
 
     def _generate(self, step: int, replicas: range, num_replicas: int) -> Iterator[Any]:
         steps = self.steps_per_epoch(num_replicas)

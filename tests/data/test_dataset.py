@@ -1,4 +1,6 @@
 import logging
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -72,6 +74,30 @@ def test_no_autotuner_runs_that_the_end_of_fit_would_wait_for(tokenizer):
     dataset = make_dataset(PAIRS, tokenizer)
     assert dataset.options().autotune.enabled is False
     assert dataset.batches.stream(0).options().autotune.enabled is False
+
+
+LIVE_ITERATOR = """
+import sys, threading
+from keras_transformer import Tokenizer, make_dataset
+
+dataset = make_dataset([("dog", "hund")] * 100_000, Tokenizer.load(sys.argv[1]), batch_tokens=25_000)
+iterator = iter(dataset)
+
+def outlive_the_main_thread():
+    threading.main_thread().join()
+    print(sum(1 for _ in dataset) == len(dataset))
+    next(iterator)
+
+threading.Thread(target=outlive_the_main_thread).start()
+next(iterator)
+"""
+
+
+@pytest.mark.end_to_end
+def test_a_program_ends_while_an_iterator_is_alive(tokenizer, tmp_path):
+    tokenizer.save(tmp_path)
+    command = [sys.executable, "-c", LIVE_ITERATOR, tmp_path]
+    assert subprocess.run(command, capture_output=True, text=True, check=True, timeout=120).stdout == "True\n"
 
 
 def test_replicas_share_out_an_epoch(tokenizer):
