@@ -1,6 +1,8 @@
 """From a `Configuration` to a compiled model, for a new, a fine-tuned or a resumed run."""
 
 import logging
+import os
+from pathlib import Path
 
 import keras
 
@@ -36,6 +38,8 @@ def continued(given: Configuration, folder: TrainingFolder) -> Configuration:
     for name, value in given.given().items():
         if name in ModelOptions.declared() and name not in saved.given():
             continue  # The run is older than the option, or left it unset. Its checkpoint has the answer.
+        if name == "init_from" and _has_moved(name, saved, given):
+            continue
         if (before := getattr(saved, name)) != value:
             change = f"`{name}` was {'not set' if before is None else before} and is now {value}"
             if not OPTIONS[name].may_change:
@@ -43,6 +47,18 @@ def continued(given: Configuration, folder: TrainingFolder) -> Configuration:
             scope = "checkpoints that are still to come" if name in BeamOptions.declared() else "this run"
             logger.info(f"For {scope}, {change}.")
     return given.filled(saved.given())
+
+
+def _has_moved(name: str, saved: Configuration, given: Configuration) -> bool:
+    """Whether a path names what it did before: it moved with the run, or is gone and has kept its name."""
+    before, now = getattr(saved, name), getattr(given, name)
+    if not (before and saved.output and Path(before).is_absolute() and Path(now).is_absolute()):
+        return False
+    if os.path.relpath(before, saved.output) == os.path.relpath(now, given.output):
+        return True
+    if Path(before).exists():
+        return Path(before).resolve() == Path(now).resolve()
+    return Path(before).name == Path(now).name
 
 
 def with_defaults(options: Configuration) -> Configuration:

@@ -1,6 +1,7 @@
 """`keras-transformer train`, in this process."""
 
 import json
+import shutil
 import tomllib
 from pathlib import Path
 from unittest import mock
@@ -98,6 +99,18 @@ def test_fine_tuning_begins_a_new_run_from_the_weights(train, translator):
         "step-00000000",
         "step-00000001",
     ]
+
+
+def test_a_fine_tuning_run_goes_on_after_its_parent_folder_has_moved(train, model_folder, corpus):
+    shutil.copytree(model_folder, "old/start")
+    shutil.copytree(model_folder, "other/start")
+    shutil.copy(corpus, "old")
+    flags = "--train {0}/toy.tsv --output {0}/run --init-from {1}/start --steps 1"
+    train(flags.format("old", "old"))
+    assert "`init_from` was" in train(flags.format("old", "other"), 2).err
+    Path("old").rename("new")
+    assert "Resumed from step 1" in train(flags.format("new", "new")).err
+    assert resolved("new/run")["init_from"] == str(Path("new/start").absolute())
 
 
 def test_fine_tuning_that_does_harm_keeps_the_model_that_it_started_from(train, model_folder, translator):
