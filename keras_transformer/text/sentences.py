@@ -6,6 +6,7 @@ A model that was trained on single sentences tends to translate the first of sev
 import tensorflow as tf
 import tensorflow_text
 
+from keras_transformer.options.languages import LANGUAGE_TAG
 from keras_transformer.tensors import IMPOSSIBLE
 from keras_transformer.text.markers import (
     ANY_MARKER,
@@ -25,7 +26,6 @@ from keras_transformer.text.markers import (
 # These two go inside a character class.
 LINE_BREAKS = r"\t-\r\x{1c}-\x{1e}\x{85}\x{2028}\x{2029}"
 INVISIBLE = r"\x{ad}\x{200b}\x{2060}\x{feff}"  # The soft hyphen and the zero-width spaces, but no joiner.
-LANGUAGE_TAG = r">>[\w-]{1,20}<<"  # Bounded, because it is repeated.
 GERMAN_MONTHS = (
     r"Januar|Februar|M(?:ä|a\x{308})rz|April|Mai|Juni|Juli|August|September|Oktober|November|Dezember"
 )

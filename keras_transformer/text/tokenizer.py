@@ -4,16 +4,19 @@ import copy
 import hashlib
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from keras_transformer.errors import InputError
+from keras_transformer.errors import InputError, require
 from keras_transformer.files import StrPath
 from keras_transformer.manifests import read_versioned, write_versioned
+from keras_transformer.options.languages import full_tag
 from keras_transformer.process import note_runtime_start, refuse_forked_child
 from keras_transformer.text.imported_pieces import ROLES_FILE, ImportedPieces
-from keras_transformer.text.joint_pieces import MODEL_FILE, JointPieces
+from keras_transformer.text.joint_pieces import MODEL_FILE, JointPieces, with_special_pieces
 from keras_transformer.text.mapped_pieces import MAPPING_FILE, MappedPieces
 from keras_transformer.text.vocabulary import learn_vocabulary
 
@@ -28,8 +31,8 @@ class Tokenizer:
     vocabulary lacks is spelt in bytes.
 
     Args:
-        model: a serialised SentencePiece model with padding, start and end tokens; or the vocabulary of an
-            imported model, which normalises and spells text in that model's own way.
+        model: a serialised SentencePiece model; or the vocabulary of an imported model, which normalises and
+            spells text in that model's own way.
         task_prefixes: the source language, target language and prefix of each task that a model lists.
 
     Attributes:
@@ -46,8 +49,7 @@ class Tokenizer:
     def __init__(
         self, model: bytes | MappedPieces | ImportedPieces, *, task_prefixes: Iterable[Sequence[str]] = ()
     ) -> None:
-        note_runtime_start()
-        self._vocabulary = model if isinstance(model, MappedPieces | ImportedPieces) else JointPieces(model)
+        self._vocabulary = _as_vocabulary(model)
         self.task_prefixes = [(source, target, prefix) for source, target, prefix in task_prefixes]
         self.prefix: str | None = None
         self.prefix_ids: list[int] = []
@@ -58,9 +60,43 @@ class Tokenizer:
         self.end_id = self._vocabulary.end_id
 
     @classmethod
-    def train(cls, corpus: Iterable[tuple[str, str]], vocabulary_size: int = 8000) -> "Tokenizer":
-        """Learn a vocabulary from (source, target) pairs. A small corpus may give a smaller one."""
-        return cls(learn_vocabulary(corpus, vocabulary_size))
+    def train(
+        cls, corpus: Iterable[tuple[str, str]], vocabulary_size: int = 8000, *, tags: Iterable[str] = ()
+    ) -> "Tokenizer":
+        """Learn a vocabulary from (source, target) pairs. A small corpus may give a smaller one.
+
+        Each of `tags`, such as ">>de<<", becomes one token.
+        """
+        return cls(learn_vocabulary(corpus, vocabulary_size, _full_tags(tags)))
+
+    @classmethod
+    def from_sentencepiece(cls, path: StrPath, *, tags: Iterable[str] = ()) -> "Tokenizer":
+        """Use a SentencePiece model of your own, which keeps its ids and its way of normalising text.
+
+        It gains whichever it lacks of padding, start, end and `tags`, so give the model its `padding_id`.
+        """
+        tags = _full_tags(tags)
+        if not Path(path).is_file():
+            raise InputError(f"The SentencePiece model {path} does not exist, or is not a file.")
+        try:
+            return cls(with_special_pieces(Path(path).read_bytes(), tags))
+        except InputError as error:
+            raise InputError(
+                f"{path} is not a SentencePiece model, or is damaged. Give the .model file, not the .vocab."
+            ) from error
+
+    def __getstate__(self) -> dict[str, Any]:
+        """TensorFlow's resources cannot be pickled, so the vocabulary travels as its files."""
+        return {**vars(self), "_vocabulary": self.files()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _vocabulary=_as_vocabulary(_vocabulary_in(state["_vocabulary"])))
+
+    def __copy__(self) -> "Tokenizer":
+        """A vocabulary never changes, so a shallow copy shares it."""
+        duplicate = object.__new__(type(self))
+        vars(duplicate).update(vars(self))
+        return duplicate
 
     def with_prefix(self, prefix: str | None) -> "Tokenizer":
         """The same vocabulary with another task prefix."""
@@ -132,6 +168,18 @@ class Tokenizer:
         fields, files = read_versioned(folder, _MANIFEST, FORMAT_VERSION)
         tokenizer = cls(_vocabulary_in(files), task_prefixes=fields.get("task_prefixes", ()))
         return tokenizer.with_prefix(fields.get("prefix"))
+
+
+def _full_tags(tags: Iterable[str]) -> list[str]:
+    require(not isinstance(tags, str), "tags", "a list of strings, not one string", tags)
+    return sorted(set(map(full_tag, tags)))
+
+
+def _as_vocabulary(
+    model: bytes | MappedPieces | ImportedPieces,
+) -> JointPieces | MappedPieces | ImportedPieces:
+    note_runtime_start()
+    return model if isinstance(model, MappedPieces | ImportedPieces) else JointPieces(model)
 
 
 def _vocabulary_in(files: Mapping[str, bytes]) -> bytes | MappedPieces | ImportedPieces:

@@ -6,11 +6,13 @@ import logging
 import random
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import sentencepiece
 
 from keras_transformer.errors import InputError, require
+from keras_transformer.text.joint_pieces import with_special_pieces
+from keras_transformer.text.tags import split_tag
 
 PADDING_ID, UNKNOWN_ID, START_ID, END_ID = range(4)
 RESERVED_PIECES = 4 + 256  # The special tokens, and one piece for each byte.
@@ -20,13 +22,14 @@ SAMPLE_CHARACTERS = 1000  # Of each sentence: SentencePiece would leave a much l
 logger = logging.getLogger(__name__)
 
 
-def learn_vocabulary(pairs: Iterable[tuple[str, str]], size: int) -> bytes:
+def learn_vocabulary(pairs: Iterable[tuple[str, str]], size: int, tags: Sequence[str] = ()) -> bytes:
     """A cased byte-pair model of both sides, with byte fallback, from a fixed sample of the pairs."""
-    rule = f"an integer above {RESERVED_PIECES}, the number of special tokens and bytes"
-    require(isinstance(size, int) and size > RESERVED_PIECES, "vocabulary_size", rule, size)
+    reserved = RESERVED_PIECES + len(tags)
+    rule = f"an integer above {reserved}, the number of special tokens and bytes"
+    require(isinstance(size, int) and size > reserved, "vocabulary_size", rule, size)
     sentences = [
-        unicodedata.normalize("NFC", text[:SAMPLE_CHARACTERS])
-        for text in itertools.chain.from_iterable(_sample(pairs))
+        unicodedata.normalize("NFC", (split_tag(text)[1] if tags else text)[:SAMPLE_CHARACTERS])
+        for text in itertools.chain.from_iterable(sample_pairs(pairs, SAMPLE_PAIRS))
         if text.strip()
     ]
     if not sentences:
@@ -34,7 +37,7 @@ def learn_vocabulary(pairs: Iterable[tuple[str, str]], size: int) -> bytes:
     # Where there are more characters than places, the rarer ones are left to byte fallback.
     for coverage in (0.9999, 0.999, 0.99, 0.98):
         try:
-            model = _train(sentences, size, coverage)
+            model = with_special_pieces(_train(sentences, size - len(tags), coverage), tags)
             break
         except RuntimeError as error:
             if not (needed := re.search(r"smaller than required_chars. \d+ vs (\d+)", str(error))):
@@ -50,14 +53,14 @@ def learn_vocabulary(pairs: Iterable[tuple[str, str]], size: int) -> bytes:
     return model
 
 
-def _sample(pairs: Iterable[tuple[str, str]]) -> list[tuple[str, str]]:
-    """At most `SAMPLE_PAIRS`, drawn evenly from the whole corpus in one pass."""
+def sample_pairs(pairs: Iterable[tuple[str, str]], size: int) -> list[tuple[str, str]]:
+    """At most `size` pairs, drawn evenly from the whole corpus in one pass."""
     sample: list[tuple[str, str]] = []
     generator = random.Random(0)
     for index, pair in enumerate(pairs):
-        if index < SAMPLE_PAIRS:
+        if index < size:
             sample.append(checked_pair(pair, index))
-        elif (place := int(generator.random() * (index + 1))) < SAMPLE_PAIRS:
+        elif (place := int(generator.random() * (index + 1))) < size:
             sample[place] = checked_pair(pair, index)
     return sample
 

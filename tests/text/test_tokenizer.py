@@ -1,5 +1,8 @@
+import copy
 import json
 import logging
+import pickle
+from pathlib import Path
 
 import pytest
 import sentencepiece
@@ -86,3 +89,48 @@ def test_saving_and_loading(tokenizer, tmp_path):
 def test_bad_arguments(corpus, size, message):
     with pytest.raises(InputError, match=message):
         Tokenizer.train(corpus, size)
+
+
+@pytest.mark.parametrize("folder", ["tokenizer", "marian"])
+@pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy, lambda old: pickle.loads(pickle.dumps(old))])
+def test_a_tokenizer_can_be_copied_and_pickled(folder, duplicate):
+    original = Tokenizer.load(Path(__file__).parents[1] / "released/v1" / folder).with_prefix("dog")
+    new = duplicate(original)
+    assert (new.prefix, new.fingerprint()) == ("dog", original.fingerprint())
+    assert new.encode("Red dog runs.") == original.encode("Red dog runs.")
+    assert new.decode(new.encode("Red dog runs.")) == "Red dog runs."
+
+
+def test_a_tag_is_one_token_that_no_translation_holds():
+    tagged = Tokenizer.train(toy_corpus(200), 320, tags=[">>de<<", "pt-BR"])
+    assert tagged.vocabulary_size == 320
+    for tag in (">>de<<", ">>pt-BR<<"):
+        token, *rest = tagged.encode(f"{tag} Red dog.")
+        assert rest == tagged.encode("Red dog.") and token in tagged.banned_ids
+        assert tagged.encode(f"{tag}Red dog.") == [token, *rest]
+        assert tagged.with_prefix(tag).prefix_ids == [token]
+        assert tagged.decode([token, *rest]) == f"{tag} Red dog."
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"model_type": "unigram"},
+        {"model_type": "bpe", "bos_id": -1, "eos_id": -1, "user_defined_symbols": ["<pad>"]},
+        {"model_type": "bpe", "pad_id": 3, "add_dummy_prefix": False},
+    ],
+)
+def test_a_sentencepiece_model_of_ones_own_keeps_its_ids(options, tmp_path):
+    texts = [text for pair in toy_corpus(100) for text in pair]
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=iter(texts), model_prefix=tmp_path / "own", vocab_size=50, minloglevel=2, **options
+    )
+    theirs = sentencepiece.SentencePieceProcessor(str(tmp_path / "own.model"))
+    Tokenizer.from_sentencepiece(tmp_path / "own.model", tags=["de"]).save(tmp_path)
+    ours = Tokenizer.load(tmp_path)
+    assert ours.encode(texts) == theirs.encode(texts)
+    special = [ours.padding_id, ours.start_id, ours.end_id]
+    assert len(set(special)) == 3 and min(special) >= 0 and ours.decode(special) == ""
+    assert len(ours.encode(">>de<<")) == 1
+    with pytest.raises(InputError, match=r"own\.vocab is not a SentencePiece model"):
+        Tokenizer.from_sentencepiece(tmp_path / "own.vocab")
