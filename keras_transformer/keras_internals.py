@@ -39,11 +39,30 @@ def upstream_datasets(dataset: tf.data.Dataset) -> Iterator[tf.data.Dataset]:
         yield from upstream_datasets(source)
 
 
+def apply_summed(optimizer: keras.optimizers.Optimizer, gradients: list[Any], weights: list[Any]) -> None:
+    """Apply gradients that every replica already holds summed, so that it is their sum that is clipped.
+
+    Left to itself, an optimizer clips each replica's gradients, and then sums them.
+    """
+    updater = getattr(optimizer, "inner_optimizer", optimizer)
+    if type(updater).apply is not keras.optimizers.Optimizer.apply:
+        # It may pass them to others, which sum again, so all replicas but the first give zeros. Multiplying
+        # keeps an overflow visible as NaN, so that every replica skips the same steps under loss scaling.
+        is_first = tf.equal(tf.distribute.get_replica_context().replica_id_in_sync_group, 0)
+        optimizer.apply([gradient * tf.cast(is_first, gradient.dtype) for gradient in gradients], weights)
+        return
+    vars(updater)["_all_reduce_sum_gradients"] = list
+    try:
+        optimizer.apply(gradients, weights)
+    finally:  # Another training step may use the same optimizer, and rely on its sum.
+        vars(updater).pop("_all_reduce_sum_gradients", None)
+
+
 class JointUpdateOptimizer(keras.optimizers.Optimizer):
     """An optimizer that updates all weights in one call. The public `update_step` gets one at a time."""
 
     def update_all(self, gradients: list[tf.Tensor], weights: list[keras.Variable], rate: tf.Tensor) -> None:
-        """Apply this replica's clipped gradients, and weight decay, to the weights that they belong to."""
+        """Apply the clipped gradients, summed over the replicas, and weight decay to their weights."""
         raise NotImplementedError
 
     def is_decayed(self, weight: keras.Variable) -> bool:
@@ -55,7 +74,10 @@ class JointUpdateOptimizer(keras.optimizers.Optimizer):
         return self._get_variable_index(weight)
 
     def _backend_update_step(self, gradients: list[Any], weights: list[Any], learning_rate: Any) -> None:
-        self.update_all(gradients, weights, learning_rate)
+        pairs = self._all_reduce_sum_gradients(
+            zip(map(tf.convert_to_tensor, gradients), weights, strict=True)
+        )
+        self.update_all([gradient for gradient, _ in pairs], weights, learning_rate)
 
     def _apply_weight_decay(self, weights: list[Any]) -> None:
         """`update_all` includes the decay, which saves a pass over the weights."""

@@ -52,8 +52,6 @@ class Muon(JointUpdateOptimizer):
     def update_all(self, gradients: list[tf.Tensor], weights: list[keras.Variable], rate: tf.Tensor) -> None:
         if len(weights) != sum(map(len, self._groups)):
             raise InputError("Muon needs a gradient for every weight that it was built with.")
-        gradients = [tf.convert_to_tensor(gradient) for gradient in gradients]
-        gradients = tf.distribute.get_replica_context().all_reduce(tf.distribute.ReduceOp.SUM, gradients)
         pairs = dict(zip(map(self.position_of, weights), zip(weights, gradients, strict=True), strict=True))
         rate = tf.cast(rate, tf.float32)
         shrink = 1 - rate * (self.weight_decay or 0)

@@ -1,7 +1,10 @@
 """Each of these fails if Keras or TensorFlow changes a private name that the package relies on."""
 
+import types
+
 import keras
 import numpy as np
+import pytest
 import tensorflow as tf
 
 from keras_transformer import keras_internals as internals
@@ -59,6 +62,20 @@ def test_a_joint_update_gets_all_the_clipped_gradients_and_decay_is_left_to_it()
     optimizer.apply([tf.constant(9.0), tf.constant(1.0)], weights[::-1])
     assert calls == [([2, 1], [(1, False), (0, True)], 0.5)]
     assert [float(weight.numpy()) for weight in weights] == [1, 1]
+
+
+@pytest.mark.parametrize("wrapped", [False, True])
+def test_summed_gradients_are_not_summed_again_but_later_ones_are(monkeypatch, wrapped):
+    """It stands in for the second of two replicas. `tests/model/test_distribution.py` has real ones."""
+    weight, optimizer = keras.Variable(0.0), keras.optimizers.SGD(1.0)
+    if wrapped:  # It has an `apply` of its own, which calls that of another optimizer.
+        optimizer = keras.optimizers.MultiOptimizer(keras.optimizers.OptimizerMap(optimizer))
+    second = types.SimpleNamespace(replica_id_in_sync_group=1, all_reduce=lambda _, own: [own[0] + 3])
+    monkeypatch.setattr(tf.distribute, "get_replica_context", lambda: second)
+    internals.apply_summed(optimizer, [tf.constant(3.0)], [weight])
+    assert float(weight.numpy()) == -3
+    optimizer.apply([tf.constant(1.0)], [weight])
+    assert float(weight.numpy()) == -7
 
 
 def test_under_a_strategy_the_model_builds_its_own_training_state():

@@ -9,7 +9,7 @@ import keras
 import tensorflow as tf
 
 from keras_transformer.errors import InputError, require, require_positive
-from keras_transformer.keras_internals import ModelWithoutTrialBatch, all_layers
+from keras_transformer.keras_internals import ModelWithoutTrialBatch, all_layers, apply_summed
 from keras_transformer.layers.dropout import dropout_keys
 from keras_transformer.losses import SmoothedCrossEntropy, score_tokens, token_weights
 from keras_transformer.metrics import TokenAccuracy
@@ -199,11 +199,9 @@ class StepModel(ModelWithoutTrialBatch):
         rate = tf.cast(self.optimizer.learning_rate, tf.float32)
         self._statistics.assign(tf.concat([sums, [tokens, norm, rate]], 0))
         if self._is_replicated:
-            # A Keras optimizer clips each replica's gradients, and then sums them. To have the whole gradient
-            # clipped, the first replica passes all of it and the others pass zeros. Multiplying by zero keeps
-            # an overflow visible as NaN, so that every replica skips the same steps under loss scaling.
-            gradients = [gradient * tf.cast(tf.equal(replica, 0), gradient.dtype) for gradient in gradients]
-        self.optimizer.apply(gradients, self.trainable_weights)
+            apply_summed(self.optimizer, gradients, self.trainable_weights)
+        else:
+            self.optimizer.apply(gradients, self.trainable_weights)
         self._step.assign_add(1)
         return self._step_logs()
 

@@ -23,7 +23,8 @@ PATIENCE = 600
 def test_two_devices(tmp_path, tokenizer):
     tokenizer.save(tmp_path)
     script = Path(__file__).with_name("two_devices.py")
-    environment = {**os.environ, "PYTHONPATH": str(script.parents[1]), "CUDA_VISIBLE_DEVICES": ""}
+    paths = os.pathsep.join(map(str, script.parents[1:3]))
+    environment = {**os.environ, "PYTHONPATH": paths, "CUDA_VISIBLE_DEVICES": ""}
     subprocess.run([sys.executable, script, tmp_path], env=environment, check=True, timeout=PATIENCE)
     results = np.load(tmp_path / "results.npz")
 
@@ -32,6 +33,8 @@ def test_two_devices(tmp_path, tokenizer):
     np.testing.assert_allclose(results["logs_two"], results["logs_one"], rtol=1e-4)
     np.testing.assert_allclose(results["evaluate_two"], results["evaluate_one"], rtol=1e-4)
     np.testing.assert_allclose(results["muon_two"], results["muon_one"], atol=1e-4)
+    for name in ("sgd_two", "muon_two", "scaled"):  # The gradient is summed once a step, and little else.
+        assert 1 <= results[f"exchanges_{name}"] < 1.01
     # With dropout and loss scaling.
     assert np.abs(results["unbroken"] - results["start"]).max() > 0.005
     np.testing.assert_array_equal(results["second_replica"], results["unbroken"])
