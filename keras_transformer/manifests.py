@@ -1,4 +1,4 @@
-"""The JSON file that gives a stored format its version, and the files beside it their checksums."""
+"""The JSON file that gives a stored format its version, with checksums of itself and the files beside it."""
 
 import hashlib
 import json
@@ -16,14 +16,9 @@ def write_versioned(
 ) -> None:
     """Write `files` into `folder`, and then the manifest `name`, which holds `fields`."""
     checksums = {file: hashlib.sha256(content).hexdigest() for file, content in files.items()}
-    manifest = (
-        json.dumps(
-            {"format_version": version, **fields, "files": checksums},
-            indent=2,
-            default=operator.methodcaller("item"),
-        )
-        + "\n"
-    )
+    given = {"format_version": version, **fields, "files": checksums}
+    as_read = json.loads(json.dumps(given, default=operator.methodcaller("item")))
+    manifest = json.dumps({"checksum": _checksum(as_read), **as_read}, indent=2) + "\n"
     for file, content in [*files.items(), (name, manifest.encode())]:
         with atomic_file(Path(folder, file)) as temporary:
             temporary.write_bytes(content)
@@ -40,6 +35,12 @@ def read_versioned(folder: StrPath, name: str, version: int) -> tuple[dict[str, 
     except (ValueError, KeyError, TypeError) as error:
         raise InputError(f"{path} is damaged: it is not the JSON that was written.") from error
     require_readable(str(path), found, version)
+    # The first release wrote no checksum of the manifest itself.
+    if "checksum" in fields and fields.pop("checksum") != _checksum(fields):
+        raise InputError(
+            f"{path} is damaged: its values differ from those that were written. "
+            'If you changed them on purpose, delete its "checksum" line.'
+        )
     files = {file: _read(Path(folder, Path(file).name)) for file in checksums}
     for file, content in files.items():
         if hashlib.sha256(content).hexdigest() != checksums[file]:
@@ -57,6 +58,11 @@ def require_readable(subject: str, found: int, newest_known: int) -> None:
             f"{subject} has format version {found}, which is newer than this release of keras_transformer "
             f"reads ({newest_known}). Upgrade the package."
         )
+
+
+def _checksum(fields: Mapping[str, Any]) -> str:
+    """It is of the values, so that another layout or other line ends do not count as damage."""
+    return hashlib.sha256(json.dumps(fields, sort_keys=True).encode()).hexdigest()
 
 
 def _read(path: Path) -> bytes:
