@@ -4,6 +4,8 @@ BIN := .venv/bin
 # A folder with multi30k/ and wmt14/, for a machine that cannot download them.
 DATA ?= $(KERAS_TRANSFORMER_TEST_DATA)
 BENCHMARK_DATA = $(if $(DATA),--multi30k "$(DATA)/multi30k" --news "$(DATA)"/wmt14/newstest2014.en "$(DATA)"/wmt14/newstest2014.de)
+# The runtimes of TF Serving under which an export is tested.
+SERVING = .venv-serving/installed .venv-serving-newest/installed
 
 .PHONY: install demo test test-end-to-end test-serving test-pretrained docs lint benchmark
 
@@ -18,8 +20,10 @@ test: .venv/installed-test
 test-end-to-end: .venv/installed-test
 	$(BIN)/python -m pytest -m end_to_end --numprocesses 2 --max-worker-restart 0
 
-test-serving: .venv/installed-test .venv-serving/installed
-	KERAS_TRANSFORMER_SERVING_PYTHON="$(CURDIR)/.venv-serving/bin/python" $(BIN)/python -m pytest tests/serving
+# The long tests of load and of the clients run under the first runtime only.
+test-serving: .venv/installed-test $(SERVING)
+	KERAS_TRANSFORMER_SERVING_PYTHON="$(CURDIR)/.venv-serving/bin/python:$(CURDIR)/.venv-serving-newest/bin/python" \
+		$(BIN)/python -m pytest tests/serving -k "not (newest and (huge or thousand or threads or client))"
 
 test-pretrained: .venv/installed-test .venv-serving/installed
 	KERAS_TRANSFORMER_SERVING_PYTHON="$(CURDIR)/.venv-serving/bin/python" $(BIN)/python -m pytest -m pretrained \
@@ -49,6 +53,8 @@ $(BIN)/python:
 	@touch $@ .venv/installed
 
 .venv-serving/installed: tests/serving/requirements.txt
-	$(PYTHON) -m venv .venv-serving
-	.venv-serving/bin/python -m pip install --quiet --requirement $<
+.venv-serving-newest/installed: tests/serving/requirements-newest.txt
+$(SERVING):
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet --requirement $<
 	@touch $@

@@ -1,4 +1,4 @@
-"""An export in a process of its own, under KERAS_TRANSFORMER_SERVING_PYTHON if that is set."""
+"""An export in a process of its own. KERAS_TRANSFORMER_SERVING_PYTHON may list other interpreters for it."""
 
 import contextlib
 import os
@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 OTHER_PYTHON = os.environ.get("KERAS_TRANSFORMER_SERVING_PYTHON")
+PYTHONS = [Path(path).absolute() for path in (OTHER_PYTHON or sys.executable).split(os.pathsep)]
 
 
 class Session:
@@ -37,9 +38,8 @@ def decoded(value):
 
 
 @contextlib.contextmanager
-def open_session(version):
-    python = str(Path(OTHER_PYTHON or sys.executable).absolute())
-    command = [python, Path(__file__).parent / "serving" / "session_runner.py", version]
+def open_session(version, python=PYTHONS[0]):
+    command = [str(python), Path(__file__).parent / "serving" / "session_runner.py", version]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
         try:
             yield Session(process)

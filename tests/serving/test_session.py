@@ -74,7 +74,7 @@ def test_the_process_has_neither_keras_nor_this_package(session):
     assert "tensorflow" in process["imported"]
     assert not process["imported"] & {"keras", "tf_keras", "keras_transformer", "tensorflow_text"}
     if os.environ.get("KERAS_TRANSFORMER_SERVING_PYTHON"):
-        assert process["tensorflow"].startswith("2.20.")
+        assert process["tensorflow"].startswith(("2.20.", "2.21."))
 
 
 def test_a_thousand_rows_come_back_translated_and_in_order(session):
