@@ -40,6 +40,7 @@ nav:
       - corpora.md
       - training.md
       - translating.md
+      - evaluating.md
       - real-text.md
       - documents.md
       - serving.md

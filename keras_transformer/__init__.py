@@ -12,6 +12,7 @@ _PUBLIC = {
     "Tokenizer": "text.tokenizer",
     "Transformer": "model",
     "Translator": "translator",
+    "compare_systems": "evaluation",
     "evaluate": "evaluation",
     "generate": "generation",
     "generated_corpus": "data.generated",

@@ -47,8 +47,16 @@ def make_parser() -> argparse.ArgumentParser:
     add_flags(translate, "documents", DocumentOptions)
     _add_search_options(translate, TextOptions)
 
-    evaluate = command("evaluate", "Measure BLEU and chrF on a corpus.")
+    evaluate = command("evaluate", "Measure BLEU and chrF on a corpus, or tell which model is better.")
+    evaluate.epilog = "MODEL and each SYSTEM may also be a file of translations, with one on each line."
     evaluate.add_argument("corpus", nargs="+", metavar="CORPUS", help=_CORPUS)
+    for flag, metavar, meaning in (
+        ("--against", "SYSTEM", "other models to compare with MODEL, by the paired bootstrap"),
+        ("--references", "FILE", "further references, with one on each line"),
+        ("--output", "FILE", "keep the translations, in one file for each model"),
+    ):
+        evaluate.add_argument(flag, nargs="+", action="extend", default=[], metavar=metavar, help=meaning)
+    evaluate.add_argument("--ter", action="store_true", help="also measure the translation edit rate")
     evaluate.add_argument("--json", action="store_true", help="write one JSON object")
     _add_search_options(evaluate, SegmentOptions)
     _add_corpus_options(evaluate)

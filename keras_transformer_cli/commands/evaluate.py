@@ -1,11 +1,21 @@
-"""`keras-transformer evaluate`: BLEU and chrF on a corpus."""
+"""`keras-transformer evaluate`: the scores of models or of files of translations, alone or side by side."""
 
 import argparse
+import contextlib
+from pathlib import Path
+from typing import Any
 
-from keras_transformer.evaluation import compare, translate_segments
+from sacrebleu.metrics.base import Metric
+
+from keras_transformer.errors import InputError
+from keras_transformer.evaluation.comparison import METRIC_NAMES, Comparison, bootstrap, require_resampling
+from keras_transformer.evaluation.metrics import metrics_for, warn_if_too_short
+from keras_transformer.evaluation.scoring import translate_segments
+from keras_transformer.evaluation.segments import Segments
+from keras_transformer.hub_names import is_hub_name
 from keras_transformer.options.search import SearchOptions
 from keras_transformer_cli.commands.models import load_translator
-from keras_transformer_cli.commands.output import json_line, progress_bar
+from keras_transformer_cli.commands.output import json_line, open_output, progress_bar
 from keras_transformer_cli.commands.pairs import count_pairs, in_parts, open_corpus
 from keras_transformer_cli.flags import given_flags
 
@@ -13,18 +23,94 @@ from keras_transformer_cli.flags import given_flags
 def run(arguments: argparse.Namespace) -> None:
     options = given_flags(arguments, SearchOptions)
     corpus = open_corpus(arguments.corpus, arguments)
-    total = count_pairs(corpus)
-    translator = load_translator(arguments, **options)
-    translations: list[str] = []
-    references: list[str] = []
-    with progress_bar(total, "pairs") as progress:
-        for sources, targets in in_parts(corpus):
-            translations += translate_segments(translator, sources)
-            references += targets
-            progress.update(len(sources))
+    count_pairs(corpus)
+    segments = Segments(corpus, arguments.references, arguments.encoding)
+    metrics = metrics_for(segments.targets, arguments.ter)
+    systems = _systems(arguments)
+    files = {name: system.model for name, system in systems.items() if _is_file(system.model)}
+    translations = {name: segments.aligned(path, name) for name, path in files.items()}
+    models = {name: system for name, system in systems.items() if name not in files}
+    _check_models(models, arguments, options)
+    _check_outputs(arguments.output, len(models), [*arguments.corpus, *arguments.references, *files.values()])
+    if arguments.against:
+        require_resampling(segments)
+    warn_if_too_short(segments.targets)
 
-    result = compare(translations, references)
-    if arguments.json:
-        print(json_line(bleu=result.bleu, chrf=result.chrf, signature=result.signature))
+    paths = dict(zip(models, arguments.output, strict=False))
+    for name, system in models.items():
+        with open_output(paths[name]) if paths else contextlib.nullcontext() as output:
+            translations[name] = _translate(system, segments, options)
+            if output:
+                output.writelines(f"{line}\n" for line in segments.as_lines(translations[name]))
+
+    if arguments.against:
+        comparison = bootstrap({name: translations[name] for name in systems}, segments, metrics)
+        print(_as_json(comparison) if arguments.json else comparison)
     else:
-        print(f"BLEU {result.bleu:.2f}\nchrF {result.chrf:.2f}\nSignature {result.signature}")
+        _print_scores(translations.popitem()[1], segments, metrics, arguments.json)
+
+
+def _systems(arguments: argparse.Namespace) -> dict[str, argparse.Namespace]:
+    """The arguments that open each system, by its name. Only MODEL has a checkpoint or an ensemble."""
+    systems = {arguments.model + (f" ({arguments.checkpoint})" if arguments.checkpoint else ""): arguments}
+    for model in arguments.against:
+        if model in systems:
+            raise InputError(f"{model} is given twice.")
+        if not Path(model).exists() and not is_hub_name(model):
+            raise InputError(f"{model} does not exist.")
+        systems[model] = argparse.Namespace(
+            **{**vars(arguments), "model": model, "checkpoint": None, "ensemble": None}
+        )
+    return systems
+
+
+def _is_file(system: str) -> bool:
+    return Path(system).exists() and not Path(system).is_dir()
+
+
+def _check_models(models: dict[str, Any], arguments: argparse.Namespace, options: dict[str, Any]) -> None:
+    if _is_file(arguments.model) and (arguments.checkpoint or vars(arguments).get("ensemble")):
+        raise InputError(f"{arguments.model} is a file of translations, so it has no checkpoint or ensemble.")
+    if options and not models:
+        raise InputError(f"--{min(options).replace('_', '-')} needs a model, but only files were given.")
+
+
+def _check_outputs(outputs: list[str], models: int, inputs: list[str]) -> None:
+    if outputs and len(outputs) != models:
+        raise InputError(f"--output takes one file for each model: {models} here, not {len(outputs)}.")
+    taken = {Path(path).resolve() for path in inputs}
+    for output in outputs:
+        if Path(output).resolve() in taken:
+            raise InputError(f"--output would replace {output}, which this command also reads or writes.")
+        taken.add(Path(output).resolve())
+
+
+def _translate(system: argparse.Namespace, segments: Segments, options: dict[str, Any]) -> list[str]:
+    translator = load_translator(system, **options)
+    translations: list[str] = []
+    with progress_bar(len(segments.sources), "pairs") as progress:
+        for sources, _ in in_parts(zip(segments.sources, segments.targets, strict=True)):
+            translations += translate_segments(translator, sources)
+            progress.update(len(sources))
+    return translations
+
+
+def _print_scores(
+    translations: list[str], segments: Segments, metrics: dict[str, Metric], as_json: bool
+) -> None:
+    references: Any = segments.references
+    scores = {name: metric.corpus_score(translations, references).score for name, metric in metrics.items()}
+    signature = str(metrics["bleu"].get_signature())
+    if as_json:
+        print(json_line(**scores, signature=signature))
+    else:
+        lines = [f"{METRIC_NAMES[name]} {score:.2f}" for name, score in scores.items()]
+        print(*lines, f"Signature {signature}", sep="\n")
+
+
+def _as_json(comparison: Comparison) -> str:
+    systems = [
+        {"name": name, **{metric: score._asdict() for metric, score in scores.items()}}
+        for name, scores in comparison.scores.items()
+    ]
+    return json_line(systems=systems, signatures=comparison.signatures)

@@ -3,7 +3,7 @@
 import argparse
 import itertools
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from keras_transformer.data.corpus import Corpus, corpus_from
 from keras_transformer.options.training import CorpusOptions
@@ -26,7 +26,7 @@ def count_pairs(corpus: Corpus) -> int:
     return count
 
 
-def in_parts(corpus: Corpus) -> Iterator[tuple[list[str], list[str]]]:
+def in_parts(corpus: Iterable[tuple[str, str]]) -> Iterator[tuple[list[str], list[str]]]:
     """The sources and the targets of one part after another."""
     pairs = iter(corpus)
     while part := list(itertools.islice(pairs, PAIRS_PER_PART)):
