@@ -39,6 +39,7 @@ nav:
       - own-corpus.md
       - corpora.md
       - training.md
+      - mixtures.md
       - translating.md
       - evaluating.md
       - real-text.md

@@ -27,6 +27,8 @@ def given_flags(arguments: argparse.Namespace, group: type[Options]) -> dict[str
 def _parsing(declared: Option) -> dict[str, Any]:
     if declared.kind is bool:
         return {"action": argparse.BooleanOptionalAction}
+    if declared.kind == list[dict]:
+        return {"action": "append", "nargs": "+", "metavar": declared.metavar}
     return {
         "type": declared.kind if declared.kind in (int, float) else str,
         "nargs": "+" if declared.kind in (list[str], tuple[str, ...]) else None,

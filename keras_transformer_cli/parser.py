@@ -4,10 +4,11 @@ import argparse
 
 from keras_transformer.options.base import Options
 from keras_transformer.options.configuration import GROUPS
+from keras_transformer.options.corpora import CleaningOptions, CorpusOptions, ExclusionOptions
 from keras_transformer.options.documents import DocumentOptions
 from keras_transformer.options.languages import PrefixOptions, TaskOptions
 from keras_transformer.options.search import SearchOptions, SegmentOptions, TextOptions
-from keras_transformer.options.training import CorpusOptions, RunOptions
+from keras_transformer.options.training import RunOptions
 from keras_transformer_cli.flags import add_flags
 
 _CORPUS = "one file of pairs, or two aligned files"
@@ -82,6 +83,22 @@ def make_parser() -> argparse.ArgumentParser:
     )
     _add_corpus_options(inspect)
 
+    clean = command("clean", "Drop the bad pairs of a corpus, and say why.", takes_model=False)
+    clean.add_argument("corpus", nargs="+", metavar="CORPUS", help=_CORPUS)
+    clean.add_argument(
+        "--output",
+        nargs="+",
+        required=True,
+        metavar="FILE",
+        help="the kept pairs: one .jsonl file, or two aligned text files",
+    )
+    clean.add_argument(
+        "--dropped", metavar="FILE", help="default: the first output, with .dropped.jsonl added"
+    )
+    add_flags(clean, "cleaning", CleaningOptions)
+    add_flags(clean, "overlap", ExclusionOptions)
+    _add_corpus_options(clean)
+
     attention = command("attention", "Draw what the heads attend to in one sentence.")
     attention.add_argument("sentence", metavar="SENTENCE")
     attention.add_argument("--output", required=True, metavar="FILE", help="a .png, .svg or .html file")
@@ -98,7 +115,7 @@ def make_parser() -> argparse.ArgumentParser:
 
     for each in (translate, export, attention, importing):
         add_flags(each, "task", TaskOptions)
-    for each in (evaluate, score):  # Their corpus options have the languages.
+    for each in (evaluate, score, clean):  # Their corpus options have the languages.
         add_flags(each, "task", PrefixOptions)
     return parser
 

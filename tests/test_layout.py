@@ -22,7 +22,16 @@ ORDER = [
     ),
     *("layers", "losses", "metrics", "schedules", "optimizers", "presets", "model"),
     *("text", "data", "search", "engines", "storage", "convert", "plots"),
-    *("translator", "evaluation", "documents", "generation", "pretrained", "training", "callbacks"),
+    *(
+        "translator",
+        "evaluation",
+        "cleaning",
+        "documents",
+        "generation",
+        "pretrained",
+        "training",
+        "callbacks",
+    ),
 ]
 # These keep to less than their place in the order would allow.
 ONLY = {

@@ -8,7 +8,7 @@ from keras_transformer.data.readers.formats import FORMATS, open_one_file, open_
 from keras_transformer.data.readers.options import Pair, ReadOptions
 from keras_transformer.errors import InputError, require
 from keras_transformer.files import StrPath
-from keras_transformer.options.training import CorpusOptions
+from keras_transformer.options.corpora import CorpusOptions
 
 
 class Corpus:
@@ -26,14 +26,18 @@ class Corpus:
 
     def __iter__(self) -> Iterator[Pair]:
         empty_pairs = 0
-        for source, target in self._pairs:
-            source = unicodedata.normalize("NFC", source.strip())
-            target = unicodedata.normalize("NFC", target.strip())
-            if source and target:
-                yield (target, source) if self._reverse else (source, target)
+        for pair in self.with_empty_pairs():
+            if all(pair):
+                yield pair
             else:
                 empty_pairs += 1
         self.empty_pairs = empty_pairs
+
+    def with_empty_pairs(self) -> Iterator[Pair]:
+        for source, target in self._pairs:
+            source = unicodedata.normalize("NFC", source.strip())
+            target = unicodedata.normalize("NFC", target.strip())
+            yield (target, source) if self._reverse else (source, target)
 
     def __repr__(self) -> str:
         return f"Corpus({', '.join(repr(str(path)) for path in self.paths)})"

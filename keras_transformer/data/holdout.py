@@ -4,21 +4,26 @@ import hashlib
 import heapq
 from collections.abc import Iterable, Iterator
 
+from keras_transformer.data.mixture import Mixture
 from keras_transformer.data.readers.options import Pair
 from keras_transformer.errors import InputError, require
+from keras_transformer.text.tags import split_tag
 
 DEFAULT_SHARE = 0.05
 MAX_DEFAULT_SIZE = 1000
 
 
 class Remainder:
-    """The pairs of a corpus whose source is not held out. It streams and is iterable many times."""
+    """The pairs of a corpus that are not held out. It streams and is iterable many times."""
 
-    def __init__(self, pairs: Iterable[Pair], held_out_sources: Iterable[str]) -> None:
-        self._pairs, self._held_out_sources = pairs, frozenset(held_out_sources)
+    def __init__(self, pairs: Iterable[Pair], held_out: Iterable[str], *, either_side: bool = False) -> None:
+        self._pairs, self._held_out, self._either_side = pairs, frozenset(held_out), either_side
 
     def __iter__(self) -> Iterator[Pair]:
-        return (pair for pair in self._pairs if pair[0] not in self._held_out_sources)
+        for pair in self._pairs:
+            sentences = (split_tag(pair[0])[1], pair[1]) if self._either_side else pair[:1]
+            if self._held_out.isdisjoint(sentences):
+                yield pair
 
     @property
     def empty_pairs(self) -> int:
@@ -28,11 +33,12 @@ class Remainder:
 
 def hold_out(
     pairs: Iterable[Pair], *, size: int | None = None, seed: int = 0
-) -> tuple[Remainder, list[Pair]]:
+) -> tuple[Remainder | Mixture, list[Pair]]:
     """Split `pairs` in one pass into `(train, valid)`, which share no source sentence.
 
     Args:
         pairs: The corpus. An iterator, which can be read only once, is first loaded into memory.
+            A mixture keeps its weights, and loses every pair that has a held-out sentence on either side.
         size: The most pairs to hold out. By default 5% of the corpus, at least 1 and at most 1,000.
             All translations of a source go to the same side, so `valid` can be a little smaller.
         seed: Chooses the sources. The choice does not depend on the order of the corpus.
@@ -59,7 +65,17 @@ def hold_out(
         if len(valid) + len(group) <= size:
             valid += group
     valid = valid or groups[0][:size]  # Every source drawn has more translations than `size`.
+    if isinstance(pairs, Mixture):
+        return _mixture_without(pairs, valid), valid
     return Remainder(pairs, (source for source, _ in valid)), valid
+
+
+def _mixture_without(mixture: Mixture, valid: list[Pair]) -> Mixture:
+    """Another corpus of the mixture may have the same pair the other way round, or under another tag."""
+    sentences = {split_tag(text)[1] for pair in valid for text in pair}
+    return Mixture(
+        [part._replace(pairs=Remainder(part.pairs, sentences, either_side=True)) for part in mixture.parts]
+    )
 
 
 def _draw_sources(pairs: Iterable[Pair], size: int, seed: int) -> tuple[int, list[list[Pair]]]:

@@ -18,20 +18,23 @@ class Rows(NamedTuple):
     def size(self) -> int:
         return len(self.splits) - 1
 
-
-def one_pair_a_row(lengths: np.ndarray) -> Rows:
-    """`lengths` is `(pairs, 2)`: the places that each pair's source and target need."""
-    source_width, target_width = lengths.max(axis=0).tolist()
-    return Rows(np.arange(len(lengths)), np.arange(len(lengths) + 1), (source_width, target_width))
+    def select(self, is_chosen: np.ndarray) -> "Rows":
+        sizes = np.diff(self.splits)
+        return Rows(self.pairs[np.repeat(is_chosen, sizes)], np.cumsum([0, *sizes[is_chosen]]), self.widths)
 
 
-def pack(lengths: np.ndarray, generator: np.random.Generator) -> Rows:
+def one_pair_a_row(count: int, widths: tuple[int, int]) -> Rows:
+    return Rows(np.arange(count), np.arange(count + 1), widths)
+
+
+def pack(lengths: np.ndarray, generator: np.random.Generator, widths: tuple[int, int]) -> Rows:
     """Fill each row with the largest pairs that still fit, so that source and target fill at a similar rate.
+
+    `lengths` is `(pairs, 2)`: the places that each pair's source and target need.
 
     This works on the histogram of lengths. A combination of lengths, once found, is used for as many
     rows as the histogram allows, so the search does not grow with the corpus.
     """
-    widths = _widths(lengths)
     codes = lengths[:, 0].astype(np.int32) * (widths[1] + 1) + lengths[:, 1].astype(np.int32)
     shuffled = generator.permutation(len(lengths))
     by_shape = shuffled[np.argsort(codes[shuffled], kind="stable")]
@@ -52,10 +55,10 @@ def pack(lengths: np.ndarray, generator: np.random.Generator) -> Rows:
     return Rows(np.concatenate(blocks), np.cumsum(np.concatenate([[0], *row_sizes])), widths)
 
 
-def _widths(lengths: np.ndarray) -> tuple[int, int]:
-    """Room for the longest pair, in the ratio of the two sides' totals, in whole multiples of four."""
+def widths_for(lengths: np.ndarray, longest: np.ndarray) -> tuple[int, int]:
+    """Room for `longest`, in the ratio of the two sides' totals, in whole multiples of four."""
     means = lengths.mean(axis=0)
-    pairs_per_row = max(_MEAN_PAIRS_PER_ROW, (lengths.max(axis=0) / means).max())
+    pairs_per_row = max(_MEAN_PAIRS_PER_ROW, (longest / means).max())
     source_width, target_width = (np.ceil(means * pairs_per_row / 4 - 1e-9).astype(int) * 4).tolist()
     return source_width, target_width
 

@@ -10,13 +10,13 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
-import tensorflow as tf
 from tqdm import tqdm
 
+from keras_transformer.data.tokens import Tokens, encode_pairs
 from keras_transformer.errors import InputError, require
 from keras_transformer.files import StrPath, publish, staging_folder
 from keras_transformer.manifests import NewerFormatError, read_versioned, write_versioned
-from keras_transformer.text.tokenizer import Tokenizer, as_strings
+from keras_transformer.text.tokenizer import Tokenizer
 from keras_transformer.text.vocabulary import checked_pair
 
 FORMAT_VERSION = 1
@@ -27,11 +27,10 @@ _PAIRS_PER_CHUNK = 10_000
 logger = logging.getLogger(__name__)
 
 
-class TokenStore:
-    """The ids of every pair, with the task prefix but no start or end token. Axis 1 is source, target.
+class TokenStore(Tokens):
+    """The ids of a whole corpus.
 
     Attributes:
-        lengths: `(pairs, 2)`, the number of ids.
         fingerprint: a digest of the text and the vocabulary.
         has_older_reading: whether the readers that gave the text read some files differently from today's.
     """
@@ -45,12 +44,11 @@ class TokenStore:
                 raise InputError(f"{folder / name} is damaged.")
         self.fingerprint: str = fields["fingerprint"]
         self.has_older_reading = fields.get("readers", 1) < _READERS_VERSION
-        self.lengths = np.fromfile(folder / "lengths", np.int32).reshape(-1, 2)
-        self._starts = np.cumsum(self.lengths, axis=0, dtype=np.int64) - self.lengths
-        self._ids = [
+        flat_ids = [
             np.memmap(folder / name, fields["dtype"], "r") if fields["sizes"][name] else np.zeros(0, np.int32)
             for name in ("source", "target")
         ]
+        super().__init__(flat_ids, np.fromfile(folder / "lengths", np.int32).reshape(-1, 2))
 
     @classmethod
     def of(
@@ -97,27 +95,12 @@ class TokenStore:
             shutil.rmtree(folder)
             return None
 
-    def ids(self, side: int, pairs: np.ndarray | int, positions: np.ndarray) -> np.ndarray:
-        """The id at each position of each pair's source (side 0) or target (side 1)."""
-        return self._ids[side][self._starts[pairs, side] + positions]
-
-    def first_pairs(self, count: int, tokenizer: Tokenizer) -> list[tuple[str, str]]:
-        """The text of the first pairs, as far as their ids preserve it."""
-        sources, targets = (
-            [
-                self.ids(side, pair, np.arange(size)).tolist()
-                for pair, size in enumerate(self.lengths[:count, side])
-            ]
-            for side in (0, 1)
-        )
-        return list(zip(tokenizer.decode(sources), tokenizer.decode(targets), strict=True))
-
 
 def fingerprint_of(pairs: Iterable[tuple[str, str]], tokenizer: Tokenizer) -> str:
     """The fingerprint that a store of these pairs has."""
     digest = _Digest(tokenizer)
-    for sides in _chunks(pairs):
-        digest.add(sides)
+    for chunk in _chunks(pairs):
+        digest.add(chunk)
     return digest.value()
 
 
@@ -125,8 +108,8 @@ class _Digest:
     def __init__(self, tokenizer: Tokenizer) -> None:
         self._hash = hashlib.sha256(tokenizer.fingerprint().encode())
 
-    def add(self, sides: tuple[tuple[str, ...], ...]) -> None:
-        for texts in sides:
+    def add(self, pairs: list[tuple[str, str]]) -> None:
+        for texts in zip(*pairs, strict=True):
             self._hash.update(np.fromiter(map(len, texts), np.int64).tobytes())
             self._hash.update("".join(texts).encode(errors="surrogatepass"))
 
@@ -134,20 +117,10 @@ class _Digest:
         return self._hash.hexdigest()[:32]
 
 
-def _chunks(pairs: Iterable[tuple[str, str]]) -> Iterator[tuple[tuple[str, ...], ...]]:
-    """Some sources and their targets at a time."""
+def _chunks(pairs: Iterable[tuple[str, str]]) -> Iterator[list[tuple[str, str]]]:
     checked = (checked_pair(pair, index) for index, pair in enumerate(pairs))
     while chunk := list(itertools.islice(checked, _PAIRS_PER_CHUNK)):
-        yield tuple(zip(*chunk, strict=True))
-
-
-def _prefixed(ids: tf.RaggedTensor, prefix: list[int]) -> tuple[np.ndarray, np.ndarray]:
-    """The flat ids and the sentences' lengths, with `prefix` before every sentence that is not empty."""
-    splits = ids.row_splits.numpy()
-    has_text = np.diff(splits) > 0
-    starts = np.repeat(splits[:-1][has_text], len(prefix))
-    values = np.insert(ids.values.numpy(), starts, np.tile(np.array(prefix, np.int32), has_text.sum()))
-    return values, np.diff(splits) + len(prefix) * has_text
+        yield chunk
 
 
 def _write(folder: Path, pairs: Iterable[tuple[str, str]], tokenizer: Tokenizer) -> str:
@@ -160,17 +133,13 @@ def _write(folder: Path, pairs: Iterable[tuple[str, str]], tokenizer: Tokenizer)
         (folder / "lengths").open("wb") as lengths,
         tqdm(desc="Tokenising", unit=" pairs", unit_scale=True, delay=5, mininterval=2) as progress,
     ):
-        for sides in _chunks(pairs):
-            digest.add(sides)
-            counts = []
-            for file, texts in zip((sources, targets), sides, strict=True):
-                stripped = as_strings([text.strip() for text in texts])
-                ids = tokenizer.tokenize(stripped, target=file is targets)
-                values, sizes = _prefixed(ids, tokenizer.prefix_ids if file is sources else [])
-                file.write(values.astype(dtype).tobytes())
-                counts.append(sizes)
-            lengths.write(np.stack(counts, axis=1).astype(np.int32).tobytes())
-            progress.update(len(sides[0]))
+        for chunk in _chunks(pairs):
+            digest.add(chunk)
+            tokens = encode_pairs(chunk, tokenizer)
+            for file, ids in zip((sources, targets), tokens.flat_ids, strict=True):
+                file.write(ids.astype(dtype).tobytes())
+            lengths.write(tokens.lengths.tobytes())
+            progress.update(len(chunk))
     file_sizes = {name: (folder / name).stat().st_size for name in ("source", "target", "lengths")}
     fields = {
         "fingerprint": digest.value(),

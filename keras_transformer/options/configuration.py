@@ -1,9 +1,7 @@
-"""The options that a user has given to `train`, as keywords, as flags or in a flat TOML file."""
+"""The options that a user has given to `train`, as keywords, as flags or in a TOML file."""
 
-import difflib
 import json
 import operator
-import os
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -13,11 +11,18 @@ from keras_transformer.errors import InputError
 from keras_transformer.files import StrPath, atomic_file
 from keras_transformer.hub_names import is_hub_name
 from keras_transformer.options.base import Group, Options
+from keras_transformer.options.corpora import (
+    TABLES,
+    CorpusOptions,
+    RunCleaningOptions,
+    plain_value,
+    require_known_key,
+)
 from keras_transformer.options.model import ModelOptions
 from keras_transformer.options.search import BeamOptions
 from keras_transformer.options.training import (
+    AugmentationOptions,
     CheckpointOptions,
-    CorpusOptions,
     HardwareOptions,
     OptimizerOptions,
     RunOptions,
@@ -26,6 +31,8 @@ from keras_transformer.options.training import (
 GROUPS: dict[str, type[Options]] = {
     "run": RunOptions,
     "corpus": CorpusOptions,
+    "cleaning": RunCleaningOptions,
+    "augmentation": AugmentationOptions,
     "model": ModelOptions,
     "optimizer": OptimizerOptions,
     "hardware": HardwareOptions,
@@ -33,7 +40,12 @@ GROUPS: dict[str, type[Options]] = {
     "search, stored with the model": BeamOptions,
 }
 OPTIONS = {name: declared for group in GROUPS.values() for name, declared in group.flags().items()}
-_CORPORA = ("train", "valid")
+# A run has at most one option of each pair, and either displaces both from a file or from an earlier command.
+_ALTERNATIVES = {
+    "the length of the run": ("epochs", "steps"),
+    "the training pairs": ("train", "corpus"),
+    "the validation pairs": ("valid", "valid_set"),
+}
 
 
 class Configuration:
@@ -43,14 +55,17 @@ class Configuration:
     """
 
     def __init__(self, **values: Any) -> None:
-        for name in values.keys() - OPTIONS.keys():
-            (nearest,) = difflib.get_close_matches(name.lower(), OPTIONS, 1, cutoff=0)
-            raise InputError(f"There is an unknown key {name!r}. Did you mean {nearest!r}?")
-        self._values = {name: _plain(name, values[name]) for name in OPTIONS if values.get(name) is not None}
+        for name in values:
+            require_known_key(name, OPTIONS)
+        self._values = {
+            name: plain_value(name, values[name]) for name in OPTIONS if values.get(name) is not None
+        }
         for name, value in self._values.items():
             OPTIONS[name].check(value)
-        if self.epochs and self.steps:
-            raise InputError("Give the length of the run as `epochs` or as `steps`, not both.")
+        for subject, (one, other) in _ALTERNATIVES.items():
+            if one in self._values and other in self._values:
+                raise InputError(f"Give {subject} as `{one}` or as `{other}`, not both.")
+        self.select(AugmentationOptions)
 
     def __getattr__(self, name: str) -> Any:
         if name not in OPTIONS:
@@ -70,18 +85,17 @@ class Configuration:
             raise InputError(f"{path} is not a TOML file: {error}") from error
         for key, value in values.items():
             if isinstance(value, dict):
-                raise InputError(f"{path} has a table [{key}]. Write every key at the top level.")
+                remedy = (
+                    f"Write [[{key}]] above each one" if key in TABLES else "Write every key at the top level"
+                )
+                raise InputError(f"{path} has a table [{key}]. {remedy}.")
         try:
             return cls(**values)
         except InputError as error:
             raise InputError(f"In {path}: {error}") from error
 
     def write(self, path: StrPath) -> None:
-        # JSON's strings, numbers and lists are TOML's too.
-        lines = [
-            f"{name} = {json.dumps(value, ensure_ascii=False, default=operator.methodcaller('item'))}\n"
-            for name, value in self._values.items()
-        ]
+        lines = [f"{name} = {_toml(value)}\n" for name, value in self._values.items()]
         with atomic_file(path) as temporary:
             temporary.write_text("".join(lines), encoding="utf-8", errors="replace")
 
@@ -94,30 +108,30 @@ class Configuration:
         return group(**self.given(group))
 
     def filled(self, defaults: Mapping[str, Any]) -> "Configuration":
-        """A copy that takes what it lacks from `defaults`. Either of `epochs` and `steps` displaces both."""
-        displaced = ("epochs", "steps") if self.epochs or self.steps else ()
+        """A copy that takes what it lacks from `defaults`."""
+        displaced = [name for pair in _ALTERNATIVES.values() if self._values.keys() & pair for name in pair]
         kept = {name: value for name, value in defaults.items() if name in OPTIONS and name not in displaced}
         return Configuration(**{**kept, **self._values})
 
     def with_absolute_paths(self) -> "Configuration":
-        values = self.given()
-        for name in values.keys() & _CORPORA:
-            values[name] = [_absolute(path) for path in values[name]]
-        if self.output:
-            values["output"] = _absolute(self.output)
-        if self.init_from and not is_hub_name(self.init_from):
-            values["init_from"] = _absolute(self.init_from)
-        return Configuration(**values)
+        return Configuration(**_absolute("", self._values))
 
 
-def _plain(name: str, value: Any) -> Any:
-    """Paths become strings, a corpus of one file becomes a list of one, and two columns become `A,B`."""
-    if name == "columns" and isinstance(value, list | tuple):
-        return ",".join(map(str, value))
-    if name in _CORPORA:
-        return [_plain("", path) for path in (value if isinstance(value, list | tuple) else [value])]
-    return os.fspath(value) if isinstance(value, os.PathLike) else value
+def _toml(value: Any) -> str:
+    if isinstance(value, dict):
+        return f"{{{', '.join(f'{name} = {_toml(each)}' for name, each in value.items())}}}"
+    if isinstance(value, list):
+        return f"[{', '.join(map(_toml, value))}]"
+    # JSON's strings and numbers are TOML's too.
+    return json.dumps(value, ensure_ascii=False, default=operator.methodcaller("item"))
 
 
-def _absolute(path: str) -> str:
-    return str(Path(path).expanduser().absolute())
+def _absolute(name: str, value: Any) -> Any:
+    """The value of an option, with every path in it made absolute."""
+    if isinstance(value, dict):
+        return {key: _absolute(key, each) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_absolute(name, each) for each in value]
+    is_model = name in ("init_from", "score_model") and not is_hub_name(value)
+    is_path = is_model or name in ("train", "valid", "files", "output", "sentencepiece_model")
+    return str(Path(value).expanduser().absolute()) if is_path and value else value

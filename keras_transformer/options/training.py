@@ -1,29 +1,10 @@
 """The options of a training run, apart from those of its model and its search."""
 
+from keras_transformer.errors import InputError
 from keras_transformer.options.base import NOT_NEGATIVE, RATE, SEED, Options, Rule, option
-from keras_transformer.options.languages import LanguageOptions, PrefixOptions
+from keras_transformer.options.corpora import CORPUS_PATHS, TABLES_METAVAR
+from keras_transformer.options.languages import PrefixOptions
 from keras_transformer.options.model import PRESETS
-
-CORPUS_PATHS = Rule(
-    "one file of pairs, or two aligned files",
-    lambda paths: isinstance(paths, list) and len(paths) in (1, 2) and all(type(p) is str for p in paths),
-)
-
-
-class CorpusOptions(LanguageOptions):
-    """How to read a corpus. They may change in a run as long as the pairs stay the same."""
-
-    columns: str | None = option(
-        None, "The source's and the target's column as A,B: names, or numbers from 1.", may_change=True
-    )
-    reverse: bool | None = option(None, "Swap source and target.", may_change=True)
-    corpus_format: str | None = option(
-        None,
-        "text, tsv, csv, xlsx, jsonl, parquet, tmx, xliff, po, wmt, zip, subtitles, sgml, xml or tags, "
-        "if the file does not show it.",
-        may_change=True,
-    )
-    encoding: str | None = option(None, "The files' encoding, if not UTF-8 or UTF-16.", may_change=True)
 
 
 class RunOptions(PrefixOptions):
@@ -33,8 +14,31 @@ class RunOptions(PrefixOptions):
     valid: list[str] | None = option(
         None, "The validation corpus. By default it is held out of train.", rule=CORPUS_PATHS, may_change=True
     )
+    corpus: list[dict] | None = option(
+        None,
+        "One corpus of a mixture, in place of train: its files, and its own weight, tag, and options of "
+        "reading and cleaning, as in news.en news.de weight=3 tag=de. Give it once for each corpus.",
+        metavar=TABLES_METAVAR,
+        may_change=True,
+    )
+    valid_set: list[dict] | None = option(
+        None,
+        "One of several validation sets, in place of valid: its files, and its own name, tag and options "
+        "of reading. The mean of the sets' scores decides which model is the best.",
+        metavar=TABLES_METAVAR,
+        may_change=True,
+    )
     output: str | None = option(None, "The run's folder. The same command resumes in it.", may_change=True)
     init_from: str | None = option(None, "A model to fine-tune: a folder, or a Hub name.")
+    sentencepiece_model: str | None = option(
+        None, "A SentencePiece model of your own, in place of a vocabulary that is learnt.", metavar="FILE"
+    )
+    freeze: list[str] | None = option(
+        None,
+        "Layers that do not train, such as embedding, encoder, decoder/block_0 or */feed_forward.",
+        rule=Rule("a list of layers' paths", lambda paths: all(type(path) is str for path in paths)),
+        metavar="LAYER",
+    )
     preset: str | None = option(
         None, "The size of a new model. It is picked to suit the corpus.", choices=tuple(PRESETS)
     )
@@ -47,9 +51,36 @@ class RunOptions(PrefixOptions):
         None, "The tokens in one update, on each replica. It is picked to suit the corpus."
     )
     max_length: int = option(256, "A pair with more tokens on a side is skipped.")
+    row_widths: int | None = option(
+        None,
+        "The most shapes of batch, each of which is compiled separately. It is picked to suit the corpus.",
+    )
     label_smoothing: float = option(
         0.1, "The probability that is spread over the vocabulary, ε_ls.", rule=RATE, may_change=True
     )
+
+
+class AugmentationOptions(Options):
+    """Changes to the training pairs, which are drawn anew in each epoch."""
+
+    subword_dropout: float = option(
+        0.0, "The chance that a token is split into two that spell it, and likewise each half.", rule=RATE
+    )
+    upper_case: float = option(0.0, "The share of pairs that are put in capitals.", rule=RATE)
+    title_case: float = option(0.0, "The share of pairs that are put in Title Case.", rule=RATE)
+    copy_strings: float = option(
+        0.0,
+        "The share of pairs that get a number, a placeholder or a rare string on both sides, so that the "
+        "model learns to copy.",
+        rule=RATE,
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.upper_case + self.title_case > 1:
+            raise InputError(
+                "`upper_case` and `title_case` are shares of the pairs, so their sum is at most 1."
+            )
 
 
 class OptimizerOptions(Options):
@@ -107,6 +138,12 @@ class CheckpointOptions(StoppingOptions):
     )
     checkpoint_every: int | None = option(
         None, "The steps between checkpoints. It is picked to suit the corpus.", may_change=True
+    )
+    attention_images: int | None = option(
+        None,
+        "At each validation, draw the attention for this many of its sources in TensorBoard.",
+        rule=NOT_NEGATIVE,
+        may_change=True,
     )
     keep_checkpoints: int = option(
         3, "How many checkpoints stay beside the best. All that are averaged stay.", may_change=True

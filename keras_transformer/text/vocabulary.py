@@ -7,6 +7,7 @@ import random
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
+from typing import Protocol, runtime_checkable
 
 import sentencepiece
 
@@ -22,14 +23,28 @@ SAMPLE_CHARACTERS = 1000  # Of each sentence: SentencePiece would leave a much l
 logger = logging.getLogger(__name__)
 
 
+@runtime_checkable
+class Mixed(Protocol):
+    """What a vocabulary takes from a mixture of corpora."""
+
+    tags: list[str]
+
+    def weighted_sample(self, size: int) -> list[tuple[str, str]]: ...
+
+
 def learn_vocabulary(pairs: Iterable[tuple[str, str]], size: int, tags: Sequence[str] = ()) -> bytes:
     """A cased byte-pair model of both sides, with byte fallback, from a fixed sample of the pairs."""
+    if isinstance(pairs, Mixed):
+        tags = sorted({*tags, *pairs.tags})
     reserved = RESERVED_PIECES + len(tags)
     rule = f"an integer above {reserved}, the number of special tokens and bytes"
     require(isinstance(size, int) and size > reserved, "vocabulary_size", rule, size)
+    sample = (
+        pairs.weighted_sample(SAMPLE_PAIRS) if isinstance(pairs, Mixed) else sample_pairs(pairs, SAMPLE_PAIRS)
+    )
     sentences = [
         unicodedata.normalize("NFC", (split_tag(text)[1] if tags else text)[:SAMPLE_CHARACTERS])
-        for text in itertools.chain.from_iterable(sample_pairs(pairs, SAMPLE_PAIRS))
+        for text in itertools.chain.from_iterable(sample)
         if text.strip()
     ]
     if not sentences:

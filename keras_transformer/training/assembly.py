@@ -19,6 +19,7 @@ from keras_transformer.presets import Recipe, recipe_for
 from keras_transformer.storage.model_folder import Stored
 from keras_transformer.storage.training_folder import TrainingFolder
 from keras_transformer.text.tokenizer import Tokenizer
+from keras_transformer.training.freezing import freeze
 from keras_transformer.training.identity import changed_run
 
 RESOLVED = "resolved.toml"
@@ -38,9 +39,9 @@ def continued(given: Configuration, folder: TrainingFolder) -> Configuration:
     for name, value in given.given().items():
         if name in ModelOptions.declared() and name not in saved.given():
             continue  # The run is older than the option, or left it unset. Its checkpoint has the answer.
-        if name == "init_from" and _has_moved(name, saved, given):
+        if name in ("init_from", "sentencepiece_model") and _has_moved(name, saved, given):
             continue
-        if (before := getattr(saved, name)) != value:
+        if (before := saved.given().get(name, OPTIONS[name].default)) != value:
             change = f"`{name}` was {'not set' if before is None else before} and is now {value}"
             if not OPTIONS[name].may_change:
                 raise changed_run(folder.path, change)
@@ -71,6 +72,9 @@ def completed(options: Configuration, start: Stored | None) -> Configuration:
     given = options.given(ModelOptions)
     if options.lora_rank and not options.init_from:
         raise InputError("`lora_rank` freezes the weights, so it needs a trained model from `init_from`.")
+    if options.sentencepiece_model and (options.init_from or options.vocabulary_size):
+        other = "init_from" if options.init_from else "vocabulary_size"
+        raise InputError(f"`sentencepiece_model` and `{other}` both decide the vocabulary. Leave one out.")
     if start is None:
         model = ModelOptions(**{"vocabulary_size": 1, **PRESETS[options.preset], **given})
     else:
@@ -91,11 +95,13 @@ def compiled_model(options: Configuration, tokenizer: Tokenizer, start: Stored |
         **basis.architecture,
         **options.given(ModelOptions),
         "vocabulary_size": tokenizer.vocabulary_size,
+        "padding_id": tokenizer.padding_id,
         "lora_rank": options.lora_rank,
     }
     model = basis._replace(architecture=architecture).build(dtype=options.precision)
     if start and options.init_from:
         assign_weights(model, plain_weights(start.model))
+    freeze(model, options.freeze or ())
     model.compile(
         options.select(Recipe).make_optimizer(model.hidden_dim),
         SmoothedCrossEntropy(options.label_smoothing, model.padding_id),

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from keras_transformer.data.dataset import Batches
+from keras_transformer.data.batches import Batches
 from keras_transformer.data.terms import with_terms_read
 from keras_transformer.errors import InputError, require_positive
 from keras_transformer.files import StrPath
@@ -207,6 +207,10 @@ class Checkpoints(Periodic, Resuming):
     def _add_to_history(self, scores: Scores, average_of: list[int] | None = None) -> None:
         when = {"step": scores.step, "epoch": scores.step / self._steps_per_epoch, "minutes": self._minutes()}
         self._history.append({**when, **scores._asdict(), "average_of": average_of})
+        if self._validation is not None and self._validation.by_name:
+            self._history[-1]["sets"] = {
+                name: each._asdict() for name, each in self._validation.by_name.items()
+            }
         self._write_history()
 
     def _write_history(self) -> None:

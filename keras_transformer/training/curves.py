@@ -14,6 +14,8 @@ from keras_transformer.model.steps import StepStatistics
 from keras_transformer.training.events import EventFile
 from keras_transformer.training.periodic import Periodic
 
+HYPERPARAMETERS = "hyperparameters"
+
 
 class Meter:
     """Means over the steps since the last `read`. Speed counts the time within steps alone."""
@@ -76,18 +78,20 @@ class TrainingCurves(Periodic):
         self._log_dir = Path(log_dir)
         self._hyperparameters = dict(hyperparameters or {})
 
-    def on_train_begin(self, logs: Any = None) -> None:
-        self._meter = Meter()
-        if not self.is_chief:
-            return
-        self._events = EventFile(self._log_dir / "training", self.model.step)
+    def set_params(self, params: dict[str, Any]) -> None:
+        """All callbacks share `params`. `Validation` logs the summary too, so HParams shows its scores."""
+        super().set_params(params)
         values = {
             name: value if isinstance(value, int | float) else printable(str(value))
             for name, value in {**self.model.architecture(), **self._hyperparameters}.items()
         }
-        EventFile(self._log_dir, self.model.step).add(
-            0, hparams_pb(values, trial_id=printable(str(self._log_dir)))
-        )
+        params[HYPERPARAMETERS] = hparams_pb(values, trial_id=printable(str(self._log_dir)))
+
+    def on_train_begin(self, logs: Any = None) -> None:
+        self._meter = Meter()
+        if self.is_chief:
+            self._events = EventFile(self._log_dir / "training", self.model.step)
+            self._events.add(0, self.params[HYPERPARAMETERS])
 
     def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
         self._meter.begin_step()
@@ -99,4 +103,4 @@ class TrainingCurves(Periodic):
     def on_interval(self) -> None:
         means = self._meter.read()
         if self.is_chief:
-            self._events.add_scalars(self.model.step, means)
+            self._events.add_scalars(self.model.step, "train", means)

@@ -6,6 +6,7 @@ from keras_transformer.options.configuration import Configuration
 
 _REFERENCE_WORDS, _REFERENCE_EPOCHS = 670_000, 10  # Multi30k's 29,000 pairs.
 _TARGET_TOKENS_PER_WORD = 0.68
+_WORDS_FOR_ROW_WIDTHS = 300_000
 _T5_WORDS = 50_000  # At its high learning rate, T5 adapts within about this many words.
 
 
@@ -39,6 +40,11 @@ def for_corpus(
         choices["dropout"] = 0.1 if passes <= 8 else 0.2 if passes <= 60 else 0.3
         choices["token_dropout"] = 0.0 if passes <= 20 else 0.1
     return choices
+
+
+def for_new_run(words: int) -> dict[str, Any]:
+    """Each further row width takes time to compile, which a short run would not win back."""
+    return {"row_widths": 3} if words >= _WORDS_FOR_ROW_WIDTHS else {}
 
 
 def for_length(total_steps: int, steps_per_epoch: int) -> dict[str, Any]:

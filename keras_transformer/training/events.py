@@ -35,8 +35,9 @@ class EventFile:
     def add(self, step: int, summary: Summary) -> None:
         self._append(step=step, summary=summary.SerializeToString())
 
-    def add_scalars(self, step: int, scalars: Mapping[str, float]) -> None:
-        self.add(step, Summary(value=[{"tag": tag, "simple_value": value} for tag, value in scalars.items()]))
+    def add_scalars(self, step: int, group: str, scalars: Mapping[str, float]) -> None:
+        values = [{"tag": f"{group}/{name}", "simple_value": value} for name, value in scalars.items()]
+        self.add(step, Summary(value=values))
 
     def add_image(self, step: int, tag: str, png: bytes) -> None:
         self.add(step, Summary(value=[{"tag": tag, "image": {"encoded_image_string": png}}]))

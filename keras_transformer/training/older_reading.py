@@ -5,13 +5,15 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from keras_transformer.data.corpus import corpus_from
 from keras_transformer.data.holdout import MAX_DEFAULT_SIZE
 from keras_transformer.data.readers.options import Pair
 from keras_transformer.data.token_store import TokenStore, fingerprint_of
 from keras_transformer.errors import InputError
 from keras_transformer.options.configuration import Configuration
-from keras_transformer.options.training import CorpusOptions
+from keras_transformer.options.corpora import CorpusOptions
 from keras_transformer.storage.training_folder import TrainingFolder
 from keras_transformer.text.tokenizer import Tokenizer
 from keras_transformer.training.assembly import RESOLVED
@@ -38,10 +40,10 @@ class OlderReading(NamedTuple):
         tokens = TokenStore.cached(folder.path / "tokens" / record.identity["corpus"])
         return cls(tokens, record.identity) if tokens and tokens.has_older_reading else None
 
-    def corpus(self, paths: list[str], options: Configuration, folder: TrainingFolder) -> Iterable[Pair]:
+    def corpus(self, paths: list[str], options: CorpusOptions, folder: TrainingFolder) -> Iterable[Pair]:
         """The pairs of the files or, if those are refused now, some of the cached pairs to validate on."""
         try:
-            corpus = corpus_from(paths, options.select(CorpusOptions))
+            corpus = corpus_from(paths, options)
             for _ in corpus:
                 pass
         except InputError as error:
@@ -49,7 +51,8 @@ class OlderReading(NamedTuple):
                 raise
             logger.warning(f"WARNING: a new run would be refused: {error}")
             logger.warning("Pairs that this run trains on stand in for those files.")
-            return self.tokens.first_pairs(MAX_DEFAULT_SIZE, folder.load("last").tokenizer)
+            first = np.arange(min(MAX_DEFAULT_SIZE, len(self.tokens.lengths)))
+            return self.tokens.select(first).decode(folder.load("last").tokenizer)
         return corpus
 
     def note_changes(self, corpus: Iterable[Pair], tokenizer: Tokenizer) -> None:
@@ -79,4 +82,11 @@ class OlderReading(NamedTuple):
 def _choice(options: Configuration) -> list[object]:
     """What chooses the pairs. The files may have moved to another folder."""
     names = [[Path(path).name for path in paths or ()] for paths in (options.train, options.valid)]
-    return [*names, options.seed, options.given(CorpusOptions)]
+    return [
+        *names,
+        options.corpus,
+        options.valid_set,
+        bool(options.clean),
+        options.seed,
+        options.given(CorpusOptions),
+    ]

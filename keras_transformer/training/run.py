@@ -1,6 +1,7 @@
 """`train`: the public callbacks around `model.fit`, set up from options."""
 
 import contextlib
+import functools
 import itertools
 import logging
 from collections.abc import Iterable
@@ -17,18 +18,21 @@ from keras_transformer.data.coverage import describe_unknown_characters
 from keras_transformer.data.dataset import make_dataset
 from keras_transformer.data.holdout import hold_out
 from keras_transformer.data.inspection import inspect_corpus
+from keras_transformer.data.mixture import Mixture
 from keras_transformer.data.readers.options import Pair
 from keras_transformer.errors import InputError
 from keras_transformer.files import StrPath
 from keras_transformer.options.configuration import Configuration
 from keras_transformer.options.languages import TaskOptions
 from keras_transformer.options.search import BeamOptions
-from keras_transformer.options.training import CorpusOptions, StoppingOptions
+from keras_transformer.options.training import AugmentationOptions, StoppingOptions
 from keras_transformer.registry import require_tensorflow_backend
 from keras_transformer.storage.training_folder import TrainingFolder, read_record
 from keras_transformer.text.tokenizer import Tokenizer
 from keras_transformer.training import assembly, defaults
+from keras_transformer.training.attention_images import AttentionImages
 from keras_transformer.training.checkpoints import Checkpoints
+from keras_transformer.training.corpora import Corpora
 from keras_transformer.training.curves import TrainingCurves
 from keras_transformer.training.distribution import explaining_lost_workers, is_chief, make_strategy
 from keras_transformer.training.older_reading import OlderReading
@@ -51,6 +55,7 @@ def train(
         output: the run's folder. The same call resumes in it.
         config: a TOML file of options, which the keywords override.
         **options: the command's flags, with underscores: `valid`, `epochs`, `preset` and the rest.
+            A mixture is `corpus=[{"files": ..., "weight": ...}, ...]`, in place of `train`.
 
     Example:
         ```python
@@ -72,62 +77,64 @@ def run_training(given: Configuration, config: StrPath | None) -> tuple[Path, st
     given = given.with_absolute_paths()
     folder = TrainingFolder(given.output)
     # A run that failed in its first step has nothing to lose. A full command replaces it.
-    starts_anew = bool(given.train) and not folder.has_trained()
+    starts_anew = bool(given.train or given.corpus) and not folder.has_trained()
     options = assembly.with_defaults(given if starts_anew else assembly.continued(given, folder))
-    if not options.train:
-        raise InputError("Give the corpus with --train: one file of pairs, or two aligned files.")
+    if not (options.train or options.corpus):
+        raise InputError(
+            "Give the corpus with --train: one file of pairs, or two aligned files. For a mixture, give "
+            "--corpus once for each."
+        )
 
     strategy = make_strategy(given.distribution or "auto")
     older = None if starts_anew else OlderReading.find(folder, options)
-
-    def read(paths: list[str]) -> Iterable[Pair]:
-        if older:
-            return older.corpus(paths, options, folder)
-        return corpus_from(paths, options.select(CorpusOptions))
-
-    corpus = read(options.train)
-    valid = list(read(options.valid)) if options.valid else None
+    corpora = Corpora(options, functools.partial(older.corpus, folder=folder) if older else corpus_from)
     with (
         explaining_lost_workers(strategy),
         folder.locked() if is_chief(strategy) else contextlib.nullcontext(),
     ):
         if starts_anew and is_chief(strategy):
             folder.remove_untrained()
-        _train(options, corpus, valid, folder, strategy, older)
+        _train(options, corpora, folder, strategy, older)
         return folder.path, _result(folder) if is_chief(strategy) else None
 
 
 def _train(
     options: Configuration,
-    corpus: Iterable[Pair],
-    valid: list[Pair] | None,
+    corpora: Corpora,
     folder: TrainingFolder,
     strategy: tf.distribute.Strategy,
     older: OlderReading | None,
 ) -> None:
     start = None
-    if folder.checkpoints():
+    if is_resumed := bool(folder.checkpoints()):
         start = folder.load("last")
     elif options.init_from:
         start = with_task(open_model(options.init_from), options.select(TaskOptions))
-        if unknown := describe_unknown_characters(corpus, start.tokenizer):
-            logger.warning(unknown)
-    options = _pick_for_corpus(options, corpus, valid, start.model.options.recipe if start else None)
-    options = assembly.completed(options, start)
-    if valid is None:
-        corpus, valid = hold_out(corpus, seed=options.seed)
-        logger.info(f"Held out {len(valid):,} pairs for validation.")
-
-    if start is None:
-        logger.info("Learning the vocabulary.")
-    tokenizer = (
-        start.tokenizer
-        if start
-        else Tokenizer.train(corpus, options.vocabulary_size).with_prefix(options.prefix)
-    )
     cache = folder.path / "tokens" if is_chief(strategy) else None
-    batching = {"batch_tokens": options.batch_tokens, "max_length": options.max_length, "seed": options.seed}
-    dataset = make_dataset(older.tokens if older else corpus, tokenizer, **batching, cache=cache)
+    corpus, valid = corpora.for_training(cache), corpora.valid
+    options = _pick_for_corpus(
+        options, corpus, valid, start.model.options.recipe if start else None, is_resumed
+    )
+    options = assembly.completed(options, start)
+    if not valid:
+        corpus, held_out = hold_out(corpus, seed=options.seed)
+        valid = {"": held_out}
+        logger.info(f"Held out {len(held_out):,} pairs for validation.")
+
+    tokenizer = start.tokenizer if start else _new_tokenizer(options, corpus)
+    is_foreign = not is_resumed and (options.init_from or options.sentencepiece_model)
+    if is_foreign and (unknown := describe_unknown_characters(corpus, tokenizer)):
+        logger.warning(unknown)
+    dataset = make_dataset(
+        older.tokens if older else corpus,
+        tokenizer,
+        batch_tokens=options.batch_tokens,
+        max_length=options.max_length,
+        seed=options.seed,
+        cache=cache,
+        row_widths=options.row_widths or 1,
+        **options.given(AugmentationOptions),
+    )
     steps_per_epoch = dataset.batches.steps_per_epoch(strategy.num_replicas_in_sync)
     steps = options.steps or options.epochs * steps_per_epoch
     options = _pick(options, defaults.for_length(steps, steps_per_epoch))
@@ -160,6 +167,12 @@ def _train(
         validation,
         Checkpoints(folder, every=options.checkpoint_every, **keeping, **search),
     ]
+    if options.attention_images:
+        sources = [source for pairs in zip(*valid.values(), strict=False) for source, _ in pairs]
+        images = AttentionImages(
+            tokenizer, sources[: options.attention_images], logs, every=options.validate_every
+        )
+        callbacks.append(images)
     if is_chief(strategy):  # The options are saved only once `Checkpoints` has agreed to resume with them.
         save_options = keras.callbacks.LambdaCallback(on_train_begin=lambda _: assembly.save(options, folder))
         callbacks.append(save_options)
@@ -167,13 +180,36 @@ def _train(
     model.fit(dataset, steps_per_epoch=steps, callbacks=callbacks, verbose=0)
 
 
+def _new_tokenizer(options: Configuration, corpus: Iterable[Pair]) -> Tokenizer:
+    if options.sentencepiece_model:
+        tags = corpus.tags if isinstance(corpus, Mixture) else ()
+        return Tokenizer.from_sentencepiece(options.sentencepiece_model, tags=tags).with_prefix(
+            options.prefix
+        )
+    logger.info("Learning the vocabulary.")
+    return Tokenizer.train(corpus, options.vocabulary_size).with_prefix(options.prefix)
+
+
 def _pick_for_corpus(
-    options: Configuration, corpus: Iterable[Pair], valid: list[Pair] | None, recipe: str | None
+    options: Configuration,
+    corpus: Iterable[Pair],
+    valid: dict[str, list[Pair]],
+    recipe: str | None,
+    is_resumed: bool,
 ) -> Configuration:
-    report = inspect_corpus(corpus, valid=valid, max_length=options.max_length)
+    valid_pairs = list(itertools.chain(*valid.values()))
+    report = inspect_corpus(corpus, valid=valid_pairs or None, max_length=options.max_length)
     logger.info(report.short())
-    characters = set("".join(itertools.chain.from_iterable(itertools.islice(corpus, 20_000))))
-    return _pick(options, defaults.for_corpus(options, report.words, len(characters), recipe))
+    parts = [part.pairs for part in corpus.parts] if isinstance(corpus, Mixture) else [corpus]
+    characters = {
+        each for pairs in parts for pair in itertools.islice(pairs, 20_000) for each in "".join(pair)
+    }
+    choices = defaults.for_corpus(options, report.words, len(characters), recipe)
+    if options.sentencepiece_model:
+        choices.pop("vocabulary_size", None)
+    if not is_resumed:  # A run that began without these goes on without them.
+        choices |= defaults.for_new_run(report.words)
+    return _pick(options, choices)
 
 
 def _pick(options: Configuration, choices: dict[str, Any]) -> Configuration:

@@ -4,12 +4,14 @@ import hashlib
 import itertools
 import json
 import logging
+import statistics
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from keras_transformer.data.readers.options import Pair
 from keras_transformer.errors import require, require_positive
 from keras_transformer.evaluation import compare
 from keras_transformer.files import StrPath
@@ -18,7 +20,7 @@ from keras_transformer.options.training import StoppingOptions
 from keras_transformer.process import release_freed_memory
 from keras_transformer.text.tokenizer import Tokenizer
 from keras_transformer.text.vocabulary import checked_pair
-from keras_transformer.training.curves import perplexity
+from keras_transformer.training.curves import HYPERPARAMETERS, perplexity
 from keras_transformer.training.distribution import from_every_worker
 from keras_transformer.training.events import EventFile
 from keras_transformer.training.periodic import ModelCopy, Periodic
@@ -44,7 +46,7 @@ class Validation(Periodic):
     With `Checkpoints` in the same `fit`, it decides which checkpoint is the best, and is resumed too.
 
     Args:
-        corpus: (source, target) strings.
+        corpus: (source, target) strings, or several such sets by name, whose mean scores then count.
         every: the interval in steps. The default is after each epoch.
         monitor: "bleu", "chrf" or "loss", which decides whether one model is better than another.
         patience: stop after this many validations in a row without a better model. 0 never stops.
@@ -55,6 +57,7 @@ class Validation(Periodic):
 
     Attributes:
         history: the `step`, `bleu`, `chrf` and `loss` of each validation.
+        by_name: the latest scores of each set, if the sets have names.
 
     Example:
         ```python
@@ -64,7 +67,7 @@ class Validation(Periodic):
 
     def __init__(
         self,
-        corpus: Iterable[tuple[str, str]],
+        corpus: Iterable[Pair] | Mapping[str, Iterable[Pair]],
         tokenizer: Tokenizer,
         *,
         every: int | None = None,
@@ -77,19 +80,24 @@ class Validation(Periodic):
         super().__init__(every)
         StoppingOptions(monitor=monitor, patience=patience)
         require_positive(beam_size=beam_size)
-        pairs = list(map(checked_pair, corpus, itertools.count()))
-        require(pairs, "corpus", "at least one pair", pairs)
-        self._sources, self._references = map(list, zip(*pairs, strict=True))
+        named = corpus if isinstance(corpus, Mapping) else {"": corpus}
+        sets = {name: list(map(checked_pair, pairs, itertools.count())) for name, pairs in named.items()}
+        require(sets and all(sets.values()), "corpus", "at least one pair in each set", [])
+        self._sources, self._references = map(list, zip(*itertools.chain(*sets.values()), strict=True))
+        ends = itertools.accumulate(map(len, sets.values()))
+        self._sets = {name: slice(end - len(sets[name]), end) for name, end in zip(sets, ends, strict=True)}
         self._monitor, self._patience, self._beam_size = monitor, patience, beam_size
         self._log_dir, self._at_start = log_dir, at_start
         self._copy = ModelCopy(tokenizer)
         self._events: EventFile | None = None
         self.history: list[Scores] = []
+        self.by_name: dict[str, Scores] = {}
 
     def identity(self) -> list[Any]:
         """Plain values that are equal only if two validations can be compared."""
         digest = hashlib.sha256(json.dumps([self._sources, self._references]).encode()).hexdigest()
-        return [digest, self._monitor, self._beam_size]
+        ends = [part.stop for part in self._sets.values()]
+        return [digest, self._monitor, self._beam_size, *ends[:-1]]
 
     def rank(self, scores: Scores) -> list[float]:
         """Higher is better. The loss settles a tie in BLEU, which is 0 for a while at the start."""
@@ -110,17 +118,25 @@ class Validation(Periodic):
             self._sources, 1, beam_size=self._beam_size, split_sentences=False, protect=False
         )
         translations = [best.translation for (best,) in results]
-        evaluation = compare(translations, self._references)
-        pairs = translator.score(self._sources, self._references)
-        loss = -sum(pair.log_probability for pair in pairs) / max(1, sum(pair.token_count for pair in pairs))
+        likelihoods = translator.score(self._sources, self._references)
         release_freed_memory()
-        return Scores(self.model.step, evaluation.bleu, evaluation.chrf, loss), translations
+        by_name = {}
+        for name, part in self._sets.items():
+            evaluation = compare(translations[part], self._references[part])
+            tokens = sum(pair.token_count for pair in likelihoods[part])
+            loss = -sum(pair.log_probability for pair in likelihoods[part]) / max(1, tokens)
+            by_name[name] = Scores(self.model.step, evaluation.bleu, evaluation.chrf, loss)
+        self.by_name = {name: scores for name, scores in by_name.items() if name}
+        _, *columns = zip(*by_name.values(), strict=True)
+        return Scores(self.model.step, *map(statistics.fmean, columns)), translations
 
     def on_train_begin(self, logs: Any = None) -> None:
         if is_customized(self.model):  # If it cannot be copied, say so before any time is spent.
             self._copy.translator(self.model)
         if self._log_dir is not None and self.is_chief:
             self._events = EventFile(Path(self._log_dir, "validation"), self.model.step)
+            if HYPERPARAMETERS in self.params:
+                self._events.add(0, self.params[HYPERPARAMETERS])
         if self._at_start and not self.history:
             self.on_interval()
 
@@ -130,16 +146,27 @@ class Validation(Periodic):
         logger.info(
             f"Validation at step {scores.step:,}: {scores}{' (best)' if self.best() is scores else ''}"
         )
+        for name, each in self.by_name.items():
+            logger.info(f"  {name}: {each}")
         if self._events is not None:
-            scalars = {"bleu": scores.bleu, "chrf": scores.chrf, "loss": scores.loss}
-            self._events.add_scalars(scores.step, {**scalars, "perplexity": perplexity(scores.loss)})
-            rows = list(zip(self._sources, translations, self._references, strict=True))
-            samples = rows[:: max(1, len(rows) // _SAMPLES)][:_SAMPLES]
-            self._events.add_table(scores.step, "samples", ("Source", "Translation", "Reference"), samples)
+            self._write(self._events, scores, translations)
         # Workers on different hardware may round differently, so the chief decides for all of them.
         if from_every_worker(self.model.distribute_strategy, self.is_out_of_patience())[0]:
             logger.info(f"Stopping early: no better {self._monitor} since step {self.best().step:,}.")
             self.model.stop_training = True
+
+    def _write(self, events: EventFile, scores: Scores, translations: list[str]) -> None:
+        for name, each in {"": scores, **self.by_name}.items():
+            values = {
+                "bleu": each.bleu,
+                "chrf": each.chrf,
+                "loss": each.loss,
+                "perplexity": perplexity(each.loss),
+            }
+            events.add_scalars(scores.step, f"validation/{name}".rstrip("/"), values)
+        rows = list(zip(self._sources, translations, self._references, strict=True))
+        samples = rows[:: max(1, len(rows) // _SAMPLES)][:_SAMPLES]
+        events.add_table(scores.step, "validation/samples", ("Source", "Translation", "Reference"), samples)
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         super().on_epoch_end(epoch, logs)

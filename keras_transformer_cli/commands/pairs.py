@@ -6,7 +6,7 @@ import logging
 from collections.abc import Iterable, Iterator
 
 from keras_transformer.data.corpus import Corpus, corpus_from
-from keras_transformer.options.training import CorpusOptions
+from keras_transformer.options.corpora import CorpusOptions
 from keras_transformer_cli.flags import given_flags
 
 PAIRS_PER_PART = 1000

@@ -13,9 +13,9 @@ from keras_transformer.documents.memory import Memory
 from keras_transformer.documents.source import Source
 from keras_transformer.documents.translation import Document, choose_target_language
 from keras_transformer.errors import InputError
+from keras_transformer.options.corpora import CorpusOptions
 from keras_transformer.options.documents import DocumentOptions
 from keras_transformer.options.search import SearchOptions
-from keras_transformer.options.training import CorpusOptions
 from keras_transformer_cli.commands.models import load_translator
 from keras_transformer_cli.commands.output import open_output, progress_bar
 from keras_transformer_cli.flags import given_flags

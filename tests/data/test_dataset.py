@@ -5,33 +5,12 @@ import sys
 import numpy as np
 import pytest
 import tensorflow as tf
+from batch_reading import read_pairs
 from toys import toy_corpus
 
 from keras_transformer import InputError, make_dataset
 
 PAIRS = sorted(set(toy_corpus(400)))
-
-
-def read_pairs(batches, tokenizer):
-    """The pairs in some batches, in order, with a check of how each is laid out."""
-    pairs = []
-    for batch in batches:
-        (source, target, *segments), labels, weights = tf.nest.map_structure(np.asarray, batch)
-        source_segments, target_segments = segments or (np.sign(source), np.sign(target))
-        assert np.array_equal(source > 0, source_segments > 0)
-        assert all(np.array_equal(values > 0, weights) for values in (target, labels, target_segments))
-        for row in range(len(labels)):
-            for segment in range(1, source_segments[row].max() + 1):
-                *source_ids, source_end = source[row, source_segments[row] == segment].tolist()
-                *target_ids, target_end = labels[row, target_segments[row] == segment].tolist()
-                assert source_end == target_end == tokenizer.end_id
-                assert target[row, target_segments[row] == segment].tolist() == [
-                    tokenizer.start_id,
-                    *target_ids,
-                ]
-                pairs += [source_ids, target_ids]
-    texts = tokenizer.decode(pairs)
-    return list(zip(texts[::2], texts[1::2], strict=True))
 
 
 @pytest.mark.parametrize("pack", [True, False])
@@ -106,6 +85,30 @@ def test_replicas_share_out_an_epoch(tokenizer):
     assert sorted(pair for share in shares for pair in read_pairs(share, tokenizer)) == PAIRS
 
 
+@pytest.mark.parametrize("pack", [True, False])
+@pytest.mark.parametrize("augmentation", [{}, {"subword_dropout": 0.05}])
+def test_long_pairs_get_wide_rows_of_their_own(tokenizer, pack, augmentation):
+    long = [(" ".join(["dog"] * count), " ".join(["hund"] * count)) for count in (28, 139)]
+    options = {"batch_tokens": 300, "pack": pack, **augmentation}
+    pairs = PAIRS * 2 + long
+    dataset = make_dataset(pairs, tokenizer, row_widths=3, **options)
+    epoch = list(dataset)
+    assert sorted(read_pairs(epoch, tokenizer)) == sorted(pairs)
+    shapes = [tuple(labels.shape) for _, labels, _ in epoch]
+    assert len(set(shapes)) == 3 and all(rows * width <= 300 for rows, width in shapes)
+    assert sum(width > 28 for _, width in shapes) == 2
+    assert all(np.any(weights, axis=1).all() for _, _, weights in epoch if weights.shape[1] > 28)
+
+    steps = dataset.batches.steps_per_epoch(4)
+    shares = [dataset.batches.stream(steps, range(r, r + 2), 4).take(2 * steps) for r in (0, 2)]
+    assert sorted(pair for share in shares for pair in read_pairs(share, tokenizer)) == sorted(pairs)
+
+
+def test_pairs_of_similar_lengths_need_only_one_shape(tokenizer):
+    dataset = make_dataset(PAIRS, tokenizer, batch_tokens=100, row_widths=3)
+    assert dataset.element_spec == make_dataset(PAIRS, tokenizer, batch_tokens=100).element_spec
+
+
 def test_a_pair_longer_than_a_batch_is_kept(tokenizer):
     pairs = [("dog", "hund"), (" ".join(["dog"] * 30), "hund")]
     assert sorted(read_pairs(make_dataset(pairs, tokenizer, batch_tokens=8), tokenizer)) == pairs
@@ -132,6 +135,10 @@ def test_skipped_pairs_are_counted_and_loudly_above_one_percent(tokenizer, caplo
         ({"corpus": "train.tsv"}, "read_corpus"),
         ({"tokenizer": "folder"}, "a Tokenizer"),
         ({"batch_tokens": 0}, "batch_tokens=0"),
+        ({"row_widths": 0}, "row_widths=0"),
+        ({"subword_dropout": 1}, "below 1"),
+        ({"upper_case": 0.6, "title_case": 0.6}, "at most 1"),
+        ({"upper": 0.1}, "no option 'upper'"),
         ({"seed": -1}, "seed=-1"),
     ],
 )

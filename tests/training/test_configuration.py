@@ -32,6 +32,22 @@ def test_every_key_is_a_flag():
         ('preset = "huge"', "one of base, big"),
         ("train = []", "one file of pairs"),
         ("epochs = 1\nsteps = 1", "not both"),
+        ('train = "a"\ncorpus = "b"', "`train` or as `corpus`, not both"),
+        ('corpus = ["a.tsv", "b.tsv"]', "a list of tables"),
+        ('[corpus]\nfiles = "a"', r"Write \[\[corpus\]\]"),
+        ('[[corpus]]\nfiles = "a"\nepochs = 3', "number 1.*unknown key 'epochs'.*above the first table"),
+        ("[[corpus]]\nweight = 1", "`files` must be one file"),
+        *[
+            (f'[[corpus]]\nfiles = "a"\nweight = {w}', "`weight` must be")
+            for w in ("0", "-1", "nan", "inf", '"2"')
+        ],
+        ('corpus = [{files = "a", weight = 2}, {files = "b"}]', "every corpus of the mixture a `weight`"),
+        ('corpus = [["a", "weight=heavy"]]', "`weight` must be a number"),
+        ('corpus = [["a", "wieght=2"]]', "Did you mean 'weight'"),
+        ('corpus = [["a", "tag=de", "b", "tag=fr"]]', "`tag` is given twice"),
+        ('corpus = [["a", "tag=d e"]]', "`tag` must be"),
+        ('valid_set = [["a", "name=x"], ["b", "name=x"]]', "a `name` of its own"),
+        ('skip_rules = ["copies"]', "some of copy,"),
     ],
 )
 def test_a_bad_file_is_explained(tmp_path, text, message):
@@ -44,6 +60,25 @@ def test_a_configuration_is_read_as_it_was_written(tmp_path):
     options = Configuration(train=['a "b"\\ 狗🐕.tsv'], learning_rate=1e-5, reverse=False, dropout=0)
     options.write(tmp_path / "run.toml")
     assert Configuration.read(tmp_path / "run.toml") == options
+
+
+def test_a_mixture_is_the_same_from_flags_a_file_and_python(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("tag=b.tsv").touch()
+    flags = (
+        "train --corpus a.en a.de weight=3 tag=de --corpus tag=b.tsv weight=0.5 reverse=true skip-rules=copy"
+    )
+    from_flags = Configuration(corpus=make_parser().parse_args(flags.split()).corpus)
+    Path("run.toml").write_text(
+        '[[corpus]]\nfiles = ["a.en", "a.de"]\nweight = 3\ntag = "de"\n'
+        '[[corpus]]\nfiles = "tag=b.tsv"\nweight = 0.5\nreverse = true\nskip_rules = ["copy"]'
+    )
+    second = {"files": Path("tag=b.tsv"), "weight": 0.5, "reverse": True, "skip_rules": ("copy",)}
+    from_python = Configuration(corpus=[{"files": ("a.en", "a.de"), "weight": 3, "tag": "de"}, second])
+    from_flags.write("again.toml")
+    assert from_flags == Configuration.read("run.toml") == from_python == Configuration.read("again.toml")
+    assert from_flags.with_absolute_paths().corpus[1]["files"] == [str(tmp_path / "tag=b.tsv")]
+    assert from_flags.filled({"train": "other.tsv"}) == from_flags
 
 
 def test_columns_may_be_a_list(tmp_path):

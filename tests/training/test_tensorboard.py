@@ -37,8 +37,9 @@ def test_curves_are_right_and_continue_over_a_resume(new_model, dataset, read_ev
         train(7)
     train(None)
     curves = read_events(tmp_path / "logs/training")
+    assert curves.pop("_hparams_/session_start_info")
     assert {tag: [step for step, _ in points] for tag, points in curves.items()} == {
-        tag: [2, 4, 6, 8, 9]
+        f"train/{tag}": [2, 4, 6, 8, 9]
         for tag in ("loss", "perplexity", "accuracy", "learning_rate", "gradient_norm", "tokens_per_second")
     }
     loss, negative_log_likelihood, correct, tokens, norm, _ = np.add(steps[5], steps[6])
@@ -50,8 +51,8 @@ def test_curves_are_right_and_continue_over_a_resume(new_model, dataset, read_ev
         norm / 2,
     ]
     tags = ("loss", "perplexity", "accuracy", "learning_rate", "gradient_norm")
-    assert [dict(curves[tag])[6] for tag in tags] == pytest.approx(expected, rel=1e-5)
-    assert "_hparams_/session_start_info" in read_events(tmp_path / "logs")
+    assert [dict(curves[f"train/{tag}"])[6] for tag in tags] == pytest.approx(expected, rel=1e-5)
+    assert [path.name for path in (tmp_path / "logs").iterdir()] == ["training"]
 
 
 def test_validation_samples_and_attention(translator, read_events, tmp_path):
@@ -75,15 +76,31 @@ def test_validation_samples_and_attention(translator, read_events, tmp_path):
     bleu = sacrebleu.corpus_bleu(translations, [references]).score
     assert 0 < bleu < 100
     assert logs["val_bleu"] == [pytest.approx(bleu)]
-    assert events["bleu"] == [(1, pytest.approx(bleu))]
-    assert events["chrf"] == [(1, pytest.approx(sacrebleu.corpus_chrf(translations, [references]).score))]
-    assert events["loss"] == [(1, pytest.approx(logs["loss"][0], rel=1e-4))]
+    assert events["validation/bleu"] == [(1, pytest.approx(bleu))]
+    assert events["validation/chrf"] == [
+        (1, pytest.approx(sacrebleu.corpus_chrf(translations, [references]).score))
+    ]
+    assert events["validation/loss"] == [(1, pytest.approx(logs["loss"][0], rel=1e-4))]
 
-    cells = re.findall("<td>(.*?)</td>", markdown_to_safe_html(events["samples"][0][1]))
+    cells = re.findall("<td>(.*?)</td>", markdown_to_safe_html(events["validation/samples"][0][1]))
     assert "<" not in "".join(cells)
     assert list(map(html.unescape, cells[-3:])) == [sources[-1], translations[-1], markup]
     ((step, (*_, png)),) = read_events(tmp_path / "attention")["attention/1"]
     assert (step, png[:4]) == (1, b"\x89PNG")
+
+
+@pytest.mark.usefixtures("stand_in_translator")
+def test_named_sets_are_scored_apart_and_their_mean_counts(translator):
+    right = toy_corpus(3, seed=5)
+    sets = {"right": right, "wrong": [(source, "Heute singt vogel hier.") for source, _ in right[:2]]}
+    validation = Validation(sets, translator.tokenizer)
+    validation.set_model(translator.model)
+    mean, translations = validation.measure()
+    for name, part in (("right", translations[:3]), ("wrong", translations[3:])):
+        expected = sacrebleu.corpus_chrf(part, [[target for _, target in sets[name]]]).score
+        assert validation.by_name[name].chrf == pytest.approx(expected)
+    assert validation.by_name["wrong"].loss > 1 > validation.by_name["right"].loss
+    assert mean == pytest.approx(np.mean(list(validation.by_name.values()), axis=0))
 
 
 @pytest.mark.parametrize("size", [1, 3])

@@ -2,12 +2,16 @@
 
 import json
 import shutil
+import signal
+import subprocess
+import sys
 import tomllib
 from pathlib import Path
 from unittest import mock
 
 import numpy as np
 import pytest
+import sentencepiece
 import tensorflow as tf
 from toys import toy_corpus
 
@@ -156,6 +160,72 @@ def test_the_options_of_the_layers_are_flags(train):
     assert (options.use_bias, options.num_key_value_heads) == (False, 2)
 
 
+KILLED_IN_STEP_8 = """
+import os, signal, sys
+import tensorflow as tf
+from keras_transformer.training.progress import Progress
+from keras_transformer_cli import main
+
+def kill(self, batch, logs):
+    if self.model.step == 8:
+        os.kill(os.getpid(), signal.SIGKILL)
+
+tf.config.run_functions_eagerly(True)
+Progress.on_train_batch_end = kill
+main(sys.argv[1:])
+"""
+MIXTURE = """
+    --corpus toy.tsv weight=2 tag=de --corpus toy.tsv weight=1 tag=en reverse=true --clean
+    --valid-set valid.tsv name=de tag=de --valid-set valid.tsv name=en tag=en reverse=true
+    --subword-dropout 0.1 --upper-case 0.1 --title-case 0.1 --copy-strings 0.2 --batch-tokens 300
+    --num-layers 1 --hidden-dim 16 --steps 12 --checkpoint-every 7 --average-checkpoints 1
+"""
+
+
+@pytest.mark.end_to_end
+@pytest.mark.usefixtures("stand_in_translator")
+def test_an_augmented_mixture_that_is_killed_ends_as_an_unbroken_run_does(train, read_events):
+    Path("valid.tsv").write_text("Red dog.\tRot hund.\n")
+    train(f"{MIXTURE} --output unbroken")
+    command = [sys.executable, "-c", KILLED_IN_STEP_8, "train", *MIXTURE.split(), "--output", "run"]
+    assert subprocess.run(command, timeout=400).returncode == -signal.SIGKILL
+    assert "`upper_case` was 0.1" in train("--output run --upper-case 0.2", 2).err
+    other_weights = MIXTURE.replace("weight=2", "weight=5")
+    assert "the batching has changed" in train(f"{other_weights} --output run", 2).err
+    assert "Resumed from step 7\n" in train("--output run").err
+
+    last = "checkpoints/step-00000012/weights.safetensors"
+    assert Path("run", last).read_bytes() == Path("unbroken", last).read_bytes()
+    row = json.loads(Path("run/history.json").read_text())["validations"][-1]
+    assert row["epoch"] > 2 and list(row["sets"]) == ["de", "en"]
+    assert read_events("run/logs/validation")["validation/en/loss"] == [
+        (12, pytest.approx(row["sets"]["en"]["loss"]))
+    ]
+
+
+@pytest.mark.usefixtures("stand_in_translator")
+def test_a_sentencepiece_model_without_padding_frozen_layers_and_attention_images(train, corpus, read_events):
+    sentencepiece.SentencePieceTrainer.train(input=corpus, model_prefix="own", vocab_size=36, minloglevel=2)
+    flags = """--train toy.tsv --output run --steps 2 --num-layers 1 --hidden-dim 16 --checkpoint-every 1
+        --average-checkpoints 1 --sentencepiece-model own.model --attention-images 1 --freeze"""
+    assert "no such layer" in train(f"{flags} encode", 2).err
+    train(f"{flags} encoder */feed_forward")
+
+    before, after = (Translator.load(path) for path in sorted(Path("run/checkpoints").iterdir()))
+    assert after.tokenizer.encode("Red dog.") == sentencepiece.SentencePieceProcessor("own.model").encode(
+        "Red dog."
+    )
+    assert after.model.padding_id == after.tokenizer.padding_id == 36
+    for name, weight in after.model.named_weights().items():
+        is_frozen = name.startswith("encoder/") or "/feed_forward/" in name
+        assert np.array_equal(weight, before.model.named_weights()[name]) == is_frozen, name
+    assert list(read_events("run/logs/attention")) == ["attention/1"]
+    runs = {path.parent.name: read_events(path.parent) for path in Path("run/logs").rglob("events.*")}
+    assert runs.keys() == {"training", "validation", "attention"}
+    sessions = [runs[name]["_hparams_/session_start_info"] for name in ("training", "validation")]
+    assert sessions[0] == sessions[1]
+
+
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
@@ -168,9 +238,21 @@ def test_the_options_of_the_layers_are_flags(train):
         ("--output run --train toy.tsv --lora-rank 2", "`lora_rank` freezes"),
         ("--output run --train toy.tsv --num-heads 3", "a divisor of hidden_dim=128"),
         ("--output run --train toy.tsv --length-penalty 11", "between 0 and 10"),
+        ("--output run --corpus toy.tsv --corpus empty.tsv", "empty.tsv"),
+        ("--output run --corpus toy.tsv weight=0", "`weight` must be positive"),
+        (
+            "--output run --corpus toy.tsv tag=de --valid toy.tsv",
+            "needs a tag that the training corpora have: >>de<<",
+        ),
+        ("--output run --train toy.tsv --valid toy.tsv --clean", "30 for overlap. That is more than 50%"),
+        ("--output run --train toy.tsv --exclude toy.tsv", "`exclude` has an effect only with cleaning"),
+        ("--output run --train toy.tsv --clean --min-score -3", "both `score_model` and `min_score`"),
+        ("--output run --train toy.tsv --sentencepiece-model toy.tsv", "not a SentencePiece model"),
+        ("--output run --train toy.tsv --sentencepiece-model m --vocabulary-size 400", "Leave one out"),
     ],
 )
 def test_a_mistake_is_explained_before_long_work(train, flags, message):
+    Path("empty.tsv").touch()
     result, notices = train(flags, 2)
     assert not result
     assert message in notices.splitlines()[-1]
