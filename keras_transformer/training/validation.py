@@ -14,6 +14,7 @@ import numpy as np
 from keras_transformer.data.readers.options import Pair
 from keras_transformer.errors import require, require_positive
 from keras_transformer.evaluation import compare
+from keras_transformer.evaluation.metrics import too_short_for_bleu
 from keras_transformer.files import StrPath
 from keras_transformer.model.copies import is_customized
 from keras_transformer.options.training import StoppingOptions
@@ -88,6 +89,13 @@ class Validation(Periodic):
         self._sets = {name: slice(end - len(sets[name]), end) for name, end in zip(sets, ends, strict=True)}
         self._monitor, self._patience, self._beam_size = monitor, patience, beam_size
         self._log_dir, self._at_start = log_dir, at_start
+        if monitor == "bleu" and any(
+            too_short_for_bleu(self._references[part]) for part in self._sets.values()
+        ):
+            logger.warning(
+                "Many validation targets are too short for BLEU to tell which model is the best. "
+                "A new run can go by chrF, with --monitor chrf."
+            )
         self._copy = ModelCopy(tokenizer)
         self._events: EventFile | None = None
         self.history: list[Scores] = []

@@ -103,6 +103,22 @@ def test_named_sets_are_scored_apart_and_their_mean_counts(translator):
     assert mean == pytest.approx(np.mean(list(validation.by_name.values()), axis=0))
 
 
+@pytest.mark.usefixtures("stand_in_translator")
+def test_chrf_is_advised_and_decides_where_bleu_is_blind(translator, caplog):
+    pairs = [("Red dog.", "Rot hund.")]
+    Validation([("Big red dog runs.", "Groß rot hund rennt.")], translator.tokenizer)
+    validation = Validation(pairs, translator.tokenizer, monitor="chrf")
+    assert not caplog.text
+    Validation(pairs, translator.tokenizer)
+    assert "--monitor chrf" in caplog.text
+
+    validation.set_model(translator.model)
+    perfect, _ = validation.measure()
+    assert (perfect.bleu, perfect.chrf) == (0, 100)
+    validation.history = [perfect._replace(chrf=50, loss=0), perfect, perfect._replace(chrf=60, bleu=1)]
+    assert validation.best() is perfect
+
+
 @pytest.mark.parametrize("size", [1, 3])
 def test_a_first_validation_rounds_as_later_ones_do(translator, size):
     """A resumed run's first validation is a later one of the unbroken run."""
