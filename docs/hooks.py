@@ -46,4 +46,4 @@ def _row(option: Option) -> str:
     default = "" if option.default in (None, (), dataclasses.MISSING) else f"`{option.default}`"
     choices = f" One of {', '.join(f'`{choice}`' for choice in option.choices)}." if option.choices else ""
     scope = "" if option.is_flag else " Python only."
-    return f"| `{option.name}` | {default} | {option.description}{choices}{scope} |"
+    return f"| `{option.name}` | {default} | {option.explanation}{choices}{scope} |"

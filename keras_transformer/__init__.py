@@ -28,7 +28,7 @@ _PUBLIC = {
     "translate_document": "documents.translation",
     "tune_process": "process",
 }
-_MODULES = ("callbacks", "layers", "losses", "metrics", "schedules")
+_MODULES = ("callbacks", "layers", "losses", "metrics", "schedules", "search")
 __all__ = [*_PUBLIC, *_MODULES]
 
 if TYPE_CHECKING:

@@ -20,11 +20,12 @@ from keras_transformer.engines.stepping import (
 from keras_transformer.errors import InputError, is_integer, require, require_positive
 from keras_transformer.keras_internals import all_layers
 from keras_transformer.layers import LearnedPositions
-from keras_transformer.options.search import GenerationOptions
+from keras_transformer.options.search import GenerationOptions, seed_of_row
 from keras_transformer.process import refuse_forked_child
-from keras_transformer.search.beam_search import NO_TOKEN, BeamSearch
-from keras_transformer.search.sampling import Sampling
-from keras_transformer.search.selection import best_continuations
+from keras_transformer.search.beam_search import BeamSearch, Bounds
+from keras_transformer.search.steering import Steering
+from keras_transformer.search.step import NO_TOKEN
+from keras_transformer.search.strategies import Sampling
 
 # For each model that is alive, what its last search was traced for, the trace, and its vocabulary's size.
 _last_traces: weakref.WeakKeyDictionary[Model, tuple[Any, Callable[..., tf.Tensor], int]]
@@ -43,8 +44,7 @@ def generate(
 ) -> list[list[int]]:
     """Continue each prompt, greedily unless the options ask for a beam or for sampling.
 
-    The first call traces a graph. Later calls reuse it, unless the beam's width, the banned ids or the choice
-    between searching and sampling changes.
+    The first call traces a graph. Later calls reuse it, unless the beam's width or the banned ids change.
 
     Args:
         model: a Keras model or a function that maps `ids`, or `(context, ids)`, to logits of the shape
@@ -86,9 +86,8 @@ def generate(
     if not isinstance(model, keras.Layer) or any(isinstance(x, LearnedPositions) for x in all_layers(model)):
         require_room(model, _first_row(context), ids.shape[1] + max_new_tokens - 1)
 
-    limits = np.full(len(ids), max_new_tokens, np.int32)
-    numbers = np.int32(NO_TOKEN if end_id is None else end_id), np.float32(settings.length_penalty)
-    found = search(context, ids, lengths, limits, *numbers, _sampling(settings, vocabulary_size)).numpy()
+    end = np.int32(NO_TOKEN if end_id is None else end_id)
+    found = search(context, ids, lengths, end, *_settings(settings, len(ids), max_new_tokens)).numpy()
     return [[token for token in row if token not in (NO_TOKEN, end_id)] for row in found.tolist()]
 
 
@@ -115,15 +114,16 @@ def _first_row(context: Any) -> Any:
     return None if context is None else tf.nest.map_structure(lambda part: part[:1], context)
 
 
-def _sampling(settings: GenerationOptions, vocabulary_size: int) -> Sampling | None:
-    if settings.temperature is None:
-        return None
-    return Sampling(
-        tf.constant(settings.temperature, tf.float32),
-        tf.constant(min(settings.top_k or vocabulary_size, vocabulary_size), tf.int32),
-        tf.constant(settings.top_p or 1.0, tf.float32),
-        tf.constant(random.getrandbits(32) if settings.seed is None else settings.seed, tf.int64),
-    )
+def _settings(settings: GenerationOptions, count: int, limit: int) -> tuple[Bounds, tuple[np.ndarray, ...]]:
+    """The bounds of the search and the arguments of `Sampling`, with an entry for each prompt."""
+
+    def each(value: float) -> np.ndarray:
+        return np.full(count, value, np.float32 if isinstance(value, float) else np.int32)
+
+    bounds = Bounds(*map(each, (limit, limit, float(settings.length_penalty), settings.beam_size, np.inf)))
+    seeds = seed_of_row(random.getrandbits(32) if settings.seed is None else settings.seed, np.arange(count))
+    narrowing = each(settings.top_k or 2**30), each(float(settings.top_p or 1))
+    return bounds, (each(float(settings.temperature or 0)), seeds, *narrowing)
 
 
 def _traced_search(
@@ -136,7 +136,7 @@ def _traced_search(
 
     def key() -> Any:
         weights = [id(weight) for weight in getattr(model, "weights", ())]
-        return settings.beam_size, settings.temperature is None, banned_ids, context_spec, weights
+        return settings.beam_size, banned_ids, context_spec, weights
 
     context_spec = None if context is None else tf.nest.map_structure(spec, context)
     if model in _last_traces and _last_traces[model][0] == key():
@@ -144,21 +144,17 @@ def _traced_search(
     vocabulary_size = vocabulary_size_of(model, _first_row(context))
     require_cacheable(model, _first_row(context), vocabulary_size)
 
-    def search(
-        context: Any, ids: Any, lengths: Any, limits: Any, end_id: Any, alpha: Any, sampling: Any
-    ) -> Any:
+    def search(context: Any, ids: Any, lengths: Any, end_id: Any, bounds: Bounds, sampling: Any) -> Any:
         stepper = Stepper(weak_model(), context, ids, lengths)  # type: ignore[arg-type]
         cache = BeamCache.first_tensors(stepper.prompts, settings.beam_size)
-        beam = BeamSearch(
-            stepper, end_id, banned_ids, settings.beam_size, alpha, sampling or best_continuations
-        )
-        return beam.run(stepper.logits, cache, limits, 1).ids[:, 0]
+        steering = Steering(banned_ids, (), Sampling(*sampling))
+        beam = BeamSearch(stepper, steering, end_id, settings.beam_size, ids)
+        return beam.run(stepper.logits, cache, bounds, 1).ids[:, 0]
 
     weak_model = weakref.ref(model)  # A strong reference from the trace would keep the model alive for good.
-    matrix, vector = tf.TensorSpec((None, None), tf.int32), tf.TensorSpec((None,), tf.int32)
-    scalars = tf.TensorSpec((), tf.int32), tf.TensorSpec((), tf.float32)
+    ids, lengths, end_id = (tf.TensorSpec([None] * rank, tf.int32) for rank in (2, 1, 0))
     traced = tf.function(search, autograph=False).get_concrete_function(
-        context_spec, matrix, vector, vector, *scalars, _sampling(settings, vocabulary_size)
+        context_spec, ids, lengths, end_id, *tf.nest.map_structure(spec, _settings(settings, 1, 1))
     )
     _last_traces[model] = key(), traced, vocabulary_size
     return traced, vocabulary_size

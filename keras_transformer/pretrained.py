@@ -38,7 +38,7 @@ def import_pretrained(
     task = TaskOptions(source_language=source_language, target_language=target_language, prefix=prefix)
     # A name that is taken is refused before the download.
     with contextlib.nullcontext() if output is None else atomic_folder(output) as staging:
-        model, tokenizer, options = with_task(convert(name_or_folder), task)
+        model, tokenizer, options, _ = with_task(convert(name_or_folder), task)
         if (source_language or target_language) and tokenizer.prefix is None:
             logger.warning(
                 "This model lists no task prefixes, so the languages choose nothing. See --prefix."

@@ -1,4 +1,4 @@
-"""Shapes, a loop, and the score that stands for "never"."""
+"""Shapes, tracing, a loop, and the score that stands for "never"."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -19,6 +19,30 @@ def sizes(tensor: tf.Tensor) -> list[Any]:
         return static
     dynamic = tf.unstack(tf.shape(tensor))
     return [run_time if size is None else size for size, run_time in zip(static, dynamic, strict=True)]
+
+
+def growing_shape(tensor: tf.Tensor) -> tf.TensorShape:
+    """The shape of a search's tensor, whose batch may shrink and whose axis 2, time or length, may grow."""
+    return tf.TensorShape([None if axis in (0, 2) else size for axis, size in enumerate(tensor.shape)])
+
+
+def growing_specs(tensors: Any) -> Any:
+    return tf.nest.map_structure(lambda tensor: tf.TensorSpec(growing_shape(tensor), tensor.dtype), tensors)
+
+
+def traced_on_first_call(function: Callable[..., Any], **settings: Any) -> Callable[..., Any]:
+    """`function`, which all its calls within traces share, for any batch. Outside them it runs op by op."""
+    traced: list[Any] = []
+
+    def call(*arguments: Any) -> Any:
+        if tf.executing_eagerly():
+            return function(*arguments)
+        if not traced:
+            specs = growing_specs(arguments)
+            traced.append(tf.function(lambda *given: function(*given), specs, autograph=False, **settings))
+        return traced[0](*arguments)
+
+    return call
 
 
 def reshape_positions(sequences: tf.Tensor, *shape: int) -> tf.Tensor:

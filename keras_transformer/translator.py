@@ -2,27 +2,33 @@
 
 import itertools
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from keras_transformer.convert import saved_model
-from keras_transformer.convert.importing import open_model
+from keras_transformer.convert.importing import open_ensemble
 from keras_transformer.convert.prefixes import with_task
 from keras_transformer.data.terms import with_terms_read
 from keras_transformer.engines.execution import Executor
+from keras_transformer.engines.id_search import IdSearch
+from keras_transformer.engines.keras_engine import KerasEngine
 from keras_transformer.engines.protector import Protector
+from keras_transformer.engines.row_options import RowOptions
+from keras_transformer.engines.runner import Form
 from keras_transformer.engines.text_graph import TextGraph
 from keras_transformer.errors import InputError, require
 from keras_transformer.files import StrPath, atomic_folder
+from keras_transformer.machine import this_machine
 from keras_transformer.model import Transformer
 from keras_transformer.options.languages import TaskOptions
-from keras_transformer.options.search import ProtectionOptions, SearchOptions
+from keras_transformer.options.search import SearchOptions
 from keras_transformer.plots.attention import Attention
 from keras_transformer.plots.recording import record
 from keras_transformer.process import refuse_forked_child
+from keras_transformer.search import Rule, Strategy
 from keras_transformer.storage.model_folder import Stored, save_model_folder
-from keras_transformer.text.tokenizer import Tokenizer
+from keras_transformer.text.tokenizer import Tokenizer, as_strings
 from keras_transformer.text.vocabulary import checked_pair
 
 EXPORT_FORMATS = ("savedmodel", "ctranslate2")
@@ -47,6 +53,9 @@ class Translator:
     """A model and its tokenizer, from strings to strings. It follows the model's weights as they train.
 
     Args:
+        model: a `Transformer`, or a list of several with one vocabulary, which translate as an ensemble.
+        rules: your own rules on the next token, which hold in every search and in an export.
+        strategy: your own way to choose the next hypotheses. Neither it nor `rules` is stored by `save`.
         **options: `beam_size`, `length_penalty` and the other fields of `SearchOptions`. They are stored
             with the model. Each method also takes them, for that call alone.
 
@@ -57,41 +66,64 @@ class Translator:
         ```
     """
 
-    _starts_warm = False
-
-    def __init__(self, model: Transformer, tokenizer: Tokenizer, **options: Any) -> None:
-        require(isinstance(model, Transformer), "model", "a Transformer", model)
+    def __init__(
+        self,
+        model: Transformer | Sequence[Transformer],
+        tokenizer: Tokenizer,
+        *,
+        rules: Sequence[Rule] = (),
+        strategy: Strategy | None = None,
+        **options: Any,
+    ) -> None:
+        models: list[Any] = list(model) if isinstance(model, list | tuple) else [model]
+        require(_are(models, Transformer) and models, "model", "a Transformer, or a list of them", model)
         require(isinstance(tokenizer, Tokenizer), "tokenizer", "a Tokenizer", tokenizer)
-        model.require_vocabulary(tokenizer.vocabulary_size, tokenizer.padding_id)
-        model.build_added_layers()
-        self.model = model
+        require(_are(rules, Rule), "rules", "a list of search.Rule objects", rules)
+        require(isinstance(strategy, Strategy | None), "strategy", "a search.Strategy", strategy)
+        for member in models:
+            member.require_vocabulary(tokenizer.vocabulary_size, tokenizer.padding_id)
+            member.build_added_layers()
+        self.model: Transformer = models[0]
+        self._others: list[Transformer] = models[1:]
         self.tokenizer = tokenizer
         self.options = SearchOptions()
-        self._protector = Protector(tokenizer)
+        self._rules, self._strategy = tuple(rules), strategy
+        self._forget_traces()
         self.options = self._options(options)
-        self._executors: dict[SearchOptions, Executor] = {}
-        self._revision = model.revision
 
     @classmethod
-    def load(cls, path: StrPath, checkpoint: str | None = None, **options: Any) -> "Translator":
+    def load(
+        cls, path: StrPath | Sequence[StrPath], checkpoint: str | None = None, **options: Any
+    ) -> "Translator":
         """Open a training folder, an export, what `save` wrote, or a model on the Hugging Face Hub.
 
         Args:
             path: a folder, or a Hub name such as "google-t5/t5-small", which is imported once and cached.
+                A list of them gives an ensemble, with the options of the first.
             checkpoint: for a training folder, "best" (the default), "last" or "average".
-            **options: search options, and `source_language`, `target_language` or `prefix` to choose a task.
+            **options: the constructor's, and `source_language`, `target_language` or `prefix` for a task.
         """
         refuse_forked_child()
         task = TaskOptions(**{name: options.pop(name) for name in TaskOptions.among(options)})
-        model, tokenizer, stored_options = with_task(open_model(path, checkpoint), task)
+        steering = {name: options.pop(name) for name in ("rules", "strategy") if name in options}
+        paths: Any = path if isinstance(path, list | tuple) else [path]
+        stored = with_task(open_ensemble(paths, checkpoint), task)
         chosen = with_terms_read(
-            stored_options.replace(**options), task.source_language, task.target_language
+            stored.options.replace(**options), task.source_language, task.target_language
         )
-        return cls(model, tokenizer, **chosen.values())
+        return cls(
+            stored.models if stored.others else stored.model, stored.tokenizer, **steering, **chosen.values()
+        )
 
-    def translate(self, texts: Iterable[str], **options: Any) -> list[str]:
-        """One translation for each text. One that hits a length limit is cut, with a warning."""
-        results = [best for (best,) in self.translate_nbest(texts, 1, **options)]
+    def translate(
+        self, texts: Iterable[str], *, prefixes: Iterable[str] | None = None, **options: Any
+    ) -> list[str]:
+        """One translation for each text. One that hits a length limit is cut, with a warning.
+
+        Args:
+            prefixes: for each text, how its translation must begin. A prefix may end inside a word.
+        """
+        results = [best for (best,) in self.translate_nbest(texts, 1, prefixes=prefixes, **options)]
         if cut := [index for index, result in enumerate(results) if result.truncated]:
             logger.warning(
                 f"{len(cut):,} of {len(results):,} texts hit a length limit, first at index {cut[0]}."
@@ -99,20 +131,31 @@ class Translator:
         return [result.translation for result in results]
 
     def translate_nbest(
-        self, texts: Iterable[str], n: int | None = None, **options: Any
+        self,
+        texts: Iterable[str],
+        n: int | None = None,
+        *,
+        prefixes: Iterable[str] | None = None,
+        **options: Any,
     ) -> list[list[Hypothesis]]:
-        """The `n` best translations of each text, best first. `n` is at most the beam size, its default."""
+        """The `n` best translations of each text, best first. `n` is at most the beam size, its default.
+
+        With a `temperature` they are `n` samples, which may repeat each other.
+        """
         require(not isinstance(texts, str | bytes), "texts", "a list of strings, not one string", texts)
         chosen = self._options(options)
         beam_size = chosen.beam_size
         n = beam_size if n is None else n
         require(isinstance(n, int) and 1 <= n <= beam_size, "n", f"from 1 to beam_size={beam_size}", n)
-        executor = self._executor(chosen)
-        results = []
-        for chunk in _chunks(texts):
-            for text in chunk:
+        form = Form(beam_size if chosen.temperature is None else n, n, chosen.split_sentences)
+        rows = zip(texts, itertools.repeat("")) if prefixes is None else _pairs(texts, prefixes, "prefixes")
+        results: list[list[Hypothesis]] = []
+        for chunk in _chunks(rows):
+            sources, beginnings = zip(*chunk, strict=True)
+            for text in sources:
                 require(isinstance(text, str), "texts", "strings", text)
-            found = self._protector.translate(executor, chunk, n, chosen)
+            row_options = RowOptions.of_input(chosen, beginnings, len(results))
+            found = self._protector.translate(self._executor(), sources, row_options, form, chosen)
             columns = (column.numpy().tolist() for column in found)
             for translations, scores, truncated in zip(*columns, strict=True):
                 pairs = zip(translations, scores, strict=True)
@@ -121,11 +164,12 @@ class Translator:
 
     def score(self, sources: Iterable[str], targets: Iterable[str], **options: Any) -> list[PairScore]:
         """How likely the model finds each target as the translation of its source."""
-        pairs = _pairs(sources, targets, "targets")
-        executor = self._executor(self._options(options))
+        pairs, chosen = _pairs(sources, targets, "targets"), self._options(options)
         results: list[PairScore] = []
         for chunk in _chunks(pairs):
-            columns = executor.score(*zip(*chunk, strict=True))
+            sides = [as_strings(side) for side in zip(*chunk, strict=True)]
+            runner = self._executor().runner_for([source for source, _ in chunk], chosen.engine)
+            columns = runner.score(sides[0], sides[1], RowOptions.shared(chosen, len(chunk)))
             results += map(PairScore, *(column.numpy().tolist() for column in columns))
         return results
 
@@ -141,7 +185,10 @@ class Translator:
     def attention(self, sentence: str, **options: Any) -> Attention:
         """Translate one sentence, and give the weights of every head in every layer as it does so."""
         require(isinstance(sentence, str) and sentence.strip(), "sentence", "a string with text", sentence)
-        return record(self._executor(self._options(options)).graph, sentence)
+        chosen = self._options(options)
+        return record(
+            self._executor().graph, self._stored(chosen).only_model("Drawing attention"), sentence, chosen
+        )
 
     def export(
         self, folder: StrPath, format: str = "savedmodel", quantization: str | None = None, **options: Any
@@ -154,19 +201,37 @@ class Translator:
             quantization: "int8", for CTranslate2.
         """
         require(format in EXPORT_FORMATS, "format", f"in {EXPORT_FORMATS}", format)
-        stored = Stored(self.model, self.tokenizer, self._options(options))
+        stored = self._stored(self._options(options))
         if format == "ctranslate2":
             from keras_transformer.convert.ctranslate2_model import export_ctranslate2
 
+            stored.only_model("An export to CTranslate2")
+            if self._rules or self._strategy:
+                raise InputError("CTranslate2 has its own search, so it cannot take `rules` or a `strategy`.")
             return export_ctranslate2(stored, folder, quantization)
         require(quantization is None, "quantization", "None for a SavedModel", quantization)
-        return saved_model.export(stored, folder)
+        return saved_model.export(stored, folder, self._rules, self._strategy)
 
     def save(self, folder: StrPath) -> None:
         """Write the model and the tokenizer to a new folder, for `load`. It is quicker than an export."""
         refuse_forked_child()
         with atomic_folder(folder) as staging:
-            save_model_folder(staging, Stored(self.model, self.tokenizer, self.options))
+            save_model_folder(staging, self._stored(self.options))
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy has no traces, and makes its own when it is first used."""
+        return {name: value for name, value in vars(self).items() if name not in ("_protector", "_traces")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._forget_traces()
+
+    def _forget_traces(self) -> None:
+        self._protector = Protector(self.tokenizer)
+        self._traces: tuple[list[int], Executor] | None = None
+
+    def _stored(self, options: SearchOptions) -> Stored:
+        return Stored(self.model, self.tokenizer, options, tuple(self._others))
 
     def _options(self, overrides: dict[str, Any]) -> SearchOptions:
         refuse_forked_child()  # Every method that runs the model begins here.
@@ -174,14 +239,17 @@ class Translator:
         self._protector.require_valid(options)
         return options
 
-    def _executor(self, options: SearchOptions) -> Executor:
-        options = options.replace(**ProtectionOptions.defaults())  # No trace depends on these.
-        if self._revision != self.model.revision:  # Quantising or LoRA has replaced weights in the traces.
-            self._executors, self._revision = {}, self.model.revision
-        if options not in self._executors:
-            graph = TextGraph(self.model, self.tokenizer, options)
-            self._executors[options] = Executor(graph, self._starts_warm)
-        return self._executors[options]
+    def _executor(self) -> Executor:
+        models = self._stored(self.options).models
+        revisions = [model.revision for model in models]  # Quantising or LoRA replaces a trace's weights.
+        if self._traces is None or self._traces[0] != revisions:
+            search = IdSearch(KerasEngine(models), self.tokenizer, self._rules, self._strategy)
+            self._traces = revisions, Executor(TextGraph(search, this_machine()))
+        return self._traces[1]
+
+
+def _are(items: Any, kind: type) -> bool:
+    return isinstance(items, list | tuple) and all(isinstance(item, kind) for item in items)
 
 
 def _pairs(sources: Iterable[str], others: Iterable[str], name: str) -> Iterator[tuple[str, str]]:

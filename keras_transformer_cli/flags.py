@@ -40,7 +40,7 @@ def _help(declared: Option) -> str:
     default = (
         {True: "on", False: "off"}[declared.default] if type(declared.default) is bool else declared.default
     )
-    text = declared.description + (
+    text = declared.explanation + (
         "" if default in (None, (), dataclasses.MISSING) else f" Default: {default}."
     )
     return text.replace("%", "%%")

@@ -7,7 +7,7 @@ from keras_transformer.options.configuration import GROUPS
 from keras_transformer.options.corpora import CleaningOptions, CorpusOptions, ExclusionOptions
 from keras_transformer.options.documents import DocumentOptions
 from keras_transformer.options.languages import PrefixOptions, TaskOptions
-from keras_transformer.options.search import SearchOptions, SegmentOptions, TextOptions
+from keras_transformer.options.search import BatchOptions, SearchOptions, SegmentOptions, TextOptions
 from keras_transformer.options.training import RunOptions
 from keras_transformer_cli.flags import add_flags
 
@@ -28,6 +28,9 @@ def make_parser() -> argparse.ArgumentParser:
         if takes_model:
             added.add_argument("model", metavar="MODEL", help="a folder, or a name on the Hugging Face Hub")
             added.add_argument("--checkpoint", help="of a training folder: best (default), last or average")
+            added.add_argument(
+                "--ensemble", nargs="+", default=[], metavar="MODEL", help="more models with its vocabulary"
+            )
         return added
 
     train = command("train", "Train a model, or resume its run.", takes_model=False)
@@ -45,6 +48,7 @@ def make_parser() -> argparse.ArgumentParser:
     translate.add_argument("--encoding", help="of the input, if it is not UTF-8 or UTF-16")
     translate.add_argument("--n-best", type=int, metavar="N", help="write the N best, as JSON Lines")
     translate.add_argument("--json", action="store_true", help="write JSON Lines with scores")
+    translate.add_argument("--prefixes", metavar="FILE", help="for each line, how its translation begins")
     add_flags(translate, "documents", DocumentOptions)
     _add_search_options(translate, TextOptions)
 
@@ -65,6 +69,7 @@ def make_parser() -> argparse.ArgumentParser:
     score = command("score", "Write the log-probability of each pair of a corpus, as JSON Lines.")
     score.add_argument("corpus", nargs="+", metavar="CORPUS", help=_CORPUS)
     score.add_argument("--output", metavar="FILE", help="default: standard output")
+    add_flags(score, "batches", BatchOptions)
     _add_corpus_options(score)
 
     export = command("export", "Write a model for TF Serving or CTranslate2.")

@@ -14,7 +14,7 @@ def babbler(tokenizer, **options):
     """A model that only ever says "hund"."""
     model = toy_model(tokenizer.vocabulary_size, output_bias=True)
     model.output_bias.assign(100 * np.eye(tokenizer.vocabulary_size)[tokenizer.encode("hund")[0]])
-    return Translator(model, tokenizer, **options)
+    return Translator(model, tokenizer, stop_loops=False, **options)
 
 
 def test_the_defaults_are_the_papers(tokenizer):

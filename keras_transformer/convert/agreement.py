@@ -7,22 +7,17 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from keras_transformer.convert.signatures import SAMPLES, SIGNATURES, Signature
 from keras_transformer.engines.served_graph import ServedGraph
 from keras_transformer.text.tokenizer import as_strings
 
-# Rounding can tip a near tie in a search either way, so a difference must show in both sets.
-_SAMPLE_SETS = (
-    ("A dog runs.", "", "Zwei <b>Männer</b>. 两个人。"),
-    ("Two cats sleep.", " ", "Un <b>café</b> noir. 一只狗。"),
-)
 
-
-def check_agreement(version: Path, graph: ServedGraph, beam_size: int) -> None:
+def check_agreement(version: Path, graph: ServedGraph) -> None:
     """Reload `version`, and raise unless every signature answers as `graph`, with its Keras model, does."""
     with tf.device("CPU:0"):  # A GPU may multiply in TF32, whose rounding exceeds the tolerance.
         loaded = tf.saved_model.load(str(version))
-        for samples in _SAMPLE_SETS:
-            if not (differing := _differing(loaded.signatures, graph, beam_size, samples)):
+        for samples in SAMPLES:
+            if not (differing := _differing(loaded.signatures, graph, samples)):
                 return
     raise RuntimeError(
         f"The reloaded export disagrees with the Keras model in {', '.join(differing)}, "
@@ -31,23 +26,15 @@ def check_agreement(version: Path, graph: ServedGraph, beam_size: int) -> None:
 
 
 def _differing(
-    signatures: Mapping[str, Any], graph: ServedGraph, beam_size: int, samples: Sequence[str]
+    loaded: Mapping[str, Any], graph: ServedGraph, samples: Mapping[str, Sequence[str]]
 ) -> list[str]:
-    text, target = as_strings(samples), as_strings(samples[::-1])
+    def inputs(signature: Signature) -> dict[str, tf.Tensor]:
+        return {name: as_strings(samples[name]) for name in signature.inputs}
+
     # The expected results are computed op by op, so this also checks the tracing and the graph's optimiser.
-    texts, scores, truncated = graph.translate(text, beam_size)
-    best = {"translation": texts[:, 0], "score": scores[:, 0], "truncated": truncated}
-    calls = {
-        "serving_default": ({"text": text}, best),
-        "translate": ({"text": text}, best),
-        "translate_nbest": (
-            {"text": text},
-            {"translations": texts, "scores": scores, "truncated": truncated},
-        ),
-        "score": ({"source": text, "target": target}, graph.score(text, target)._asdict()),
-    }
+    expected = {each: each(graph, *inputs(each).values()) for each in dict.fromkeys(SIGNATURES.values())}
     return [
-        name for name, (inputs, expected) in calls.items() if not _agree(signatures[name](**inputs), expected)
+        name for name, each in SIGNATURES.items() if not _agree(loaded[name](**inputs(each)), expected[each])
     ]
 
 

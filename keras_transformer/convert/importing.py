@@ -2,12 +2,13 @@
 
 import logging
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
 from keras_transformer.convert.hub import Checkpoint
 from keras_transformer.convert.marian import convert_marian
 from keras_transformer.convert.t5 import convert_t5
-from keras_transformer.errors import InputError
+from keras_transformer.errors import InputError, require
 from keras_transformer.files import StrPath, publish, staging_folder
 from keras_transformer.hub_names import has_form_of_hub_name, is_hub_name
 from keras_transformer.storage.locating import load_model
@@ -52,6 +53,18 @@ def open_model(model: StrPath, checkpoint: str | None = None) -> Stored:
                 raise
     logger.info(f"Imported {model} into {folder}.")
     return stored
+
+
+def open_ensemble(models: Sequence[StrPath], checkpoint: str | None = None) -> Stored:
+    """Open one MODEL or several as one, with the options of the first."""
+    require(models, "path", "a MODEL, or a list of them", models)
+    first, *others = (open_model(model, checkpoint) for model in models)
+    for name, other in zip(models[1:], others, strict=True):
+        if other.tokenizer.files() != first.tokenizer.files():
+            raise InputError(
+                f"{name} has another vocabulary than {models[0]}, so they cannot form an ensemble."
+            )
+    return first._replace(others=(*first.others, *(model for other in others for model in other.models)))
 
 
 def _cache_folder() -> Path:

@@ -8,22 +8,18 @@ from pathlib import Path
 
 import tensorflow as tf
 
-_SENTENCE = "A dog runs."
-_INPUTS = {
-    "serving_default": ("text",),
-    "translate": ("text",),
-    "translate_nbest": ("text",),
-    "score": ("source", "target"),
-}
+from keras_transformer.convert.signatures import SAMPLES, SIGNATURES
 
 
 def write_warmup(folder: Path, model_name: str) -> None:
     """Write one request for each signature."""
-    tensor = tf.make_tensor_proto([_SENTENCE], tf.string).SerializeToString()
+    tensors = {name: tf.make_tensor_proto(rows[:1]).SerializeToString() for name, rows in SAMPLES[0].items()}
     with tf.io.TFRecordWriter(str(folder / "tf_serving_warmup_requests")) as writer:
-        for signature, names in _INPUTS.items():
+        for signature, (names, _) in SIGNATURES.items():
             model_spec = _field(1, model_name.encode(errors="replace")) + _field(3, signature.encode())
-            inputs = b"".join(_field(2, _field(1, name.encode()) + _field(2, tensor)) for name in names)
+            inputs = b"".join(
+                _field(2, _field(1, name.encode()) + _field(2, tensors[name])) for name in names
+            )
             predict_request = _field(1, model_spec) + inputs
             predict_log = _field(1, predict_request)
             writer.write(_field(6, predict_log))

@@ -1,14 +1,8 @@
 """Which source words each word of a translation attends to."""
 
-import functools
-import re
-
-import numpy as np
 import tensorflow as tf
 
 from keras_transformer.engines.text_graph import TextGraph
-from keras_transformer.layers.recording import record_attention
-from keras_transformer.text.joint_pieces import SPACE_MARK
 
 _MAX_TOKENS = 256  # Words beyond this many tokens get no attention, and are placed by their order.
 
@@ -19,29 +13,16 @@ class Aligner:
     def __init__(self, graph: TextGraph) -> None:
         self._graph = graph
 
-    @functools.cached_property
-    def _token_sizes(self) -> np.ndarray:
-        """The bytes of text in each token. Ordinary sentences never need them."""
-        sizes = [
-            1 if re.fullmatch("<0x..>|<unk>", piece) else len(piece.replace(SPACE_MARK, "").encode())
-            for piece in self._graph.tokenizer.pieces
-        ]
-        return np.array(sizes, np.float32)
-
     def __call__(self, source_words: tf.Tensor, target_words: tf.Tensor) -> tf.Tensor:
         """`(source words, target words)`, for words that each begin with the space before them."""
-        graph, model, first = self._graph, self._graph.model, tf.constant([0])
+        graph, first = self._graph, tf.constant([0])
         sources, source_overlaps = self._tokens(source_words, False)
         targets, target_overlaps = self._tokens(target_words, True)
-        with record_attention() as recorded:
-            model((graph.padded_sources(sources, first), graph.decoder_inputs(graph.padded(targets, first))))
-        blocks = model.decoder.blocks
-        layers = [block.cross_attention.sublayer for block in blocks[len(blocks) // 3 :]]
-        weights = [recorded[layer] for layer in layers if layer in recorded]
-        if not weights:  # A subclass may attend in a way of its own.
+        target_ids = graph.decoder_inputs(graph.padded(targets, first))
+        mean = graph.engine.cross_attention(graph.padded_sources(sources, first), target_ids)
+        if mean is None:
             return tf.zeros((tf.size(source_words), tf.size(target_words)))
         # The task prefix and the end tokens belong to no word.
-        mean = tf.reduce_mean(tf.cast(tf.concat(weights, 1)[0], tf.float32), 0)
         attention = mean[:-1, len(graph.tokenizer.prefix_ids) : -1]
         return tf.matmul(
             tf.matmul(source_overlaps, attention, transpose_b=True), target_overlaps, transpose_b=True
@@ -49,15 +30,19 @@ class Aligner:
 
     def _tokens(self, words: tf.Tensor, target: bool) -> tuple:
         """The tokens of a sentence, and `(words, tokens)`: the share of each token that lies in each word."""
-        tokens, _ = self._graph.tokenize(tf.strings.strip(tf.strings.reduce_join(words))[None], target)
-        sizes = tf.gather(self._token_sizes, tokens.ids[:-1])
-        length = tf.minimum(tokens.lengths[0], _MAX_TOKENS)
+        sentence = tf.strings.strip(tf.strings.reduce_join(words))
+        tokens, _ = self._graph.tokenize(sentence[None], _MAX_TOKENS, target)
+        pieces, length = tf.gather(self._graph.search.spellings.texts, tokens.ids[:-1]), tokens.lengths[0]
+        # The unknown token spells nothing, but stands for at least one byte.
+        sizes = tf.where(tf.equal(pieces, ""), 1.0, _sizes(pieces))
         token_starts, token_ends = (bounds[:length] for bounds in _bounds(sizes))
-        word_starts, word_ends = _bounds(tf.cast(tf.strings.length(tf.strings.strip(words)), tf.float32))
+        word_starts, word_ends = _bounds(_sizes(words))
         overlaps = tf.minimum(word_ends[:, None], token_ends) - tf.maximum(word_starts[:, None], token_starts)
-        return tokens._replace(lengths=length[None]), tf.nn.relu(overlaps) / tf.maximum(
-            token_ends - token_starts, 1e-9
-        )
+        return tokens, tf.nn.relu(overlaps) / tf.maximum(token_ends - token_starts, 1e-9)
+
+
+def _sizes(texts: tf.Tensor) -> tf.Tensor:
+    return tf.cast(tf.strings.length(tf.strings.strip(texts)), tf.float32)
 
 
 def _bounds(sizes: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:

@@ -8,14 +8,12 @@ then hides those, and following a parent means copying only that short list.
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import keras
 import numpy as np
 import tensorflow as tf
 
 from keras_transformer.layers.cache import HIDDEN, Cache, KeysAndValues
 from keras_transformer.layers.masks import as_bias
-from keras_transformer.search.selection import Step
-from keras_transformer.tensors import sizes
+from keras_transformer.search.step import Step
 
 _STEPS_BETWEEN_PRUNINGS = 8
 
@@ -82,7 +80,7 @@ class BeamCache(Cache):
     def _append(self, history: tf.Tensor, new: tf.Tensor) -> tf.Tensor:
         """One gather turns `(rows, heads, 1, head_dim)` into `(batch, heads, beam_size, head_dim)`."""
         _, heads, _, head_dim = new.shape
-        vectors = self._rows.indices(self._step.tokens)[:, None] * heads + tf.range(heads)[:, None]
+        vectors = self._rows.row_of_place[:, None] * heads + tf.range(heads)[:, None]
         return self._add_columns(history, tf.gather(tf.reshape(new, (-1, head_dim)), vectors))
 
     def _advance(self) -> None:
@@ -122,22 +120,3 @@ class BeamCache(Cache):
             return histories, positions
         is_due = tf.equal((self._step.index + 1) % _STEPS_BETWEEN_PRUNINGS, 0)
         return tf.cond(is_due, prune, lambda: (histories, positions))
-
-
-class StaticBeamCache(BeamCache):
-    """A `BeamCache` of a fixed size, which XLA needs. It is written in place and never pruned."""
-
-    @classmethod
-    def with_room(cls, prompts: Cache, beam_size: int, steps: int) -> BeamTensors:
-        histories, positions, memories = cls.first_tensors(prompts, beam_size)
-        room = [(0, 0), (0, 0), (0, (steps - 1) * beam_size)]
-        histories = tf.nest.map_structure(lambda history: tf.pad(history, [*room, (0, 0)]), histories)
-        return BeamTensors(histories, tf.pad(positions, room, constant_values=HIDDEN), memories)
-
-    def _add_columns(self, buffer: tf.Tensor, columns: tf.Tensor) -> tf.Tensor:
-        column = sizes(self._prompts.past_positions)[1] + (self._step.index - 1) * self._rows.beam_size
-        start = column * tf.one_hot(2, buffer.shape.rank, dtype=tf.int32)
-        return tf.ensure_shape(keras.ops.slice_update(buffer, start, columns), buffer.shape)
-
-    def _pruned(self, histories: Any, positions: tf.Tensor) -> tuple[Any, tf.Tensor]:
-        return histories, positions

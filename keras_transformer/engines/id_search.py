@@ -1,81 +1,93 @@
-"""Source ids to target ids: a `Transformer` and a vocabulary's special tokens, put into a beam search."""
+"""Source ids to target ids: an engine, a vocabulary and each sentence's options, put into a beam search."""
 
-from typing import Any
+import functools
+from collections.abc import Sequence
 
+import numpy as np
 import tensorflow as tf
 
-from keras_transformer.engines.beam_cache import BeamCache, StaticBeamCache
-from keras_transformer.engines.stepping import Stepper, require_cacheable
-from keras_transformer.model import Transformer
-from keras_transformer.model.copies import is_customized, sample_ids
-from keras_transformer.options.search import SearchOptions
-from keras_transformer.search.beam_search import BeamSearch, Finished
+from keras_transformer import search
+from keras_transformer.engines.engine import Engine
+from keras_transformer.engines.row_options import RowOptions
+from keras_transformer.engines.spellings import Spellings
+from keras_transformer.machine import Machine
+from keras_transformer.search.beam_search import BeamSearch, Bounds, Finished
+from keras_transformer.search.steering import Steering
+from keras_transformer.search.step import NO_TOKEN
 from keras_transformer.tensors import sizes
 from keras_transformer.text.tokenizer import Tokenizer
 
-_CACHE_BYTES = 2**28  # What the keys and values of one batch may take at its length limit.
-_MAX_HYPOTHESES = 256  # In a batch, live or not. More than this no longer speed up the products.
+_NO_LIMIT = 2**30
 
 
 class IdSearch:
-    """Calls take `(batch, source_length)` padded ids, in which each row ends with the end token."""
+    """A user's `rules` come after those that the options ask for. `strategy` chooses unless a row samples."""
 
-    def __init__(self, model: Transformer, tokenizer: Tokenizer, options: SearchOptions) -> None:
-        self._model, self._tokenizer, self._options = model, tokenizer, options
-        if is_customized(model):
-            require_cacheable(model, sample_ids(model.vocabulary_size), model.vocabulary_size)
-        signature = [
-            tf.TensorSpec((None, None), tf.int32),
-            tf.TensorSpec((), tf.int32),
-            tf.TensorSpec((model.hidden_dim, model.vocabulary_size), tf.float32),
+    def __init__(
+        self,
+        engine: Engine,
+        tokenizer: Tokenizer,
+        rules: Sequence[search.Rule] = (),
+        strategy: search.Strategy | None = None,
+    ) -> None:
+        self.engine, self.tokenizer, self._rules, self._strategy = engine, tokenizer, rules, strategy
+
+    @functools.cached_property
+    def spellings(self) -> Spellings:
+        return Spellings.of(self.tokenizer)
+
+    def limits(self, lengths: tf.Tensor, options: RowOptions) -> tf.Tensor:
+        """The most tokens in the translations of sentences of these lengths."""
+        limits = tf.maximum(lengths + options.number("max_extra_tokens"), 1)
+        limits = tf.minimum(limits, options.number("max_output_tokens", unset=_NO_LIMIT))
+        return tf.minimum(limits, self.engine.max_length or _NO_LIMIT)
+
+    def batch_sizes(
+        self, lengths: tf.Tensor, options: RowOptions, beam_size: int, machine: Machine
+    ) -> tf.Tensor:
+        """For each sentence, the most sentences in a batch of which it is the longest."""
+        tokens = lengths + self.limits(lengths, options) * beam_size
+        affordable = machine.decoding_cache_bytes // self.engine.cache_bytes_per_token // tokens
+        derived = tf.minimum(affordable, machine.decoding_hypotheses // beam_size)
+        return tf.where((asked := options.number("batch_size")) > 0, asked, derived)
+
+    def __call__(
+        self,
+        source_ids: tf.Tensor,
+        lengths: tf.Tensor,
+        prefix: search.ForcedPrefix,
+        options: RowOptions,
+        beam_size: int,
+        n: tf.Tensor,
+        prepared: tuple[tf.Tensor, ...],
+    ) -> Finished:
+        """`source_ids` are what the encoder reads, and the limits follow from `lengths`."""
+        tokenizer, number = self.tokenizer, options.number
+        start_ids = tf.fill((sizes(source_ids)[0], 1), tokenizer.start_id)
+        decoding = self.engine.start(source_ids, start_ids, beam_size, prepared)
+
+        temperature = number("temperature", tf.float32)
+        bounds = Bounds(
+            self.limits(lengths, options),
+            lengths,
+            number("length_penalty", tf.float32),
+            # Samples do not compete, so there are only as many as results, and none is dropped.
+            tf.where(temperature > 0, n, number("beam_size")),
+            tf.where(temperature > 0, np.inf, number("beam_margin", tf.float32, np.inf)),
+        )
+        sentences = source_ids[:, len(tokenizer.prefix_ids) :]
+        is_text = tf.not_equal(sentences, tokenizer.padding_id) & tf.not_equal(sentences, tokenizer.end_id)
+        sources = tf.where(is_text, sentences, NO_TOKEN)
+        rules = [
+            prefix,
+            search.BannedWords(self.spellings.texts, options.banned_words),
+            search.NoRepeatedNgrams(number("no_repeat_ngram_size")),
+            search.StopLoops(sources, self.spellings.kinds, number("stop_loops", tf.bool)),
+            *self._rules,
         ]
-        self._traced = tf.function(self._dynamic, input_signature=signature, autograph=False)
+        narrowing = number("top_k", unset=_NO_LIMIT), number("top_p", tf.float32, 1)
+        strategy = search.Sampling(temperature, number("seed", tf.int64), *narrowing, self._strategy)
+        steering = Steering(tokenizer.banned_ids, rules, strategy)
 
-    def output_kernel(self) -> tf.Tensor:
-        """The transposed output matrix for `__call__`, computed once for all the batches of a request."""
-        return tf.transpose(tf.cast(self._model.output_embeddings, tf.float32))
-
-    def batch_size(self, source_length: tf.Tensor) -> tf.Tensor:
-        options, beam_size = self._model.options, self._options.beam_size
-        bytes_per_token = 4 * len(self._model.decoder.blocks) * options.num_heads
-        bytes_per_token *= sum(options.head_widths(options.hidden_dim))
-        tokens = source_length + self._limit(source_length) * beam_size
-        return tf.minimum(_CACHE_BYTES // bytes_per_token // tokens, _MAX_HYPOTHESES // beam_size)
-
-    def __call__(self, source_ids: tf.Tensor, num_results: tf.Tensor | int, kernel: tf.Tensor) -> Finished:
-        search = self._dynamic if tf.executing_eagerly() else self._traced
-        return search(source_ids, num_results, kernel)
-
-    def static(self, source_ids: tf.Tensor, steps: int) -> tuple[Finished, tf.Tensor]:
-        """See `BeamSearch.run_static`."""
-        stepper = self._stepper(source_ids, self.output_kernel(), cache_class=StaticBeamCache)
-        cache = StaticBeamCache.with_room(stepper.prompts, self._options.beam_size, steps)
-        return self._search(stepper).run_static(stepper.logits, cache, self._limits(source_ids), steps)
-
-    def _dynamic(self, source_ids: tf.Tensor, num_results: tf.Tensor | int, kernel: tf.Tensor) -> Finished:
-        stepper = self._stepper(source_ids, kernel)
-        cache = BeamCache.first_tensors(stepper.prompts, self._options.beam_size)
-        return self._search(stepper).run(stepper.logits, cache, self._limits(source_ids), num_results)
-
-    def _stepper(self, source_ids: tf.Tensor, kernel: tf.Tensor, **keywords: Any) -> Stepper:
-        start = tf.fill((sizes(source_ids)[0], 1), self._tokenizer.start_id)
-        transposed = {id(self._model.output_embeddings): kernel}
-        return Stepper(self._model, source_ids, start, transposed=transposed, **keywords)
-
-    def _search(self, stepper: Stepper) -> BeamSearch:
-        tokenizer, options = self._tokenizer, self._options
-        return BeamSearch(
-            stepper, tokenizer.end_id, tokenizer.banned_ids, options.beam_size, options.length_penalty
-        )
-
-    def _limits(self, source_ids: tf.Tensor) -> tf.Tensor:
-        is_real = tf.not_equal(source_ids, self._model.padding_id)
-        return self._limit(
-            tf.reduce_sum(tf.cast(is_real, tf.int32), axis=1) - 1 - len(self._tokenizer.prefix_ids)
-        )
-
-    def _limit(self, source_length: tf.Tensor) -> tf.Tensor:
-        limit = tf.maximum(source_length + self._options.max_extra_tokens, 1)
-        for cap in filter(None, (self._options.max_output_tokens, self._model.max_length)):
-            limit = tf.minimum(limit, cap)
-        return limit
+        beam = BeamSearch(decoding.step_function, steering, tokenizer.end_id, beam_size, sources)
+        return beam.run(decoding.logits, decoding.cache, bounds, n)

@@ -6,10 +6,11 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from keras_transformer.engines.restorer import Restorer
+from keras_transformer.engines.row_options import RowOptions
 from keras_transformer.engines.text_graph import Translations
 from keras_transformer.options.search import TextOptions
-from keras_transformer.tensors import IMPOSSIBLE, for_each
-from keras_transformer.text.markers import any_in, indices_of, join, rewrite, select
+from keras_transformer.tensors import IMPOSSIBLE, for_each, growing_shape
+from keras_transformer.text.markers import any_in, indices_of, join, matches, previous, rewrite, select
 from keras_transformer.text.protection.glossary import Glossary
 from keras_transformer.text.protection.preparation import Prepared, Style, is_ordinary, prepare
 from keras_transformer.text.protection.restoring import styled
@@ -18,9 +19,10 @@ from keras_transformer.text.protection.stand_ins import GUARDED, ROUNDS, Form, S
 from keras_transformer.text.protection.words import Kind
 from keras_transformer.text.sentences import join_sentences
 
-# From sentences, the number of hypotheses and the row of each sentence, to translations.
-Search = Callable[[tf.Tensor, int, tf.Tensor], Translations]
+# From sentences, their options, the number of hypotheses and the row of each sentence, to translations.
+Search = Callable[[tf.Tensor, RowOptions, int, tf.Tensor], Translations]
 
+_PLAIN_PREFIX = r"[\pL\pM\pN ,;:'’„“”-]*[.!?]?"
 _TIDY = (("  +", " "), (r" ([.,;:!?)])( |$)", r"\1\2"))  # For the spaces that a word leaves behind.
 
 
@@ -48,15 +50,49 @@ class ProtectedGraph:
         """Which texts can go to the model as they are."""
         return is_ordinary(texts, self._spelling, self._options, self._glossary)
 
-    def translate(self, texts: tf.Tensor, n: int = 1) -> tuple[Translations, tf.Tensor]:
-        """The `n` best translations of valid UTF-8, and `(batch,)`: whether the best had a word put back."""
-        count, is_plain = tf.size(texts), self.is_ordinary(texts)
+    def translate(self, texts: tf.Tensor, rows: RowOptions, n: int = 1) -> tuple[Translations, tf.Tensor]:
+        """The `n` best translations of valid UTF-8, and `(batch,)`: whether the best had a word put back.
+
+        A text goes to the model as it is if its prefix is more than plain words of one sentence, or if
+        what is put back would not let its translation begin with the prefix.
+        """
+
+        def one_pass(is_due: tf.Tensor, is_plain: tf.Tensor, last: tuple) -> tuple:
+            due = indices_of(is_due)
+            found, is_put_back = self._translate(
+                tf.where(is_due, texts, ""),
+                rows._replace(prefixes=tf.where(is_due, rows.prefixes, "")),
+                is_plain,
+                n,
+            )
+            last = tf.nest.map_structure(
+                lambda old, new: tf.tensor_scatter_nd_update(old, due[:, None], tf.gather(new, due)),
+                last,
+                (found, is_put_back),
+            )
+            prefixes = rows.prefixes[:, None] + tf.fill((n,), "")
+            lengths = tf.strings.length(prefixes)
+            begins_so = tf.equal(tf.strings.substr(found.texts, tf.zeros_like(lengths), lengths), prefixes)
+            return ~is_plain & ~tf.reduce_all(begins_so, 1), tf.ones_like(is_plain), last
+
+        is_plain = self.is_ordinary(texts) | ~matches(rows.prefixes, _PLAIN_PREFIX)
+        start = tf.ones_like(is_plain), is_plain, (_nothing(tf.size(texts), n), tf.zeros_like(is_plain))
+        shapes = tf.nest.map_structure(growing_shape, start)
+        return tf.while_loop(lambda is_due, *_: tf.reduce_any(is_due), one_pass, start, shapes, 1)[2]
+
+    def _translate(
+        self, texts: tf.Tensor, row_options: RowOptions, is_plain: tf.Tensor, n: int
+    ) -> tuple[Translations, tf.Tensor]:
+        count = tf.size(texts)
         prepared = prepare(tf.where(is_plain, "", texts), self._spelling, self._options, self._glossary)
         rows, numbers = prepared.rows, free_numbers(prepared.words, tf.size(prepared.rows))
         plain_texts = tf.gather(tf.where(is_plain, texts, ""), rows)
-        is_translated = prepared.has_letters | (plain_texts != "")
+        is_first = tf.not_equal(rows, previous(rows, -1))
+        is_translated = prepared.has_letters | tf.gather(is_plain, rows)
+        options = row_options.at(rows)
+        options = options._replace(prefixes=tf.where(is_first, options.prefixes, ""))
 
-        attempt = self._translate_until_kept(prepared, numbers, plain_texts, is_translated, n)
+        attempt = self._translate_until_kept(prepared, numbers, plain_texts, is_translated, options, n)
         bodies, is_put_back = self._restore(
             prepared, show(prepared.words, numbers, attempt.failures), attempt, n
         )
@@ -70,7 +106,13 @@ class ProtectedGraph:
         return Translations(joined, scores, truncated), any_in(is_put_back, rows, count)
 
     def _translate_until_kept(
-        self, prepared: Prepared, numbers: tf.Tensor, plain_texts: tf.Tensor, is_due: tf.Tensor, n: int
+        self,
+        prepared: Prepared,
+        numbers: tf.Tensor,
+        plain_texts: tf.Tensor,
+        is_due: tf.Tensor,
+        options: RowOptions,
+        n: int,
     ) -> _Attempt:
         """Translate, and then again those sentences whose best translation has lost a word."""
         words, count = prepared.words, tf.size(prepared.rows)
@@ -83,7 +125,7 @@ class ProtectedGraph:
             has_holes = any_in(shown.are(Form.LEFT_OUT), words.sentences, count)
             sources = tf.strings.strip(tf.where(has_holes, rewrite(sources, _TIDY), sources))
             sources = tf.where(sources == "", plain_texts, prepared.language_tags + sources)
-            new = self._search(tf.where(is_due, sources, ""), n, prepared.rows)
+            new = self._search(tf.where(is_due, sources, ""), options, n, prepared.rows)
             masks = (is_due[:, None], is_due[:, None], is_due)
             best = Translations(*map(tf.where, masks, new, last.best))
 
@@ -97,14 +139,12 @@ class ProtectedGraph:
             return number + 1, any_in(is_lost, words.sentences, count), _Attempt(failures, is_lost, best)
 
         members_of = _members(prepared)
-        nothing = Translations(tf.fill((count, n), ""), tf.zeros((count, n)), tf.zeros_like(is_due))
         start = (
-            0,
+            tf.constant(0),
             is_due,
-            _Attempt(tf.zeros_like(words.kinds), tf.zeros_like(words.kinds, tf.bool), nothing),
+            _Attempt(tf.zeros_like(words.kinds), tf.zeros_like(words.kinds, tf.bool), _nothing(count, n)),
         )
-        flat, matrix = tf.TensorShape([None]), tf.TensorShape([None, n])
-        shapes = (tf.TensorShape(()), flat, _Attempt(flat, flat, Translations(matrix, matrix, flat)))
+        shapes = tf.nest.map_structure(growing_shape, start)
         return tf.while_loop(
             lambda number, is_due, _: (number < ROUNDS) & tf.reduce_any(is_due), one_round, start, shapes, 1
         )[2]
@@ -133,6 +173,10 @@ class ProtectedGraph:
         hypotheses = tf.reshape(n * chosen[:, None] + tf.range(n), (-1,))
         restored, is_put_back = for_each(hypotheses, restore_one, (unchanged, tf.zeros_like(texts, tf.bool)))
         return restored, is_put_back[:, 0]
+
+
+def _nothing(count: tf.Tensor, n: int) -> Translations:
+    return Translations(tf.fill((count, n), ""), tf.zeros((count, n)), tf.zeros((count,), tf.bool))
 
 
 def _members(prepared: Prepared) -> Callable[[tf.Tensor], tf.Tensor]:

@@ -9,6 +9,8 @@ import tensorflow as tf
 
 from keras_transformer.engines.execution import Executor
 from keras_transformer.engines.protected_graph import ProtectedGraph
+from keras_transformer.engines.row_options import RowOptions
+from keras_transformer.engines.runner import Form
 from keras_transformer.engines.text_graph import Translations
 from keras_transformer.errors import InputError
 from keras_transformer.options.search import TextOptions
@@ -41,22 +43,24 @@ class Protector:
         self._glossary(options)
 
     def translate(
-        self, executor: Executor, texts: Sequence[str], n: int, options: TextOptions
+        self, executor: Executor, texts: Sequence[str], rows: RowOptions, form: Form, options: TextOptions
     ) -> Translations:
+        runner = executor.runner_for(texts, options.engine)
+        strings = valid_utf8(as_strings(texts))
         if not options.protect:
-            return executor.translate(texts, n)
+            return runner.translate(strings, rows, form)
 
-        def search(sentences: tf.Tensor, n: int, _: tf.Tensor) -> Translations:
-            return executor.translate([sentence.decode() for sentence in sentences.numpy()], n)
+        def search(sentences: tf.Tensor, rows: RowOptions, _: int, owners: tf.Tensor) -> Translations:
+            return runner.translate(sentences, rows, form, owners)
 
         graph = ProtectedGraph(search, executor.restorer, self._spelling, options, self._glossary(options))
-        strings = valid_utf8(as_strings(texts))
         if graph.is_ordinary(strings).numpy().all():
-            return executor.translate(texts, n)
-        translations, is_put_back = graph.translate(strings, n)
+            return runner.translate(strings, rows, form)
+        translations, is_put_back = graph.translate(strings, rows, form.n)
         best = translations.texts.numpy()[:, 0]
-        rows = np.flatnonzero(is_put_back).tolist()
-        self._put_back.extend(hash((texts[row], best[row].decode())) for row in rows)
+        self._put_back.extend(
+            hash((texts[row], best[row].decode())) for row in np.flatnonzero(is_put_back).tolist()
+        )
         return translations
 
     def check(self, pairs: Sequence[tuple[str, str]], options: TextOptions) -> list[list[str]]:

@@ -10,7 +10,7 @@ from keras_transformer.engines.onednn import StepOps
 from keras_transformer.errors import InputError
 from keras_transformer.layers import Cache
 from keras_transformer.model.copies import logits_differ, sample_ids
-from keras_transformer.search.selection import Step
+from keras_transformer.search.step import Step
 
 # From `ids`, or from `(context, ids)`, to logits: `(batch, length, vocabulary_size)`.
 Model = Callable[[Any], tf.Tensor]
@@ -36,9 +36,8 @@ class Stepper:
         prompts: tf.Tensor,
         lengths: tf.Tensor | None = None,
         transposed: dict[int, tf.Tensor] | None = None,
-        cache_class: type[BeamCache] = BeamCache,
     ) -> None:
-        self._model, self._context, self._cache_class = model, context, cache_class
+        self._model, self._context = model, context
         self._ops = StepOps(transposed or {})
         with self._ops.in_use(), Cache(lengths) as self.prompts:
             logits = _logits(model, context, prompts)
@@ -47,7 +46,7 @@ class Stepper:
     def __call__(self, step: Step, tensors: BeamTensors) -> tuple[tf.Tensor, BeamTensors]:
         # The model gets its context again, but attention has cached it, so a graph drops those ops.
         context = None if self._context is None else tf.nest.map_structure(step.rows_of, self._context)
-        with self._ops.in_use(), self._cache_class(self.prompts, step, tensors) as cache:
+        with self._ops.in_use(), BeamCache(self.prompts, step, tensors) as cache:
             logits = _logits(self._model, context, step.rows.from_places(step.tokens)[:, None])
         return tf.squeeze(logits, 1), cache.tensors()
 

@@ -1,20 +1,21 @@
-"""Plain text in, plain text out. Python runs these functions, and an export holds a trace of them."""
+"""Plain text in, plain text out, as three steps: prepare a job, work on each of its batches, and assemble."""
 
 from typing import NamedTuple
 
 import tensorflow as tf
 
-from keras_transformer.engines.batching import Sentences, in_input_order, map_by_length
+from keras_transformer.engines.batching import Plan, Sentences, in_input_order, plan_batches
 from keras_transformer.engines.id_search import IdSearch
-from keras_transformer.model import Transformer
-from keras_transformer.options.search import SearchOptions
-from keras_transformer.search.beam_search import NO_TOKEN, Finished
+from keras_transformer.engines.row_options import RowOptions
+from keras_transformer.engines.target_prefixes import TargetPrefixes, share_out
+from keras_transformer.machine import Machine
+from keras_transformer.search.beam_search import Finished
+from keras_transformer.search.step import NO_TOKEN
 from keras_transformer.text.markers import any_in, sum_before
 from keras_transformer.text.sentences import is_blank, join_sentences, one_line, split_sentences
-from keras_transformer.text.tokenizer import Tokenizer, valid_utf8
+from keras_transformer.text.tokenizer import valid_utf8
 
 BYTES_PER_TOKEN = 32  # A served row is cut at this many bytes for each token that it may have.
-_LOGITS_PER_BATCH = 2**24
 
 
 class Translations(NamedTuple):
@@ -33,106 +34,134 @@ class Scores(NamedTuple):
     truncated: tf.Tensor
 
 
-class _Hypotheses(NamedTuple):
-    """The n best hypotheses of some sentences, flat."""
+class Job(NamedTuple):
+    """Sentences to translate. One of length 0 is not searched."""
 
-    ids: tf.Tensor
-    lengths: tf.Tensor
-    scores: tf.Tensor
-    hit_limit: tf.Tensor  # For each sentence: its best hypothesis has no end token.
+    sources: Sentences
+    prefixes: TargetPrefixes
+    options: RowOptions
+    rows: tf.Tensor  # The text to which each belongs.
+    is_cut: tf.Tensor
 
 
-_HYPOTHESIS_DTYPES = (tf.int32, tf.int64, tf.float32, tf.bool)
+class Pairs(NamedTuple):
+    """Pairs to score."""
+
+    sources: Sentences
+    targets: Sentences
+    is_cut: tf.Tensor
 
 
 class TextGraph:
     """No text makes these functions fail: what is too long is cut and flagged.
 
+    The work on a batch gives flat tensors, which a runner concatenates.
+
     Args:
-        limit_rows: bound the work on a row by `max_row_tokens`, as a server must.
+        max_row_tokens: bounds the work on a row, as a server must.
     """
 
-    def __init__(
-        self, model: Transformer, tokenizer: Tokenizer, options: SearchOptions, limit_rows: bool = False
-    ) -> None:
-        self.model, self.tokenizer, self.options = model, tokenizer, options
-        self._limit_rows = limit_rows
-        self.search = IdSearch(model, tokenizer, options)
+    def __init__(self, search: IdSearch, machine: Machine, max_row_tokens: int | None = None) -> None:
+        self.search, self.engine, self.tokenizer = search, search.engine, search.tokenizer
+        self.machine, self._max_row_tokens = machine, max_row_tokens
 
-    def translate(self, texts: tf.Tensor, n: int = 1, owners: tf.Tensor | None = None) -> Translations:
-        """The `n` best translations of each of `(batch,)` strings. Those of one owner share a row's limit."""
-        sources, rows, is_cut = self.sentences(texts, owners)
-        lengths = sources.lengths
-        kernel = self.search.output_kernel()
-
-        def search_batch(chosen: tf.Tensor) -> _Hypotheses:
-            return self._flatten(self.search(self.padded_sources(sources, chosen), n, kernel), n)
-
-        indices, *columns = map_by_length(search_batch, lengths, self.search.batch_size, _HYPOTHESIS_DTYPES)
-        found, count = _Hypotheses(*columns), tf.size(lengths)
-        outputs = in_input_order(indices, self._texts(found), count, tf.fill((n,), ""))
-        scores = in_input_order(indices, found.scores, count, tf.zeros(n))
-        hit_limit = in_input_order(indices, found.hit_limit, count, tf.constant(False))
-        if self.options.split_sentences:
-            outputs, scores = join_sentences(outputs, scores, rows)
-        return Translations(outputs, scores, any_in(is_cut | hit_limit, rows, tf.size(texts)))
-
-    def score(self, sources: tf.Tensor, targets: tf.Tensor) -> Scores:
-        """How likely the model finds each target, given its source. Each is taken as one sentence."""
-        (sources, long_source), (targets, long_target) = self._clean(sources), self._clean(targets)
-        source_ids, cut_source = self.tokenize(sources)
-        target_ids, cut_target = self.tokenize(targets, target=True)
-
-        def score_batch(chosen: tf.Tensor) -> tuple[tf.Tensor]:
-            labels = self.padded(target_ids, chosen)
-            inputs = (self.padded_sources(source_ids, chosen), self.decoder_inputs(labels))
-            of_labels = tf.gather(tf.nn.log_softmax(self.model(inputs)), labels, batch_dims=2)
-            return (tf.reduce_sum(tf.where(tf.equal(labels, self.model.padding_id), 0.0, of_labels), 1),)
-
-        tokens = min(_LOGITS_PER_BATCH // self.model.vocabulary_size, 2048)
-        lengths = tf.maximum(source_ids.lengths, target_ids.lengths) + 1
-        indices, totals = map_by_length(score_batch, lengths, lambda longest: tokens // longest, [tf.float32])
-        total = in_input_order(indices, totals, tf.size(lengths), tf.zeros(()))
-        return Scores(total, target_ids.lengths + 1, long_source | long_target | cut_source | cut_target)
-
-    def sentences(
-        self, texts: tf.Tensor, owners: tf.Tensor | None = None
-    ) -> tuple[Sentences, tf.Tensor, tf.Tensor]:
-        """The sentences in `texts`, of length 0 if blank; the row of each; and whether it was cut."""
+    def prepare(
+        self, texts: tf.Tensor, options: RowOptions, owners: tf.Tensor, *, splits_sentences: bool
+    ) -> Job:
+        """The texts of one owner are parts of one row, and share its limit."""
         lines, row_is_cut = self._clean(texts)
         rows = tf.range(tf.size(lines))
-        if self.options.split_sentences:
+        if splits_sentences:
             lines, rows = split_sentences(lines)
-        sources, is_cut = self.tokenize(lines)
-        lengths = tf.where(is_blank(lines), 0, sources.lengths)
-        if self._limit_rows:
-            before = sum_before(lengths, rows if owners is None else tf.gather(owners, rows))
-            allowed = tf.maximum(tf.minimum(lengths, self.options.max_row_tokens - before), 0)
-            lengths, is_cut = allowed, is_cut | (allowed < lengths) | tf.gather(row_is_cut, rows)
-        return sources._replace(lengths=lengths), rows, is_cut
+        shares = share_out(options.prefixes, rows, splits_sentences)
+        options, owners = options.at(rows), tf.gather(owners, rows)
+        ranks = tf.cast(sum_before(tf.ones_like(rows), owners), tf.int64)
+        options = options.changed("seed", options.number("seed", tf.int64) + ranks * 2**32)
 
-    def decoder_inputs(self, labels: tf.Tensor) -> tf.Tensor:
-        return tf.pad(labels[:, :-1], [(0, 0), (1, 0)], constant_values=self.tokenizer.start_id)
+        limits = options.number("max_source_tokens")
+        sources, is_cut = self.tokenize(lines, limits)
+        prefixes, prefix_is_cut = self.tokenize(shares.texts, limits, target=True)
+        lengths = tf.where(is_blank(lines) | shares.is_covered, 0, sources.lengths)
+        if self._max_row_tokens:
+            allowed = tf.maximum(tf.minimum(lengths, self._max_row_tokens - sum_before(lengths, owners)), 0)
+            lengths, is_cut = allowed, is_cut | (allowed < lengths) | tf.gather(row_is_cut, rows)
+        sources = sources._replace(lengths=lengths)
+        return Job(sources, TargetPrefixes(shares, prefixes), options, rows, is_cut | prefix_is_cut)
+
+    def plan(self, job: Job, *, beam_size: int) -> Plan:
+        lengths = tf.where(job.sources.lengths > 0, _lengths(job), 0)
+        sizes = self.search.batch_sizes(lengths, job.options, beam_size, self.machine)
+        return plan_batches(lengths, sizes, self.machine.decoding_lanes)
+
+    def finish(self, chosen: tf.Tensor, job: Job, n: tf.Tensor, prepared: tuple, beam_size: int) -> Finished:
+        """Search some of the sentences."""
+        source_ids, lengths = self.padded_sources(job.sources, chosen), tf.gather(_lengths(job), chosen)
+        prefix = job.prefixes.rule(self.search.spellings.texts, chosen)
+        return self.search(source_ids, lengths, prefix, job.options.at(chosen), beam_size, n, prepared)
+
+    def translate_batch(
+        self, chosen: tf.Tensor, job: Job, n: tf.Tensor, prepared: tuple, *, beam_size: int
+    ) -> tuple[tf.Tensor, ...]:
+        """The texts and the scores of the n best hypotheses, and whether the best has no end token."""
+        finished = self.finish(chosen, job, n, prepared, beam_size)
+        is_end = tf.equal(finished.ids[:, :n], self.tokenizer.end_id)
+        ids = tf.where(is_end, NO_TOKEN, finished.ids[:, :n])
+        texts = job.prefixes.put_back(self.search.spellings.texts, chosen, ids, self.texts(ids))
+        scores = finished.scores[:, :n]
+        return tf.reshape(texts, (-1,)), tf.reshape(scores, (-1,)), ~tf.reduce_any(is_end[:, 0], 1)
+
+    def assemble(self, job: Job, indices: tf.Tensor, found: tuple[tf.Tensor, ...], *, n: int) -> Translations:
+        count, defaults = tf.size(job.rows), (tf.fill((n,), ""), tf.zeros(n), tf.constant(False))
+        texts, scores, hit_limit = (
+            in_input_order(indices, column, count, default)
+            for column, default in zip(found, defaults, strict=True)
+        )
+        texts, scores = join_sentences(job.prefixes.shares.written[:, None] + texts, scores, job.rows)
+        return Translations(texts, scores, any_in(job.is_cut | hit_limit, job.rows, tf.shape(texts)[0]))
+
+    def prepare_pairs(
+        self, sources: tf.Tensor, targets: tf.Tensor, options: RowOptions
+    ) -> tuple[Pairs, Plan]:
+        """Each source and each target is taken as one sentence."""
+        (sources, long_source), (targets, long_target) = self._clean(sources), self._clean(targets)
+        source_ids, cut_source = self.tokenize(sources, options.number("max_source_tokens"))
+        target_ids, cut_target = self.tokenize(targets, options.number("max_source_tokens"), target=True)
+        lengths = tf.maximum(source_ids.lengths, target_ids.lengths) + 1
+        derived = self.machine.scoring_tokens(self.tokenizer.vocabulary_size) // lengths
+        sizes = tf.where((asked := options.number("batch_size")) > 0, asked, derived)
+        pairs = Pairs(source_ids, target_ids, long_source | long_target | cut_source | cut_target)
+        return pairs, plan_batches(lengths, sizes, self.machine.decoding_lanes)
+
+    def score_batch(self, chosen: tf.Tensor, pairs: Pairs) -> tuple[tf.Tensor]:
+        """The log-probability of each target, given its source."""
+        labels = self.padded(pairs.targets, chosen)
+        logits = self.engine.logits(self.padded_sources(pairs.sources, chosen), self.decoder_inputs(labels))
+        of_labels = tf.gather(tf.nn.log_softmax(logits), labels, batch_dims=2)
+        return (tf.reduce_sum(tf.where(tf.equal(labels, self.tokenizer.padding_id), 0.0, of_labels), 1),)
+
+    def assemble_scores(self, pairs: Pairs, indices: tf.Tensor, found: tuple[tf.Tensor]) -> Scores:
+        totals = in_input_order(indices, found[0], tf.size(pairs.is_cut), tf.zeros(()))
+        return Scores(totals, pairs.targets.lengths + 1, pairs.is_cut)
 
     def valid_rows(self, texts: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """Valid UTF-8, and whether each row was cut."""
-        if not self._limit_rows:
+        if not self._max_row_tokens:
             return valid_utf8(texts), tf.zeros_like(texts, tf.bool)
-        max_bytes = self.options.max_row_tokens * BYTES_PER_TOKEN
+        max_bytes = self._max_row_tokens * BYTES_PER_TOKEN
         return valid_utf8(tf.strings.substr(texts, 0, max_bytes)), tf.strings.length(texts) > max_bytes
 
     def _clean(self, texts: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         texts, is_cut = self.valid_rows(texts)
         return one_line(texts), is_cut
 
-    def tokenize(self, lines: tf.Tensor, target: bool = False) -> tuple[Sentences, tf.Tensor]:
-        """Ids up to the limit for a sentence, and whether there were more."""
+    def tokenize(
+        self, lines: tf.Tensor, limits: tf.Tensor | int, target: bool = False
+    ) -> tuple[Sentences, tf.Tensor]:
+        """Ids up to the limits, and whether there were more."""
         sentences = Sentences.of(self.tokenizer.tokenize(lines, target=target))
-        kept = tf.minimum(sentences.lengths, self.options.max_source_tokens)
-        if self.model.max_length is not None:
-            kept = tf.minimum(
-                kept, self.model.max_length - 1 - (0 if target else len(self.tokenizer.prefix_ids))
-            )
+        kept = tf.minimum(sentences.lengths, limits)
+        if (longest := self.engine.max_length) is not None:
+            kept = tf.minimum(kept, longest - 1 - (0 if target else len(self.tokenizer.prefix_ids)))
         return sentences._replace(lengths=kept), kept < sentences.lengths
 
     def padded(self, sentences: Sentences, chosen: tf.Tensor) -> tf.Tensor:
@@ -145,24 +174,19 @@ class TextGraph:
             return ids
         return tf.concat([tf.tile([self.tokenizer.prefix_ids], (tf.shape(ids)[0], 1)), ids], 1)
 
-    def as_text(self, finished: Finished, n: int) -> Translations:
-        """The result of one search."""
-        found = self._flatten(finished, n)
-        return Translations(tf.reshape(self._texts(found), (-1, n)), finished.scores[:, :n], found.hit_limit)
+    def decoder_inputs(self, labels: tf.Tensor) -> tf.Tensor:
+        return tf.pad(labels[:, :-1], [(0, 0), (1, 0)], constant_values=self.tokenizer.start_id)
 
-    def _flatten(self, finished: Finished, n: int) -> _Hypotheses:
-        ids = finished.ids[:, :n]
-        is_end = tf.equal(ids, self.tokenizer.end_id)
-        is_text = tf.not_equal(ids, NO_TOKEN) & ~is_end
-        return _Hypotheses(
-            tf.gather_nd(ids, tf.where(is_text)),
-            tf.reshape(tf.reduce_sum(tf.cast(is_text, tf.int64), 2), (-1,)),
-            tf.reshape(finished.scores[:, :n], (-1,)),
-            ~tf.reduce_any(is_end[:, 0], 1),
+    def texts(self, ids: tf.Tensor) -> tf.Tensor:
+        """From `(..., length)` ids, padded with -1, to `(...)` lines."""
+        lengths = tf.reduce_sum(tf.cast(ids > NO_TOKEN, tf.int64), -1)
+        splits = tf.pad(tf.cumsum(tf.reshape(lengths, (-1,))), [(1, 0)])
+        flat = tf.RaggedTensor.from_row_splits(
+            tf.gather_nd(ids, tf.where(ids > NO_TOKEN)), splits, validate=False
         )
+        return tf.reshape(one_line(self.tokenizer.detokenize(flat)), tf.shape(lengths))
 
-    def _texts(self, found: _Hypotheses) -> tf.Tensor:
-        splits = tf.pad(tf.cumsum(found.lengths), [(1, 0)])
-        return one_line(
-            self.tokenizer.detokenize(tf.RaggedTensor.from_row_splits(found.ids, splits, validate=False))
-        )
+
+def _lengths(job: Job) -> tf.Tensor:
+    """The length from which each sentence's limit follows: its own, or that of a longer prefix."""
+    return tf.maximum(job.sources.lengths, job.prefixes.tokens.lengths)

@@ -101,7 +101,8 @@ def is_customized(model: Transformer) -> bool:
     return type(model) is not Transformer or bool(custom_layers(model))
 
 
-def weights_of(model: Transformer) -> dict[str, np.ndarray]:
+def weights_of(model: Any) -> dict[str, np.ndarray]:
+    """The values of anything that has `named_weights`."""
     return {name: np.ascontiguousarray(weight.numpy()) for name, weight in model.named_weights().items()}
 
 

@@ -18,12 +18,17 @@ class Rule(NamedTuple):
 
     words: str
     allows: Callable[[Any], object]
+    bounds: tuple[float, float] | None = None  # The least and the most, if it allows all between them.
+
+
+def between(least: float, most: float) -> Rule:
+    return Rule(f"from {least:,} to {most:,}", lambda value: least <= value <= most, (least, most))
 
 
 POSITIVE = Rule("positive", lambda value: 0 < value < math.inf)
 NOT_NEGATIVE = Rule("at least 0", lambda value: 0 <= value < math.inf)
 RATE = Rule("at least 0 and below 1", lambda value: 0 <= value < 1)
-SEED = Rule("from 0 to 4294967295", lambda value: 0 <= value < 2**32)
+SEED = between(0, 2**32 - 1)
 
 _TYPE_RULES: dict[Any, Rule] = {
     int: Rule("an integer", is_integer),
@@ -47,6 +52,19 @@ class Option:
     is_flag: bool = True
     may_change: bool = False
     metavar: str | None = None
+
+    @property
+    def bounds(self) -> tuple[float, float] | None:
+        return self.rule and self.rule.bounds
+
+    @property
+    def explanation(self) -> str:
+        """The description, and the range if there is one."""
+        return (
+            f"{self.description} {self.rule.words.capitalize()}."
+            if self.rule and self.bounds
+            else self.description
+        )
 
     def check(self, value: Any) -> None:
         if value is None and self.may_be_none:
@@ -104,6 +122,15 @@ class Options:
     def among(cls, values: Mapping[str, Any]) -> dict[str, Any]:
         """Those of `values` that are options of this class."""
         return {name: values[name] for name in cls.declared() if name in values}
+
+    @classmethod
+    def nearest(cls, values: Mapping[str, Any]) -> Self:
+        """Stored options, in which a number above today's range is lowered to the most that is allowed."""
+        most = {name: declared.bounds[1] for name, declared in cls.declared().items() if declared.bounds}
+        lowered = {
+            name: most[name] for name in most if is_number(values.get(name)) and values[name] > most[name]
+        }
+        return cls(**{**values, **lowered})
 
     def values(self, group: type[Group] | None = None, **changes: Any) -> dict[str, Any]:
         """The options as keywords, to hand on to a layer or to store. `group` picks those of one class."""

@@ -1,29 +1,112 @@
-"""How to search, and how much text to take. The first three defaults are the paper's (section 6.1)."""
+"""How to search, and how much text to take. The beam's and the length's defaults are the paper's."""
 
 import os
+import re
 from collections.abc import Mapping
 from typing import Any
 
 from keras_transformer.errors import InputError
-from keras_transformer.options.base import NOT_NEGATIVE, SEED, Options, Rule, option
+from keras_transformer.options.base import SEED, Options, Rule, between, option
+
+MAX_BANNED_WORDS, MAX_BANNED_CHARACTERS = 200, 50
+NEEDS_TEMPERATURE = "`top_k` and `top_p` narrow sampling, so they need a `temperature`, such as 1."
+_TOKENS = between(1, 1_000_000)
+_SEED_STEP = 0x9E3779B1  # It is odd, so the rows of one input all get different seeds.
+
+
+def _are_words(value: Any) -> bool:
+    return (
+        isinstance(value, list | tuple)
+        and len(value) <= MAX_BANNED_WORDS
+        and all(
+            isinstance(word, str) and re.fullmatch(rf"(?=.*\S).{{1,{MAX_BANNED_CHARACTERS}}}", word)
+            for word in value
+        )
+    )
 
 
 class BeamOptions(Options):
-    beam_size: int = option(4, "The width of the beam. 1 is greedy decoding.", may_change=True)
+    beam_size: int = option(
+        4, "The width of the beam. 1 is greedy decoding.", rule=between(1, 512), may_change=True
+    )
     length_penalty: float = option(
         0.6,
         "The α in the score, log-probability / ((5 + length) / 6)^α. A higher one favours longer text.",
-        rule=Rule("between 0 and 10", lambda value: 0 <= value <= 10),
+        rule=between(0, 10),
         may_change=True,
     )
 
 
-class SentenceOptions(BeamOptions):
-    max_extra_tokens: int = option(
-        50, "How much longer than its source a translation may be.", rule=NOT_NEGATIVE
+class SamplingOptions(Options):
+    temperature: float | None = option(
+        None, "Sample, from the logits divided by this, in place of searching.", rule=between(0.001, 1000)
     )
-    max_source_tokens: int = option(1024, "A longer sentence is cut.")
-    max_output_tokens: int | None = option(None, "A limit on each translation, whatever its source.")
+    top_k: int | None = option(None, "Sample among this many of the likeliest tokens.", rule=_TOKENS)
+    top_p: float | None = option(
+        None,
+        "Sample among the fewest tokens that hold this share of the probability.",
+        rule=between(0.001, 1),
+    )
+    seed: int | None = option(None, "Makes sampling repeatable.", rule=SEED)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.temperature is None and (self.top_k or self.top_p):
+            raise InputError(NEEDS_TEMPERATURE)
+
+
+def seed_of_row(seed: Any, index: Any) -> Any:
+    """The seed that gives the first row of an input the draws that `seed` gives the row at `index`."""
+    return (seed + index * _SEED_STEP) % 2**32
+
+
+class SentenceOptions(SamplingOptions, BeamOptions):
+    """The options that may differ from row to row of a request to an export."""
+
+    max_extra_tokens: int = option(
+        50, "How much longer than its source a translation may be.", rule=between(0, 100_000)
+    )
+    max_source_tokens: int = option(1024, "A longer sentence is cut.", rule=_TOKENS)
+    max_output_tokens: int | None = option(
+        None, "A limit on each translation, whatever its source.", rule=_TOKENS
+    )
+    beam_margin: float | None = option(
+        None,
+        "Drop a hypothesis whose log-probability is this far behind the best in its beam. It saves time.",
+        rule=between(0, 1000),
+    )
+    stop_loops: bool = option(True, "Keep a translation from repeating itself, unless its source does.")
+    no_repeat_ngram_size: int = option(
+        0, "No run of this many tokens may occur twice in a sentence. 0 allows all.", rule=between(0, 32)
+    )
+    banned_words: tuple[str, ...] = option(
+        (),
+        "Words or phrases that the model may not write, in any letter case.",
+        rule=Rule(
+            f"a list of up to {MAX_BANNED_WORDS} words or phrases of 1 to {MAX_BANNED_CHARACTERS} characters",
+            _are_words,
+        ),
+        metavar="WORD",
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        object.__setattr__(self, "banned_words", tuple(self.banned_words))
+
+
+class BatchOptions(Options):
+    """How the work is done. Neither option changes a result beyond rounding."""
+
+    engine: str | None = option(
+        None,
+        "A traced graph, or op by op. Without it, a short first call runs op by op, as tracing is slow.",
+        choices=("graph", "eager"),
+    )
+    batch_size: int | None = option(
+        None,
+        "The most sentences in a batch. Without it, that follows from the machine and the model.",
+        rule=between(1, 10_000),
+    )
 
 
 class ProtectionOptions(Options):
@@ -56,7 +139,7 @@ class ProtectionOptions(Options):
         object.__setattr__(self, "protected_patterns", tuple(self.protected_patterns))
 
 
-class SegmentOptions(ProtectionOptions, SentenceOptions):
+class SegmentOptions(BatchOptions, ProtectionOptions, SentenceOptions):
     """The options for texts that are already divided into sentences, as those of a test set are."""
 
 
@@ -67,25 +150,16 @@ class TextOptions(SegmentOptions):
 class SearchOptions(TextOptions):
     """All the options of a `Translator`, which are stored with its model."""
 
-    max_row_tokens: int = option(4096, "The most source tokens that an export takes from one row.")
-
-
-class GenerationOptions(BeamOptions):
-    """The options of `generate`, whose beam has a width of 1 unless it is given."""
-
-    temperature: float | None = option(None, "Sample, from the logits divided by this. None searches.")
-    top_k: int | None = option(None, "Sample among this many of the likeliest tokens.")
-    top_p: float | None = option(
-        None,
-        "Sample among the fewest tokens that hold this share of the probability.",
-        rule=Rule("above 0 and at most 1", lambda value: 0 < value <= 1),
+    max_row_tokens: int = option(
+        4096, "The most source tokens that an export takes from one row.", rule=between(1, 10_000_000)
     )
-    seed: int | None = option(None, "Makes sampling repeatable.", rule=SEED)
+
+
+class GenerationOptions(SamplingOptions, BeamOptions):
+    """The options of `generate`, whose beam has a width of 1 unless it is given."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.temperature is None and (self.top_k or self.top_p):
-            raise InputError("`top_k` and `top_p` narrow sampling, so they need a `temperature`, such as 1.")
         if self.temperature is not None and self.beam_size > 1:
             raise InputError(
                 f"temperature={self.temperature} samples and beam_size={self.beam_size} searches. "

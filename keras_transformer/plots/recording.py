@@ -7,26 +7,30 @@ import re
 import numpy as np
 import tensorflow as tf
 
-from keras_transformer.engines.text_graph import TextGraph
+from keras_transformer.engines.row_options import RowOptions
+from keras_transformer.engines.text_graph import Job, TextGraph
 from keras_transformer.errors import require
 from keras_transformer.layers import Residual
 from keras_transformer.layers.recording import record_attention
+from keras_transformer.model import Transformer
+from keras_transformer.options.search import SearchOptions
 from keras_transformer.plots.attention import Attention
 from keras_transformer.plots.view import KINDS
-from keras_transformer.search.beam_search import NO_TOKEN
+from keras_transformer.search.step import NO_TOKEN
 from keras_transformer.text.sentences import join_sentences
 from keras_transformer.text.tokenizer import Tokenizer, as_strings
 
 
-def record(graph: TextGraph, sentence: str) -> Attention:
+def record(graph: TextGraph, model: Transformer, sentence: str, options: SearchOptions) -> Attention:
     """Search as usual, then run the model once more over the result. So the search itself keeps nothing.
 
     If the search splits the text, so does this: no sentence attends to another.
     """
-    sources, _, _ = graph.sentences(as_strings([sentence]))
+    rows = RowOptions.of_input(options, [""], 0)
+    job = graph.prepare(as_strings([sentence]), rows, tf.range(1), splits_sentences=options.split_sentences)
     parts = [
-        _record_one(graph, graph.padded_sources(sources, [index]))
-        for index in np.flatnonzero(sources.lengths)
+        _record_one(graph, model, job, tf.constant([index], tf.int32), options.beam_size)
+        for index in np.flatnonzero(job.sources.lengths)
     ]
     require(parts, "sentence", "a string with text", sentence)
     texts = as_strings([part.translation for part in parts])[:, None]
@@ -39,9 +43,11 @@ def record(graph: TextGraph, sentence: str) -> Attention:
     )
 
 
-def _record_one(graph: TextGraph, source_ids: tf.Tensor) -> Attention:
-    model, tokenizer = graph.model, graph.tokenizer
-    finished = graph.search(source_ids, 1, graph.search.output_kernel())
+def _record_one(
+    graph: TextGraph, model: Transformer, job: Job, chosen: tf.Tensor, beam_size: int
+) -> Attention:
+    tokenizer, source_ids = graph.tokenizer, graph.padded_sources(job.sources, chosen)
+    finished = graph.finish(chosen, job, tf.constant(1), graph.engine.prepare(), beam_size)
     best = finished.ids[0, 0].numpy()
     target_ids = best[None, best != NO_TOKEN]
     with record_attention() as weights:
@@ -51,7 +57,7 @@ def _record_one(graph: TextGraph, source_ids: tf.Tensor) -> Attention:
         return np.stack([weights[residual.sublayer][0].numpy() for residual in residuals]).astype(np.float32)
 
     return Attention(
-        graph.as_text(finished, 1).texts.numpy()[0, 0].decode(),
+        graph.texts(target_ids).numpy()[0].decode(),
         readable_tokens(tokenizer, source_ids.numpy()[0].tolist()),
         readable_tokens(tokenizer, target_ids[0].tolist()),
         encoder=stack([block.self_attention for block in model.encoder.blocks]),

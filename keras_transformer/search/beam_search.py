@@ -1,27 +1,38 @@
 """Beam search (section 6.1) over a step function."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import tensorflow as tf
 
 from keras_transformer.search.rows import Rows
-from keras_transformer.search.selection import Continuations, Step, best_continuations
-from keras_transformer.tensors import IMPOSSIBLE, sizes
-
-NO_TOKEN = -1
+from keras_transformer.search.step import NO_TOKEN, Continuations, Step
+from keras_transformer.tensors import IMPOSSIBLE, growing_shape, sizes
 
 # From a step and a cache to the next token's logits, `(rows, vocabulary_size)`, and the new cache.
 # The cache is any nest of tensors with the batch first. Only their axis 2 may change its size.
 StepFunction = Callable[[Step, Any], tuple[tf.Tensor, Any]]
-Choice = Callable[[tf.Tensor, tf.Tensor, Sequence[int], Step], Continuations]
+# From logits, the log-probabilities of the hypotheses so far, and the step.
+Choice = Callable[[tf.Tensor, tf.Tensor, Step], Continuations]
+
+LOOKAHEAD = 16
+
+
+class Bounds(NamedTuple):
+    """How each sentence is searched. Each field is `(batch,)`."""
+
+    limits: tf.Tensor  # The most tokens that a hypothesis may have.
+    expected_lengths: tf.Tensor  # A hypothesis is expected to end within LOOKAHEAD of this, or of its length.
+    length_penalties: tf.Tensor
+    widths: tf.Tensor  # How many places of the beam are used.
+    margins: tf.Tensor  # A hypothesis whose log-probability is further behind its beam's best is dropped.
 
 
 class Finished(NamedTuple):
     """The best hypotheses that have ended, best first."""
 
-    ids: tf.Tensor  # (batch, beam_size, max_length), with the end token unless cut, then NO_TOKEN.
+    ids: tf.Tensor  # (batch, beam_size, length), with the end token unless cut, then NO_TOKEN.
     scores: tf.Tensor  # (batch, beam_size)
 
 
@@ -32,8 +43,8 @@ class State(NamedTuple):
     tokens: tf.Tensor  # (batch, beam_size): each hypothesis's latest token.
     parents: tf.Tensor  # (batch, beam_size): the place that it had in the beam before that token.
     log_probabilities: tf.Tensor  # (batch, beam_size): IMPOSSIBLE once it has ended or cannot win.
-    ids: tf.Tensor  # (batch, beam_size, max_length)
-    limits: tf.Tensor  # (batch, 1): the most tokens that a hypothesis may have.
+    ids: tf.Tensor  # (batch, beam_size, length)
+    bounds: Bounds  # As columns, (batch, 1).
     finished: Finished
     cache: Any
 
@@ -46,15 +57,12 @@ class State(NamedTuple):
         """`(batch,)`: whether a live hypothesis could still be among the results."""
         return tf.reduce_any(self.is_live, axis=1)
 
-    def step(self, index: tf.Tensor, rows: Rows) -> Step:
-        return Step(index, self.sentences, self.tokens, self.parents, rows)
-
 
 @dataclasses.dataclass(frozen=True)
 class BeamSearch:
-    """Each step keeps `beam_size` continuations, by default the likeliest, and sets aside those that end.
+    """Each step keeps the `beam_size` continuations that `choose` picks, and sets aside those that end.
 
-    A sentence is done only when no live hypothesis can beat the finished ones, whatever follows. So a
+    A sentence is done only when no live hypothesis can beat the finished ones by ending as expected. So a
     beam of 1 is greedy decoding, and a wide enough one is exhaustive search.
 
     The caller has already run its model on each prompt, which may be just a start token. So a search begins
@@ -62,23 +70,24 @@ class BeamSearch:
     """
 
     step_function: StepFunction
+    choose: Choice
     end_id: int | tf.Tensor
-    banned_ids: Sequence[int]
     beam_size: int
-    length_penalty: float | tf.Tensor
-    choose: Choice = best_continuations
+    sources: tf.Tensor  # (batch, source_length), padded with NO_TOKEN. Only rules read them.
 
-    def run(self, logits: tf.Tensor, cache: Any, limits: tf.Tensor, num_results: tf.Tensor | int) -> Finished:
-        """Search with dynamic shapes, for live hypotheses only, and drop sentences as they are done.
+    def run(self, logits: tf.Tensor, cache: Any, bounds: Bounds, num_results: tf.Tensor | int) -> Finished:
+        """Search for live hypotheses only, and drop sentences as they are done.
 
         Only the first `num_results` hypotheses of a sentence are final.
         """
-        state = self._begin(cache, limits, tf.reduce_max(limits))
-        state = self._extend(state, state.step(tf.constant(0), Rows.of(state.is_live)), logits, num_results)
-        state_shapes = _growing_shapes(state)
+        state = self._begin(cache, bounds)
+        state = self._extend(state, self._step(tf.constant(0), state), logits, num_results)
+        state_shapes = tf.nest.map_structure(growing_shape, state)
 
         def advance(index: tf.Tensor, state: State) -> tuple[tf.Tensor, State]:
-            return self._advance(index, state, Rows.of(state.is_live), num_results)
+            step = self._step(index, state)
+            logits, cache = self.step_function(step, state.cache)
+            return index + 1, self._extend(state._replace(cache=cache), step, logits, num_results)
 
         def until_some_are_done(index: tf.Tensor, state: State, results: Finished) -> Any:
             # Dropping sentences copies the cache, so it waits until a quarter of them can go.
@@ -91,9 +100,11 @@ class BeamSearch:
                 parallel_iterations=1,
             )
             places, still_open = state.sentences[:, None], tf.where(state.is_open)[:, 0]
+            results = results._replace(ids=_lengthened(results.ids, index - tf.shape(results.ids)[2]))
             results = tf.nest.map_structure(
                 lambda old, new: tf.tensor_scatter_nd_update(old, places, new), results, state.finished
             )
+            results = tf.nest.map_structure(tf.ensure_shape, results, state_shapes.finished)
             return index, tf.nest.map_structure(lambda tensor: tf.gather(tensor, still_open), state), results
 
         return tf.while_loop(
@@ -104,73 +115,49 @@ class BeamSearch:
             parallel_iterations=1,
         )[2]
 
-    def run_static(
-        self, logits: tf.Tensor, cache: Any, limits: tf.Tensor, steps: int
-    ) -> tuple[Finished, tf.Tensor]:
-        """Search for the best hypothesis in fixed shapes, for XLA. The cache must have room for `steps`.
-
-        Also returns which sentences are still open because that was not enough.
-        """
-        state, rows = self._begin(cache, limits, steps), Rows(self.beam_size)
-        state = self._extend(state, state.step(tf.constant(0), rows), rows.from_sentences(logits), 1)
-        _, state = tf.while_loop(
-            lambda index, state: tf.reduce_any(state.is_open) & (index < steps),
-            lambda index, state: self._advance(index, state, rows, 1),
-            (tf.constant(1), state),
-        )
-        return state.finished, state.is_open
-
-    def _begin(self, cache: Any, limits: tf.Tensor, max_length: tf.Tensor | int) -> State:
-        shape = (sizes(limits)[0], self.beam_size)
-        no_ids, zeros = tf.fill((*shape, max_length), NO_TOKEN), tf.fill(shape, 0)
+    def _begin(self, cache: Any, bounds: Bounds) -> State:
+        shape = (sizes(bounds.limits)[0], self.beam_size)
+        no_ids, zeros = tf.fill((*shape, 0), NO_TOKEN), tf.fill(shape, 0)
         # All hypotheses start alike, so only the first may be continued.
-        only_first = tf.one_hot(tf.zeros_like(limits), self.beam_size, 0.0, IMPOSSIBLE)
+        only_first = tf.one_hot(tf.zeros_like(bounds.limits), self.beam_size, 0.0, IMPOSSIBLE)
         finished = Finished(no_ids, tf.fill(shape, IMPOSSIBLE))
-        return State(tf.range(shape[0]), zeros, zeros, only_first, no_ids, limits[:, None], finished, cache)
+        columns = Bounds(*(field[:, None] for field in bounds))
+        return State(tf.range(shape[0]), zeros, zeros, only_first, no_ids, columns, finished, cache)
 
-    def _advance(
-        self, index: tf.Tensor, state: State, rows: Rows, num_results: Any
-    ) -> tuple[tf.Tensor, State]:
-        step = state.step(index, rows)
-        logits, cache = self.step_function(step, state.cache)
-        return index + 1, self._extend(state._replace(cache=cache), step, logits, num_results)
+    def _step(self, index: tf.Tensor, state: State) -> Step:
+        rows = Rows.of(state.is_live)
+        return Step(index, state.sentences, state.tokens, state.parents, rows, state.ids, self.sources)
 
     def _extend(self, state: State, step: Step, logits: tf.Tensor, num_results: Any) -> State:
         """Add one token to every hypothesis."""
-        best = self.choose(logits, state.log_probabilities, self.banned_ids, step)
-        is_new_column = tf.equal(tf.range(sizes(state.ids)[2]), step.index)
-        ids = tf.where(is_new_column, best.tokens[:, :, None], _take(state.ids, best.parents))
+        best, bounds = self.choose(logits, state.log_probabilities, step), state.bounds
+        ids, totals, length = best.histories(step), best.log_probabilities, step.index + 1
+        floor = tf.maximum(tf.reduce_max(totals, 1, keepdims=True) - bounds.margins, IMPOSSIBLE / 2)
+        is_kept = (totals >= floor) & (tf.range(self.beam_size) < bounds.widths)
 
-        length = step.index + 1
-        has_ended = tf.equal(best.tokens, self.end_id) | (length >= state.limits)
-        is_result = has_ended & (best.log_probabilities > IMPOSSIBLE / 2)
-        scores = tf.where(is_result, best.log_probabilities / self._penalty(length), IMPOSSIBLE)
+        has_ended = tf.equal(best.tokens, self.end_id) | (length >= bounds.limits)
+        scores = tf.where(has_ended & is_kept, totals / _penalty(length, bounds), IMPOSSIBLE)
         scores, order = tf.math.top_k(tf.concat([state.finished.scores, scores], 1), self.beam_size)
-        finished = Finished(_take(tf.concat([state.finished.ids, ids], 1), order), scores)
+        candidates = tf.concat([_lengthened(state.finished.ids, 1), ids], 1)
+        finished = Finished(tf.gather(candidates, order, batch_dims=1), scores)
 
-        # A hypothesis's log-probability can only fall, and the length penalty helps it most at the limit.
-        # If even that score loses, the hypothesis is dropped. This changes no result, because the
-        # hypotheses that get its places in later steps are less likely still.
-        best_case = best.log_probabilities / self._penalty(state.limits)
-        can_win = best_case > tf.gather(scores, [num_results - 1], axis=1)
-        live = tf.where(can_win & ~has_ended, best.log_probabilities, IMPOSSIBLE)
+        # A hypothesis's log-probability can only fall, so it does best by ending as late as it may at no
+        # cost. If even that score loses, the hypothesis is dropped. Under a strong length penalty any
+        # hypothesis could win at a far limit, so it is given only until it is expected to end.
+        latest_end = tf.minimum(bounds.limits, tf.maximum(length, bounds.expected_lengths) + LOOKAHEAD)
+        can_win = totals / _penalty(latest_end, bounds) > tf.gather(scores, [num_results - 1], axis=1)
+        live = tf.where(is_kept & can_win & ~has_ended, totals, IMPOSSIBLE)
         return state._replace(
             tokens=best.tokens, parents=best.parents, log_probabilities=live, ids=ids, finished=finished
         )
 
-    def _penalty(self, length: tf.Tensor) -> tf.Tensor:
-        """The length penalty of Wu et al. (2016), which the paper uses."""
-        return ((5 + tf.cast(length, tf.float32)) / 6) ** self.length_penalty
+
+def _penalty(length: tf.Tensor, bounds: Bounds) -> tf.Tensor:
+    """The length penalty of Wu et al. (2016), which the paper uses."""
+    return ((5 + tf.cast(length, tf.float32)) / 6) ** bounds.length_penalties
 
 
-def _take(hypotheses: tf.Tensor, places: tf.Tensor) -> tf.Tensor:
-    return tf.gather(hypotheses, places, batch_dims=1)
-
-
-def _growing_shapes(state: State) -> State:
-    """The shapes of a state whose batch may shrink and whose axis 2, time or length, may grow."""
-
-    def shape_of(tensor: tf.Tensor) -> tf.TensorShape:
-        return tf.TensorShape([None if axis in (0, 2) else size for axis, size in enumerate(tensor.shape)])
-
-    return tf.nest.map_structure(shape_of, state)
+def _lengthened(ids: tf.Tensor, count: tf.Tensor | int) -> tf.Tensor:
+    padded = tf.pad(ids, [(0, 0), (0, 0), (0, count)], constant_values=NO_TOKEN)
+    padded.set_shape(growing_shape(ids))
+    return padded

@@ -1,35 +1,12 @@
 """Finding the best continuations of a beam among all of its `beam_size * vocabulary_size`."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
-from keras_transformer.search.rows import Rows
+from keras_transformer.search.step import Continuations, Step
 from keras_transformer.tensors import IMPOSSIBLE
-
-
-class Step(NamedTuple):
-    """Where a search stands when it asks for the next token's logits."""
-
-    index: tf.Tensor  # The number of tokens that each hypothesis has so far.
-    sentences: tf.Tensor  # (batch,): each sentence's index in the batch with which the search began.
-    tokens: tf.Tensor  # (batch, beam_size): each hypothesis's latest token.
-    parents: tf.Tensor  # (batch, beam_size): the place that it had in the beam before that token.
-    rows: Rows
-
-    def rows_of(self, by_sentence: tf.Tensor) -> tf.Tensor:
-        """For each row, its sentence's part of a tensor that has the batch with which the search began."""
-        return tf.gather(by_sentence, self.rows.from_sentences(self.sentences))
-
-
-class Continuations(NamedTuple):
-    """Each is `(batch, beam_size)`, best first."""
-
-    log_probabilities: tf.Tensor
-    parents: tf.Tensor
-    tokens: tf.Tensor
 
 
 def best_continuations(
@@ -64,7 +41,7 @@ def best_continuations(
     ranks = tf.reshape(rows.to_places(maxima) + offsets, (-1, beam_size * num_chunks))
     kept = tf.math.top_k(ranks, count).indices
     kept_parents, kept_chunks = kept // num_chunks, kept % num_chunks
-    kept_rows = tf.gather(rows.indices(step.tokens), kept_parents, batch_dims=1)
+    kept_rows = tf.gather(rows.row_of_place, kept_parents, batch_dims=1)
 
     bans = np.zeros(num_chunks * chunk, np.float32)
     bans[[*banned_ids, *range(vocabulary_size, len(bans))]] = 4 * IMPOSSIBLE

@@ -6,10 +6,11 @@ holds the same description beside TensorFlow's own weights.
 
 import logging
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import keras
 import numpy as np
 import safetensors
 import safetensors.numpy
@@ -30,7 +31,7 @@ from keras_transformer.options.search import SearchOptions
 from keras_transformer.registry import require_tensorflow_backend
 from keras_transformer.text.tokenizer import Tokenizer
 
-# Version 2 added options, subclasses and int8. What version 1 lacks takes its default.
+# Version 2 added options, subclasses, int8 and ensembles. What version 1 lacks takes its default.
 FORMAT_VERSION = 2
 MANIFEST = "model.json"
 WEIGHTS = "weights.safetensors"
@@ -44,11 +45,33 @@ class Stored(NamedTuple):
     model: Transformer
     tokenizer: Tokenizer
     options: SearchOptions
+    others: tuple[Transformer, ...] = ()  # The further members of an ensemble.
+
+    @property
+    def models(self) -> list[Transformer]:
+        return [self.model, *self.others]
+
+    def only_model(self, purpose: str) -> Transformer:
+        if self.others:
+            raise InputError(f"{purpose} takes one model, but this is an ensemble of {len(self.models)}.")
+        return self.model
+
+    def named_weights(self) -> dict[str, keras.Variable]:
+        return {
+            _member(index) + name: weight
+            for index, model in enumerate(self.models)
+            for name, weight in model.named_weights().items()
+        }
+
+
+def _member(index: int) -> str:
+    """What stands before the names of a member's weights."""
+    return f"member_{index}/" if index else ""
 
 
 def save_model_folder(folder: Path, stored: Stored, weights: Mapping[str, np.ndarray] | None = None) -> None:
     """Write into `folder`, which the caller stages. `weights`, by name, stand in for the model's own."""
-    weights = weights_of(stored.model) if weights is None else weights
+    weights = weights_of(stored) if weights is None else weights
     with atomic_file(folder / WEIGHTS) as temporary:
         try:
             safetensors.numpy.save_file(dict(weights), temporary)
@@ -71,16 +94,11 @@ def load_weights(folder: Path) -> dict[str, np.ndarray]:
 
 def write_description(folder: Path, stored: Stored, weights: Mapping[str, np.ndarray]) -> None:
     """Write all but the weights, of which it keeps checksums."""
-    description = Description.of(stored.model)
-    if name := _first_object(description.architecture):
-        raise InputError(
-            f"`{name}` is not a plain value, so the model cannot be stored as plain data. An activation must "
-            "be one of Keras's own."
-        )
+    first, *others = map(_describe, stored.models)
     stored.tokenizer.save(folder)
     fields = {
-        **description._asdict(),
-        "cannot_be_rebuilt": _rebuilding_problem(stored.model),
+        **first,
+        "others": others,
         "search": stored.options.values(glossary=dict(stored.options.glossary or {}) or None),
         "weights": {name: _checksum(value) for name, value in weights.items()},
     }
@@ -93,29 +111,51 @@ def read_description(folder: Path, read_weight: Callable[[str], np.ndarray]) -> 
     fields, _ = read_versioned(folder, MANIFEST, FORMAT_VERSION)
     tokenizer = Tokenizer.load(folder)
     try:
-        if problem := fields.get("cannot_be_rebuilt"):
-            raise RebuildError(problem)
-        description = Description(**{name: fields[name] for name in Description._fields if name in fields})
-        # Keras would take a dictionary here as the description of an object to import.
-        if _first_object(description.architecture):
-            raise ValueError("the architecture holds more than plain values")
-        model = description.build()
-        match_form(model, fields["weights"], read_weight)
-        options = SearchOptions(**fields["search"])
+        model, *others = (
+            _build(described, _member(index), fields["weights"], read_weight)
+            for index, described in enumerate([fields, *fields.get("others", ())])
+        )
+        options = SearchOptions.nearest(fields["search"])
+        stored = Stored(model, tokenizer, options, tuple(others))
         if isinstance(options.glossary, str):  # Loading a model opens no file that the model names.
             raise ValueError("the glossary is not a table of terms")
-        if set(fields["weights"]) != set(model.named_weights()):
+        if set(fields["weights"]) != set(stored.named_weights()):
             raise ValueError("the architecture does not match the weights")
     except RebuildError as error:
         raise RebuildError(f"Cannot load {folder}. {error}") from None
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise InputError(f"{folder / MANIFEST} is damaged: {error}") from error
-    for name, weight in model.named_weights().items():
+    for name, weight in stored.named_weights().items():
         value = _checked(folder, fields, name, read_weight)
         if value.shape != tuple(weight.shape):
             raise InputError(f"{folder / MANIFEST} is damaged: the architecture does not match {name}.")
         weight.assign(value)
-    return Stored(model, tokenizer, options)
+    return stored
+
+
+def _describe(model: Transformer) -> dict[str, Any]:
+    description = Description.of(model)
+    if name := _first_object(description.architecture):
+        raise InputError(
+            f"`{name}` is not a plain value, so the model cannot be stored as plain data. An activation must "
+            "be one of Keras's own."
+        )
+    return {**description._asdict(), "cannot_be_rebuilt": _rebuilding_problem(model)}
+
+
+def _build(
+    fields: Mapping[str, Any], member: str, names: Iterable[str], read_weight: Callable[[str], np.ndarray]
+) -> Transformer:
+    if problem := fields.get("cannot_be_rebuilt"):
+        raise RebuildError(problem)
+    description = Description(**{name: fields[name] for name in Description._fields if name in fields})
+    # Keras would take a dictionary here as the description of an object to import.
+    if _first_object(description.architecture):
+        raise ValueError("the architecture holds more than plain values")
+    model = description.build()
+    own = {name.removeprefix(member) for name in names if name.startswith(member)}
+    match_form(model, own, lambda name: read_weight(member + name))
+    return model
 
 
 def _rebuilding_problem(model: Transformer) -> str | None:

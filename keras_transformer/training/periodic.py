@@ -51,12 +51,6 @@ class Periodic(keras.callbacks.Callback):
             self.on_interval()
 
 
-class _WarmTranslator(Translator):
-    """Traces from its first call on, so that a resumed run's validations round as an unbroken run's do."""
-
-    _starts_warm = True
-
-
 class ModelCopy:
     """A float32 copy on one device, which translates as the stored model will. It is traced only once."""
 
@@ -67,6 +61,7 @@ class ModelCopy:
     def translator(self, model: Transformer, weights: Mapping[str, np.ndarray] | None = None) -> Translator:
         """A translator with the model's present weights, or with `weights`."""
         if self._translator is None or Description.of(self._translator.model) != Description.of(model):
-            self._translator = _WarmTranslator(float32_copy(model), self._tokenizer)
+            # With one engine, a resumed run's validations round as an unbroken run's do.
+            self._translator = Translator(float32_copy(model), self._tokenizer, engine="graph")
         assign_weights(self._translator.model, weights_of(model) if weights is None else weights)
         return self._translator

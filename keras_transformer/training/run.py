@@ -110,6 +110,7 @@ def _train(
         start = folder.load("last")
     elif options.init_from:
         start = with_task(open_model(options.init_from), options.select(TaskOptions))
+        start.only_model("Fine-tuning")
     cache = folder.path / "tokens" if is_chief(strategy) else None
     corpus, valid = corpora.for_training(cache), corpora.valid
     options = _pick_for_corpus(

@@ -59,7 +59,7 @@ def _systems(arguments: argparse.Namespace) -> dict[str, argparse.Namespace]:
         if not Path(model).exists() and not is_hub_name(model):
             raise InputError(f"{model} does not exist.")
         systems[model] = argparse.Namespace(
-            **{**vars(arguments), "model": model, "checkpoint": None, "ensemble": None}
+            **{**vars(arguments), "model": model, "checkpoint": None, "ensemble": []}
         )
     return systems
 
@@ -69,7 +69,7 @@ def _is_file(system: str) -> bool:
 
 
 def _check_models(models: dict[str, Any], arguments: argparse.Namespace, options: dict[str, Any]) -> None:
-    if _is_file(arguments.model) and (arguments.checkpoint or vars(arguments).get("ensemble")):
+    if _is_file(arguments.model) and (arguments.checkpoint or arguments.ensemble):
         raise InputError(f"{arguments.model} is a file of translations, so it has no checkpoint or ensemble.")
     if options and not models:
         raise InputError(f"--{min(options).replace('_', '-')} needs a model, but only files were given.")

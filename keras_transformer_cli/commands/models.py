@@ -13,7 +13,9 @@ logger = logging.getLogger("keras_transformer")
 
 def load_translator(arguments: argparse.Namespace, **options: Any) -> Translator:
     task = given_flags(arguments, TaskOptions)
-    translator = Translator.load(arguments.model, arguments.checkpoint, **task, **options)
+    translator = Translator.load(
+        [arguments.model, *arguments.ensemble], arguments.checkpoint, **task, **options
+    )
     if LanguageOptions.among(task) and "corpus" not in arguments and not translator.tokenizer.task_prefixes:
         logger.warning("This model lists no task prefixes, so the languages do not change how it translates.")
     return translator

@@ -2,16 +2,18 @@
 
 import argparse
 
+from keras_transformer.options.search import BatchOptions
 from keras_transformer_cli.commands.models import load_translator
 from keras_transformer_cli.commands.output import json_line, open_output, progress_bar
 from keras_transformer_cli.commands.pairs import count_pairs, in_parts, open_corpus
+from keras_transformer_cli.flags import given_flags
 
 
 def run(arguments: argparse.Namespace) -> None:
     corpus = open_corpus(arguments.corpus, arguments)
     total = count_pairs(corpus)
     with open_output(arguments.output) as output:
-        translator = load_translator(arguments)
+        translator = load_translator(arguments, **given_flags(arguments, BatchOptions))
         with progress_bar(total, "pairs", output) as progress:
             for sources, targets in in_parts(corpus):
                 scores = translator.score(sources, targets)

@@ -2,14 +2,15 @@
 
 import argparse
 import collections
+import itertools
 import logging
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from keras_transformer.data.line_stream import read_line_batches
-from keras_transformer.errors import require
-from keras_transformer.options.search import SearchOptions
+from keras_transformer.errors import InputError, require
+from keras_transformer.options.search import SearchOptions, seed_of_row
 from keras_transformer.translator import Hypothesis
 from keras_transformer_cli.commands import translate_document
 from keras_transformer_cli.commands.models import load_translator
@@ -29,6 +30,7 @@ def run(arguments: argparse.Namespace) -> None:
     path = None if arguments.input == "-" else arguments.input
     total = _count_lines(path, arguments.encoding)
     batches = read_line_batches(path, encoding=arguments.encoding)
+    prefixes = _Prefixes(arguments.prefixes, arguments.encoding, total)
 
     with open_output(arguments.output) as output:
         translator = load_translator(arguments, **options)
@@ -36,9 +38,16 @@ def run(arguments: argparse.Namespace) -> None:
         if beam_size > translator.options.beam_size:
             logger.info(f"The beam is widened from {translator.options.beam_size} to {n} for --n-best.")
         with progress_bar(total, "lines", output) as progress:
-            line, warned = 1, _Summary()
+            line, row, warned, seed = 1, 0, _Summary(), translator.options.seed
             for texts in _paragraphs(batches) if translator.options.join_lines else batches:
-                results = translator.translate_nbest(texts, n, beam_size=beam_size)
+                results = translator.translate_nbest(
+                    texts,
+                    n,
+                    prefixes=prefixes.of(texts, line),
+                    beam_size=beam_size,
+                    seed=None if seed is None else seed_of_row(seed, row),
+                )
+                row += len(texts)
                 checks = translator.check(texts, [best.translation for best, *_ in results])
                 for text, hypotheses, warnings in zip(texts, results, checks, strict=True):
                     output.write(_format(hypotheses, warnings, arguments) + "\n")
@@ -49,7 +58,32 @@ def run(arguments: argparse.Namespace) -> None:
                     line += text.count("\n") + 1
                 output.flush()
                 progress.update(line - 1 - progress.n)
+        prefixes.require_count(line - 1)
     warned.log()
+
+
+class _Prefixes:
+    """A file's lines, one for each line of the input. A joined paragraph takes that of its first line."""
+
+    def __init__(self, path: str | None, encoding: str | None, total: int | None) -> None:
+        self._path = path
+        self._lines = (
+            [line for lines in read_line_batches(path, encoding=encoding) for line in lines] if path else []
+        )
+        if total is not None:
+            self.require_count(total)
+
+    def of(self, texts: list[str], first_line: int) -> list[str] | None:
+        if not self._path:
+            return None
+        *starts, end = itertools.accumulate((text.count("\n") + 1 for text in texts), initial=first_line - 1)
+        if end > len(self._lines):
+            raise InputError(f"{self._path} has {len(self._lines):,} lines, but the input has more.")
+        return [self._lines[start] for start in starts]
+
+    def require_count(self, count: int) -> None:
+        if self._path and count != len(self._lines):
+            raise InputError(f"{self._path} has {len(self._lines):,} lines, but the input has {count:,}.")
 
 
 class _Summary:

@@ -29,8 +29,8 @@ def is_document(arguments: argparse.Namespace) -> bool:
 def run(arguments: argparse.Namespace) -> None:
     options = given_flags(arguments, SearchOptions)
     given_flags(arguments, DocumentOptions)
-    if arguments.json or arguments.n_best is not None:
-        raise InputError("--json and --n-best are for lines of text, not for a document or with --memory.")
+    if arguments.json or arguments.n_best is not None or arguments.prefixes:
+        raise InputError("--json, --n-best and --prefixes are for lines of text, without --memory.")
     document = Document(_read(arguments.input, arguments.encoding), _format(arguments))
     document.require_fitting_name(arguments.output or "-")
     for path in arguments.memory or ():  # A mistyped name shows before the model is loaded.

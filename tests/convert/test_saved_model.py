@@ -15,8 +15,8 @@ from toys import toy_model
 
 from keras_transformer import InputError, Transformer, Translator
 from keras_transformer.convert.agreement import check_agreement
+from keras_transformer.engines.keras_engine import KerasEngine
 from keras_transformer.engines.served_graph import ServedGraph
-from keras_transformer.engines.text_graph import TextGraph
 
 # Exports twice, unchecked to save time, and waits for a line on standard input just before each rename.
 PAUSING_EXPORTS = """
@@ -120,7 +120,9 @@ def test_an_export_that_disagrees_with_the_model_is_not_published(model_folder, 
         translator.model.set_weights(weights)
 
     monkeypatch.setattr(tf.saved_model, "save", save_other_weights)
-    with pytest.raises(RuntimeError, match="in serving_default, translate, translate_nbest, score, so it"):
+    with pytest.raises(
+        RuntimeError, match=r"in serving_default, translate, .*_nbest, .*_options, score, so it"
+    ):
         translator.export(tmp_path)
     assert list(tmp_path.iterdir()) == []
 
@@ -131,6 +133,7 @@ def test_an_export_that_disagrees_with_the_model_is_not_published(model_folder, 
         ("serving_default", "translation", lambda texts: texts + "!"),
         ("translate", "truncated", tf.logical_not),
         ("translate_nbest", "scores", lambda scores: scores - [0, 0, 0, 0.1]),
+        ("translate_with_options", "error", lambda errors: errors[::-1] + "!"),
         ("score", "log_probability", lambda values: values * np.nan),
     ],
 )
@@ -141,9 +144,9 @@ def test_the_check_compares_every_signature(reloaded, translator, monkeypatch, s
 
     tampered = types.SimpleNamespace(signatures={**reloaded.signatures, signature: changed})
     monkeypatch.setattr(tf.saved_model, "load", lambda path: tampered)
-    graph = ServedGraph(translator.model, translator.tokenizer, translator.options)
+    graph = ServedGraph(KerasEngine([translator.model]), translator.tokenizer, translator.options)
     with pytest.raises(RuntimeError, match=f"Keras model in {signature}, so"):
-        check_agreement("unused", graph, 4)
+        check_agreement("unused", graph)
 
 
 def test_an_export_protects_text_as_python_does(reloaded, translator):
@@ -165,8 +168,8 @@ def test_short_rows_are_not_padded_to_a_long_neighbour(translator, monkeypatch):
         return encode(model, source_ids, *arguments)
 
     monkeypatch.setattr(Transformer, "encode", record)
-    options = translator.options.replace(max_output_tokens=2)
-    graph = TextGraph(translator.model, translator.tokenizer, options, limit_rows=True)
+    options = translator.options.replace(max_output_tokens=2, protect=False)
+    graph = ServedGraph(KerasEngine([translator.model]), translator.tokenizer, options)
     rows = tf.constant(["Red dog runs."] * 10 + ["dog " * 5000] + ["Red dog runs."] * 10)
     graph.translate(rows)
     graph.score(rows, rows)
@@ -179,7 +182,7 @@ def test_the_check_runs_on_the_cpu(monkeypatch):
 
     monkeypatch.setattr(tf.saved_model, "load", report_the_device)
     with tf.Graph().as_default(), pytest.raises(LookupError, match="CPU:0"):  # A graph leaves ops unplaced.
-        check_agreement("unused", None, 4)
+        check_agreement("unused", None)
 
 
 def test_a_disk_without_room_is_named_and_nothing_is_left(translator, tmp_path, monkeypatch):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from keras_transformer.engines.batching import Sentences, in_input_order, map_by_length
+from keras_transformer.engines.batching import Sentences, in_input_order, map_batches, plan_batches
 
 
 def test_padded_rows_are_closed_by_the_end_token():
@@ -17,7 +17,8 @@ def mapped(lengths, record=lambda chosen: None):
         record(chosen)
         return chosen * 10, tf.reshape(tf.stack([chosen, tf.gather(lengths, chosen)], 1), (-1,))
 
-    indices, tens, pairs = map_by_length(function, lengths, lambda longest: 60 // longest, (tf.int32,) * 2)
+    plan = plan_batches(lengths, 60 // tf.maximum(lengths, 1), 2)
+    indices, tens, pairs = map_batches(function, plan, 2, (tf.int32,) * 2)
     count = tf.size(lengths)
     return in_input_order(indices, tens, count, tf.constant(-1)), in_input_order(
         indices, pairs, count, tf.fill([2], -1)
@@ -48,3 +49,13 @@ def test_batches_are_full_but_bounded():
 
 def test_a_much_shorter_item_is_not_padded_to_a_long_one():
     assert sorted(batches_of([1, 30, 1, 30])) == [[1], [1], [30], [30]]
+
+
+@pytest.mark.parametrize("lanes", [1, 3, 8])
+def test_python_and_a_graph_take_the_same_batches(lanes):
+    lengths, in_graph = tf.constant(np.random.default_rng(lanes).integers(0, 60, 70), "int32"), []
+    plan = plan_batches(lengths, tf.fill([70], 4), lanes)
+    map_batches(lambda chosen: in_graph.append(chosen.numpy().tolist()) or (), plan, lanes, ())
+    assert sorted(batch.numpy().tolist() for batch in plan.batches(lanes)) == sorted(in_graph)
+    assert sorted(np.concatenate(in_graph)) == np.flatnonzero(lengths).tolist()
+    assert max(map(len, in_graph)) <= 4

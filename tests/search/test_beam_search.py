@@ -1,5 +1,6 @@
 """The search alone, over tables that give the next token's logits for each sentence and whole prefix."""
 
+import collections
 import functools
 
 import numpy as np
@@ -7,7 +8,10 @@ import pytest
 import reference
 import tensorflow as tf
 
-from keras_transformer.search.beam_search import NO_TOKEN, BeamSearch
+from keras_transformer.search import Likeliest, Sampling
+from keras_transformer.search.beam_search import BeamSearch, Bounds
+from keras_transformer.search.steering import Steering
+from keras_transformer.search.step import NO_TOKEN
 
 START, END, SIZE, LONGEST = 0, 1, 5, 5
 LIMITS = [5, 3, 1, 5, 4, 2, 5, 5, 4, 5, 5, 5]
@@ -24,19 +28,21 @@ def step(tables, at, codes):
     return at.rows.from_places(tf.gather(tf.gather(tables, at.sentences), codes, batch_dims=1)), codes
 
 
-def search(beam_size, alpha, count, how="eager", tables=TABLES, limits=LIMITS, function=step):
-    searcher = BeamSearch(functools.partial(function, tables), END, [START], beam_size, alpha)
-    arguments = (tf.constant(tables[:, 0]), tf.zeros((len(limits), beam_size), "int32"), tf.constant(limits))
+def search(beam_size, alpha, count, how="eager", tables=TABLES, limits=LIMITS, function=step, **steering):
+    """`steering` may hold `rules`, a `strategy`, `widths` and `margins`."""
+    size = len(limits)
+    fields = (limits, limits, np.float32(alpha), steering.get("widths", beam_size))
+    fields += (np.float32(steering.get("margins", np.inf)),)
+    bounds = Bounds(*(tf.broadcast_to(field, (size,)) for field in fields))
 
-    def static(logits, cache, limits, _):
-        return searcher.run_static(logits, cache, limits, LONGEST)[0]
+    def run(logits, cache):
+        choose = Steering([START], steering.get("rules", ()), steering.get("strategy", Sampling(0.0, 0)))
+        searcher = BeamSearch(functools.partial(function, tables), choose, END, beam_size, cache)
+        return searcher.run(logits, cache, bounds, count)
 
-    run = {
-        "eager": searcher.run,
-        "traced": tf.function(searcher.run, autograph=False),
-        "xla": tf.function(static, jit_compile=True, autograph=False),
-    }[how]
-    ids, scores = (values.numpy()[:, :count] for values in run(*arguments, count))
+    run = run if how == "eager" else tf.function(run, autograph=False)
+    found = run(tf.constant(tables[:, 0]), tf.zeros((size, beam_size), "int32"))
+    ids, scores = (values.numpy()[:, :count] for values in found)
     return [
         [(score, tuple(row[row != NO_TOKEN])) for score, row in zip(*sentence, strict=True) if score > -1e8]
         for sentence in zip(scores, ids, strict=True)
@@ -68,7 +74,7 @@ def test_beam_1_is_greedy(alpha):
 
 @pytest.mark.parametrize(
     ("beam_size", "count", "how"),
-    [(2, 1, "eager"), (3, 3, "eager"), (6, 6, "eager"), (3, 2, "traced"), (3, 1, "xla")],
+    [(2, 1, "eager"), (3, 3, "eager"), (6, 6, "eager"), (3, 2, "traced")],
 )
 def test_a_narrow_beam_equals_one_that_never_stops_early(beam_size, count, how):
     assert_equals_reference(search(beam_size, 0.6, count, how), beam_size, 0.6, count)
@@ -108,3 +114,72 @@ def test_a_sentence_whose_logits_turn_to_nan_leaves_the_others_alone():
     tables = TABLES.copy()
     tables[::2, 1:] = np.nan  # From the second step on.
     assert search(3, 0.6, 3, tables=tables)[1::2] == search(3, 0.6, 3)[1::2]
+
+
+@pytest.mark.parametrize("how", ["eager", "traced"])
+def test_steps_done_in_full_equal_the_reference(how):
+    assert_equals_reference(search(3, 0.6, 3, how, strategy=Likeliest()), 3, 0.6, 3)
+
+
+def test_each_sentence_has_its_own_width_and_length_penalty():
+    widths, alphas = [1, 2, 3] * 4, [0.0, 3.0] * 6
+    for row, found in enumerate(search(3, alphas, 1, widths=widths)):
+        logits = functools.partial(next_logits, TABLES[row])
+        score, ids = reference.beam_search(logits, END, [START], LIMITS[row], widths[row], alphas[row])[0]
+        assert found == [(pytest.approx(score, abs=1e-4), ids)]
+
+
+def test_a_margin_of_0_is_greedy_and_a_wide_one_changes_nothing():
+    assert search(3, 0.6, 1, margins=0) == search(1, 0.6, 1) != search(3, 0.6, 1)
+    assert search(3, 0.6, 3, margins=100) == search(3, 0.6, 3)
+
+
+def test_the_work_follows_the_output_and_not_a_far_limit():
+    """Each token costs little, so under this penalty every hypothesis could still win at the limit."""
+    logits, steps = np.log([[1e-9, 0.6, 0.39, 0.005, 0.005]], dtype="float32"), []
+
+    def going_on(at, cache):
+        steps.append(at.index)
+        return tf.tile(np.log([[1e-9, 1e-9, 0.4, 0.3, 0.3]], dtype="float32"), (len(at.ids), 1)), cache
+
+    bounds = Bounds(*map(tf.constant, ([100_000], [3], [1.5], [2], [np.inf])))
+    searcher = BeamSearch(going_on, Steering([START], (), Likeliest()), END, 2, tf.zeros((1, 1), "int32"))
+    assert searcher.run(tf.constant(logits), (), bounds, 1).ids[0, 0, 0] == END
+    assert len(steps) < 30
+
+
+@pytest.mark.parametrize(
+    ("temperature", "top_k", "top_p"), [(1.0, 5, 1.0), (2.5, 3, 1.0), (0.7, 5, 0.8), (1.5, 3, 0.6)]
+)
+def test_samples_have_the_exact_distribution_of_whole_sequences(temperature, top_k, top_p):
+    def exact(ids=()):
+        if END in ids or len(ids) == 3:
+            return {ids: 1.0}
+        logits = next_logits(table, ids).astype(float)
+        kept = (1 + np.argsort(-logits[1:]))[:top_k]
+        shares = np.exp(logits[kept] / temperature)
+        count = 1 + np.searchsorted(np.cumsum(shares / shares.sum()), top_p)
+        shares = shares[:count] / shares[:count].sum()
+        return {
+            sequence: share * rest
+            for token, share in zip(kept, shares, strict=False)
+            for sequence, rest in exact((*ids, token)).items()
+        }
+
+    table, size, places = TABLES[0, : SIZE**3] / 2, 2500, 4
+    strategy = Sampling(temperature, np.arange(size), top_k, top_p)
+    results = search(
+        places, 0.0, places, tables=np.stack([table] * size), limits=[3] * size, strategy=strategy
+    )
+    counts, expected = collections.Counter(ids for found in results for _, ids in found), exact()
+    assert counts.total() == size * places and counts.keys() <= expected.keys()
+    for ids, share in expected.items():
+        mean = share * counts.total()
+        assert abs(counts[ids] - mean) < 4 * np.sqrt(mean) + 2
+
+
+def test_sampled_and_searched_sentences_share_a_batch():
+    temperatures = np.array([0.0, 2.0] * 6)
+    mixed = search(3, 0.6, 3, strategy=Sampling(temperatures, np.arange(12)))
+    assert mixed[::2] == search(3, 0.6, 3, strategy=Likeliest())[::2]
+    assert mixed[1::2] == search(3, 0.6, 3, strategy=Sampling(2.0, np.arange(12)))[1::2]

@@ -5,7 +5,8 @@ import tensorflow as tf
 from numpy.testing import assert_allclose, assert_array_equal
 
 from keras_transformer.search.rows import Rows
-from keras_transformer.search.selection import Step, best_continuations
+from keras_transformer.search.selection import best_continuations
+from keras_transformer.search.step import Step
 from keras_transformer.tensors import IMPOSSIBLE
 
 
@@ -16,7 +17,7 @@ def assert_equals_plain_top_k(logits, so_far, banned):
     totals = totals.reshape(batch, -1)
     order = np.argsort(-totals)[:, :beam_size]
     is_live = so_far > IMPOSSIBLE
-    rows = Rows(beam_size) if is_live.all() else Rows.of(tf.constant(is_live))
+    rows = Rows.of(tf.constant(is_live))
     best = best_continuations(
         tf.constant(logits[is_live], "float32"),
         tf.constant(so_far, "float32"),

@@ -56,7 +56,9 @@ def rest_mock(session):
             elif len(request["instances"]) > MAX_BATCH_SIZE:
                 status, reply = 400, {"error": "Task size is larger than maximum input batch size"}
             else:
-                outputs = session.run(request["signature_name"], text=request["instances"])
+                rows = [row if isinstance(row, dict) else {"text": row} for row in request["instances"]]
+                inputs = {name: [row[name] for row in rows] for name in rows[0]}
+                outputs = session.run(request["signature_name"], **inputs)
                 rows = zip(*outputs.values(), strict=True)
                 status, reply = 200, {"predictions": [dict(zip(outputs, row, strict=True)) for row in rows]}
             self.send_response(status)
@@ -75,6 +77,14 @@ def test_the_rest_client(rest_mock):
     )
 
 
+def test_the_rest_client_sends_options_and_shows_a_rows_error(rest_mock):
+    client = (sys.executable, "rest_client.py", "--url", rest_mock, "--model", "toy", "Red dog runs.")
+    assert run_client(*client, "--options", '{"prefix": "Grün"}').stdout.startswith("Grün ")
+    refused = run_client(*client, "--options", '{"beam_size": 99}')
+    assert (refused.returncode, refused.stdout) == (1, "")
+    assert refused.stderr.startswith("Text 1 was refused: `beam_size` must be")
+
+
 def test_the_rest_client_shows_the_servers_error(rest_mock):
     result = run_client(sys.executable, "rest_client.py", "--url", rest_mock, "--model", "other", "Dog.")
     assert (result.returncode, result.stdout) == (1, "")
@@ -85,6 +95,8 @@ def test_the_grpc_client(session_with_protos):
     port = session_with_protos.call("start_grpc_mock", "toy")
     client = (session_with_protos.python, "grpc_client.py", "--address", f"127.0.0.1:{port}")
     assert_translated(run_client(*client, "--model", "toy", *TEXTS))
+    steered = run_client(*client, "--model", "toy", "Red dog runs.", "--options", '{"prefix": "Grün"}')
+    assert steered.stdout.startswith("Grün ")
     refused = run_client(*client, "--model", "other", "Dog.")
     assert refused.returncode == 1
     assert refused.stderr.endswith("failed with NOT_FOUND: Servable not found for request\n")

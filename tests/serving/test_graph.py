@@ -7,17 +7,18 @@ from tensorflow.core.protobuf import saved_model_pb2
 # Add an op only if the server links it: every kernel of TensorFlow's core, and some of tensorflow-text's.
 TEXT_OPS = "NormalizeUTF8 SentencepieceDetokenizeOp SentencepieceOp SentencepieceTokenizeOp"
 CORE_OPS = """
-    Abs Add AddV2 All Any ArgMax ArgMin Assert AssignVariableOp BatchMatMulV2 BatchMatMulV3 BiasAdd
-    BroadcastTo Cast ConcatV2 Const Cos Cumsum DisableCopyOnRead Equal Exp ExpandDims Fill FloorDiv FloorMod
-    GatherNd GatherV2 Greater GreaterEqual Identity IdentityN If Less LessEqual Log LogSoftmax LogicalAnd
-    LogicalNot LogicalOr MatMul Max Maximum Mean MergeV2Checkpoints Min Minimum Mul Neg NoOp NotEqual OneHot
-    OnesLike Pack Pad PadV2 PartitionedCall Placeholder Pow Prod Range ReadVariableOp RealDiv ReduceJoin
-    Relu Reshape ResourceGather RestoreV2 Rsqrt SaveV2 SegmentMin Select SelectV2 Shape ShardedFilename Sign
+    Abs Add AddV2 All Any ArgMax ArgMin Assert AssignVariableOp BatchMatMulV2 BatchMatMulV3 BiasAdd Bitcast
+    BroadcastTo Cast ConcatV2 Const Cos Cumsum DisableCopyOnRead DivNoNan EnsureShape Equal Exp ExpandDims
+    Fill Fingerprint Floor FloorDiv FloorMod GatherNd GatherV2 Greater GreaterEqual Identity IdentityN If
+    Less LessEqual Log LogSoftmax LogicalAnd LogicalNot LogicalOr LowerBound MatMul Max Maximum Mean
+    MergeV2Checkpoints Min Minimum Mul Neg NoOp NotEqual OneHot OnesLike Pack Pad PadV2 PartitionedCall
+    Placeholder Pow Prod RandomUniformInt Range ReadVariableOp RealDiv ReduceJoin RegexReplace Relu Reshape
+    ResourceGather RestoreV2 Rsqrt SaveV2 SegmentMax SegmentMin Select SelectV2 Shape ShardedFilename Sign
     Sin Size Slice Softmax Split SplitV Square Squeeze StatefulPartitionedCall StatelessIf StatelessWhile
     StaticRegexFullMatch StaticRegexReplace StridedSlice StringJoin StringLength StringLower StringSplitV2
-    StringStrip StringToHashBucketFast StringUpper Sub Substr Sum TensorScatterUpdate Tile TopKV2 Transpose
-    UnicodeTranscode Unique Unpack UnsortedSegmentJoin UnsortedSegmentMax UnsortedSegmentSum VarHandleOp
-    Where While ZerosLike
+    StringStrip StringToHashBucketFast StringToNumber StringUpper Sub Substr Sum TensorScatterMax
+    TensorScatterUpdate Tile TopKV2 Transpose UnicodeTranscode Unique Unpack UnsortedSegmentJoin
+    UnsortedSegmentMax UnsortedSegmentMin UnsortedSegmentSum VarHandleOp Where While ZerosLike
 """
 
 
@@ -61,9 +62,9 @@ def test_no_custom_gradient_is_left_to_warn_about(nodes):
     assert [node.name for node in nodes if "_gradient_op_type" in node.attr] == []
 
 
-def test_the_only_assertion_is_on_the_number_of_rows(nodes):
-    (assertion,) = [node for node in nodes if node.op == "Assert"]
-    assert len(assertion.attr["T"].list.type) == 1  # A fixed message, and no user's text.
+def test_the_only_assertions_are_on_the_number_of_rows_of_two_inputs(nodes):
+    # Each has a fixed message, and no user's text.
+    assert [len(node.attr["T"].list.type) for node in nodes if node.op == "Assert"] == [1, 1]
 
 
 def test_the_tokenizer_is_always_called_with_the_same_flags(meta_graph):
@@ -97,5 +98,6 @@ def test_the_signatures_have_their_documented_names_types_and_shapes(meta_graph)
         "serving_default": translate,
         "translate": translate,
         "translate_nbest": ({"text": strings}, n_best),
+        "translate_with_options": ({"text": strings, "options": strings}, {**translate[1], "error": strings}),
         "score": ({"source": strings, "target": strings}, scores),
     }

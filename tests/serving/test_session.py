@@ -204,5 +204,6 @@ def test_the_warm_up_file_parses_with_the_servers_protos_and_runs(session_with_p
         ("export", "serving_default", translate),
         ("export", "translate", translate),
         ("export", "translate_nbest", ["scores", "translations", "truncated"]),
+        ("export", "translate_with_options", ["error", *translate]),
         ("export", "score", ["log_probability", "token_count", "truncated"]),
     ]

@@ -90,7 +90,7 @@ def prepare(
     words = _read_words(parts[:, 1], select(skeletons.spans, part_of_span % 3 == 1))
     readable = join(words.gaps + tf.where(words.are(Kind.PLAIN), words.readings, ""), words.sentences, count)
     in_capitals = is_in_capitals(readable)
-    words = _guard(words, spelling, glossary, in_capitals, is_in_title_case(tf.strings.strip(readable)))
+    words = _guard(words, rows, spelling, glossary, in_capitals, is_in_title_case(tf.strings.strip(readable)))
     is_text = words.are(Kind.TERM) | (words.are(Kind.PLAIN) & contains(words.readings, r"\pL"))
     has_letters = any_in(is_text, words.sentences, count)
 
@@ -123,6 +123,7 @@ def _read_words(skeletons: tf.Tensor, spans: tf.Tensor) -> Words:
 
 def _guard(
     words: Words,
+    rows: tf.Tensor,
     spelling: Spelling,
     glossary: Glossary | None,
     in_capitals: tf.Tensor,
@@ -143,7 +144,7 @@ def _guard(
     is_in_term = tf.zeros_like(is_early)
     if glossary is not None:
         marked, is_in_term = glossary.mark_terms(
-            words._replace(readings=tf.where(is_early, written, markers.MARK))
+            words._replace(readings=tf.where(is_early, written, markers.MARK)), rows
         )
         words = marked._replace(readings=words.readings)
     # Neighbouring spans need only one stand-in.

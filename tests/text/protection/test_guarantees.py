@@ -14,8 +14,9 @@ from toys import WORDS, toy_model
 from keras_transformer import InputError, Tokenizer, Translator
 from keras_transformer.engines.protected_graph import ProtectedGraph
 from keras_transformer.engines.restorer import Restorer
+from keras_transformer.engines.row_options import RowOptions
 from keras_transformer.engines.text_graph import Translations
-from keras_transformer.options.search import TextOptions
+from keras_transformer.options.search import SearchOptions, TextOptions
 from keras_transformer.text.protection.glossary import Glossary
 from keras_transformer.text.protection.spelling import Spelling
 
@@ -36,7 +37,7 @@ def through(spelling):
     def run(texts, model=str, align=_equal_words, glossary=None, **options):
         seen = []
 
-        def search(sentences, n, _):
+        def search(sentences, _options, n, _owners):
             sentences = [sentence.decode() for sentence in sentences.numpy()]
             seen.extend(filter(None, sentences))
             outputs = tf.constant([[model(text) if text else "" for _ in range(n)] for text in sentences])
@@ -49,7 +50,8 @@ def through(spelling):
             TextOptions(**options),
             glossary and Glossary(glossary),
         )
-        return [text.decode() for text in graph.translate(tf.constant(texts))[0].texts.numpy()[:, 0]], seen
+        found, _ = graph.translate(tf.constant(texts), RowOptions.shared(SearchOptions(), len(texts)))
+        return [text.decode() for text in found.texts.numpy()[:, 0]], seen
 
     return run
 

@@ -1,0 +1,44 @@
+"""What a way of running a model must offer. The search and the text handling are the same for all."""
+
+import abc
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+
+from keras_transformer.search.beam_search import StepFunction
+
+
+class Decoding(NamedTuple):
+    """A batch that the model has read, ready for `BeamSearch.run`."""
+
+    logits: tf.Tensor  # Of the first token: (batch, vocabulary_size).
+    cache: Any
+    step_function: StepFunction
+
+
+class Engine(abc.ABC):
+    """Its methods are traced. They take padded ids, `(batch, length)`. A source closes with the end token."""
+
+    max_length: int | None = None  # The longest sequence that the model can read.
+    cache_bytes_per_token: int
+
+    def prepare(self) -> tuple[tf.Tensor, ...]:
+        """Tensors for `start`, which are computed once for all the batches of a request."""
+        return ()
+
+    @abc.abstractmethod
+    def start(
+        self, source_ids: tf.Tensor, start_ids: tf.Tensor, beam_size: int, prepared: tuple[tf.Tensor, ...]
+    ) -> Decoding:
+        """Encode the sources, and read the start tokens, `(batch, 1)`."""
+
+    @abc.abstractmethod
+    def logits(self, source_ids: tf.Tensor, target_ids: tf.Tensor) -> tf.Tensor:
+        """`(batch, target_length, vocabulary_size)`, for targets that begin with the start token."""
+
+    @abc.abstractmethod
+    def cross_attention(self, source_ids: tf.Tensor, target_ids: tf.Tensor) -> tf.Tensor | None:
+        """For one pair, the mean attention in the decoder's upper layers: `(target_length, source_length)`.
+
+        It is None for a model that attends in a way of its own.
+        """

@@ -1,0 +1,56 @@
+"""Running Keras models with TensorFlow's ops: one `Transformer`, or an ensemble of several."""
+
+import math
+from collections.abc import Sequence
+
+import tensorflow as tf
+
+from keras_transformer.engines.beam_cache import BeamCache
+from keras_transformer.engines.engine import Decoding, Engine
+from keras_transformer.engines.stepping import Stepper, require_cacheable
+from keras_transformer.layers.recording import record_attention
+from keras_transformer.model import Transformer
+from keras_transformer.model.copies import is_customized, sample_ids
+
+
+class KerasEngine(Engine):
+    """It reads the models' variables, so it follows them as they train."""
+
+    def __init__(self, models: Sequence[Transformer]) -> None:
+        self.models = models
+        for model in filter(is_customized, models):
+            require_cacheable(model, sample_ids(model.vocabulary_size), model.vocabulary_size)
+        self.max_length = min(filter(None, (model.max_length for model in models)), default=None)
+        self.cache_bytes_per_token = sum(map(_cache_bytes_per_token, models))
+
+    def prepare(self) -> tuple[tf.Tensor, ...]:
+        """The transposed output matrices."""
+        return tuple(tf.transpose(tf.cast(model.output_embeddings, tf.float32)) for model in self.models)
+
+    def start(
+        self, source_ids: tf.Tensor, start_ids: tf.Tensor, beam_size: int, prepared: tuple[tf.Tensor, ...]
+    ) -> Decoding:
+        transposed = dict(zip((id(model.output_embeddings) for model in self.models), prepared, strict=True))
+        stepper = Stepper(lambda inputs: self.logits(*inputs), source_ids, start_ids, transposed=transposed)
+        return Decoding(stepper.logits, BeamCache.first_tensors(stepper.prompts, beam_size), stepper)
+
+    def logits(self, source_ids: tf.Tensor, target_ids: tf.Tensor) -> tf.Tensor:
+        """Those of an ensemble are the logarithm of the mean of its members' probabilities."""
+        each = [model((source_ids, target_ids)) for model in self.models]
+        if len(each) == 1:
+            return each[0]
+        return tf.reduce_logsumexp(tf.nn.log_softmax(tf.stack(each)), 0) - math.log(len(each))
+
+    def cross_attention(self, source_ids: tf.Tensor, target_ids: tf.Tensor) -> tf.Tensor | None:
+        model = self.models[0]
+        with record_attention() as recorded:
+            model((source_ids, target_ids))
+        blocks = model.decoder.blocks
+        layers = [block.cross_attention.sublayer for block in blocks[len(blocks) // 3 :]]
+        weights = [recorded[layer] for layer in layers if layer in recorded]
+        return tf.reduce_mean(tf.cast(tf.concat(weights, 1)[0], tf.float32), 0) if weights else None
+
+
+def _cache_bytes_per_token(model: Transformer) -> int:
+    options = model.options
+    return 4 * len(model.decoder.blocks) * options.num_heads * sum(options.head_widths(options.hidden_dim))

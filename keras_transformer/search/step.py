@@ -1,0 +1,56 @@
+"""What a search tells its model, its rules and its strategy at each step, and what it gets back."""
+
+from typing import NamedTuple
+
+import tensorflow as tf
+
+from keras_transformer.search.rows import Rows
+
+NO_TOKEN = -1
+
+
+class Step(NamedTuple):
+    """Where a search stands when it asks for the next token. Each live hypothesis is one row.
+
+    A rule needs only `index`, `ids`, `source_ids` and `rows_of`.
+    """
+
+    index: tf.Tensor  # The number of tokens that each hypothesis has so far.
+    sentences: tf.Tensor  # (batch,): each sentence's index in the batch with which the search began.
+    tokens: tf.Tensor  # (batch, beam_size): each hypothesis's latest token.
+    parents: tf.Tensor  # (batch, beam_size): the place that it had in the beam before that token.
+    rows: Rows
+    histories: tf.Tensor = None  # (batch, beam_size, index)
+    sources: tf.Tensor = None  # Of the batch with which the search began.
+
+    @property
+    def ids(self) -> tf.Tensor:
+        """The tokens of each row so far: `(rows, index)`."""
+        return self.rows.from_places(self.histories)
+
+    @property
+    def source_ids(self) -> tf.Tensor:
+        """The tokens of each row's source, padded with -1: `(rows, source_length)`."""
+        return self.rows_of(self.sources)
+
+    def rows_of(self, by_sentence: tf.Tensor) -> tf.Tensor:
+        """For each row, its sentence's part of a tensor that has the batch with which the search began.
+
+        A scalar holds for every sentence.
+        """
+        by_sentence = tf.convert_to_tensor(by_sentence)
+        if by_sentence.shape.rank == 0:
+            return tf.fill(tf.shape(self.rows.place_of_row), by_sentence)
+        return tf.gather(by_sentence, self.rows.from_sentences(self.sentences))
+
+
+class Continuations(NamedTuple):
+    """The next hypotheses of each beam. Each field is `(batch, beam_size)`."""
+
+    log_probabilities: tf.Tensor  # Of the whole hypothesis, with its new token.
+    parents: tf.Tensor  # The place in the beam of the hypothesis that is continued.
+    tokens: tf.Tensor
+
+    def histories(self, step: Step) -> tf.Tensor:
+        """Their tokens: `(batch, beam_size, step.index + 1)`."""
+        return tf.concat([tf.gather(step.histories, self.parents, batch_dims=1), self.tokens[:, :, None]], 2)

@@ -1,0 +1,119 @@
+"""Rules on the text that a hypothesis spells, however it is divided into tokens.
+
+Both take `spellings`, `(vocabulary_size,)`: the bytes of each token, with a space before a new word.
+"""
+
+import tensorflow as tf
+
+from keras_transformer.search.rules import Rule
+from keras_transformer.search.step import NO_TOKEN, Step
+from keras_transformer.tensors import IMPOSSIBLE, for_each
+
+_CANDIDATES = 128
+_TAIL_BYTES = 256  # More than the longest banned word has.
+_BOUNDARY = r"[\pP\pZ\s$+<=>^`|~]"
+_UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"
+
+
+class ForcedPrefix(Rule):
+    """Each hypothesis begins with given tokens, and then with any tokens that go on to spell a given text.
+
+    Args:
+        ids: `(batch, length)`, padded with -1.
+        texts: `(batch,)`, which begin with what `ids` spell. The last token may reach beyond the text.
+    """
+
+    def __init__(self, spellings: tf.Tensor, ids: tf.Tensor, texts: tf.Tensor) -> None:
+        self._spellings, self._texts = spellings, texts
+        self._ids = tf.pad(ids, [(0, 0), (0, 1)], constant_values=NO_TOKEN)
+        self._last_step = tf.shape(ids)[1] + tf.reduce_max(tf.strings.length(self._unspelt(texts, ids)))
+
+    def applies(self, step: Step) -> tf.Tensor:
+        return step.index < self._last_step
+
+    def __call__(self, log_probabilities: tf.Tensor, step: Step) -> tf.Tensor:
+        forced = step.rows_of(self._ids[:, tf.minimum(step.index, tf.shape(self._ids)[1] - 1)])
+        is_forced = forced > NO_TOKEN
+        is_allowed = tf.equal(tf.range(log_probabilities.shape[1]), forced[:, None]) | ~is_forced[:, None]
+        rests = tf.where(is_forced, "", self._unspelt(step.rows_of(self._texts), step.ids))
+
+        def narrow(row: tf.Tensor, is_allowed: tf.Tensor) -> tf.Tensor:
+            return tf.tensor_scatter_nd_update(is_allowed, [[row]], self._fitting(rests[row])[None])
+
+        is_allowed = for_each(tf.where(tf.not_equal(rests, ""))[:, 0], narrow, is_allowed)
+        return tf.where(is_allowed, log_probabilities, IMPOSSIBLE)
+
+    def _unspelt(self, texts: tf.Tensor, ids: tf.Tensor) -> tf.Tensor:
+        return after_bytes(texts, tf.strings.length(spell(self._spellings, ids)))
+
+    def _fitting(self, rest: tf.Tensor) -> tf.Tensor:
+        """Which tokens begin `rest`, or begin with it."""
+        lengths = tf.strings.length(self._spellings)
+        starts = tf.strings.substr(rest, tf.zeros_like(lengths), lengths)
+        return tf.equal(tf.strings.substr(self._spellings, 0, tf.strings.length(rest)), starts) & (
+            lengths > 0
+        )
+
+
+class BannedWords(Rule):
+    """No token may complete one of some words or phrases, in any letter case.
+
+    Comparing text is slow, so a sentence with banned words chooses among its 128 likeliest tokens.
+
+    Args:
+        words: `(batch,)` valid UTF-8, in which a line feed stands between two words of up to 50 characters.
+    """
+
+    def __init__(self, spellings: tf.Tensor, words: tf.Tensor) -> None:
+        self._spellings, self._words = spellings, words
+        self._is_on = tf.reduce_any(tf.not_equal(words, ""))
+
+    def applies(self, step: Step) -> tf.Tensor:
+        return self._is_on
+
+    def __call__(self, log_probabilities: tf.Tensor, step: Step) -> tf.Tensor:
+        words, texts = step.rows_of(self._words), spell(self._spellings, step.ids)
+        tails = after_bytes(texts, tf.maximum(tf.strings.length(texts) - _TAIL_BYTES, 0))
+        size = log_probabilities.shape[1]
+
+        def ban(some_words: tf.Tensor, log_probabilities: tf.Tensor) -> tf.Tensor:
+            rows, pattern = tf.where(tf.equal(words, some_words)), _pattern(some_words)
+            best, tokens = tf.math.top_k(tf.gather_nd(log_probabilities, rows), min(_CANDIDATES, size))
+            # A forced prefix may hold a banned word already, which must not count against what follows.
+            before = tf.strings.regex_replace(tf.gather_nd(tails, rows), pattern, " \x01 ")
+            longer = before[:, None] + tf.gather(self._spellings, tokens)
+            is_clean = tf.equal(tf.strings.regex_replace(longer, pattern, ""), longer)
+            nothing = tf.fill((tf.size(rows), size), IMPOSSIBLE)
+            entries = tf.stack([tf.range(tf.size(rows))[:, None] + tf.zeros_like(tokens), tokens], 2)
+            kept = tf.tensor_scatter_nd_update(nothing, entries, tf.where(is_clean, best, IMPOSSIBLE))
+            return tf.tensor_scatter_nd_update(log_probabilities, rows, kept)
+
+        lists = tf.unique(tf.concat([[""], words], 0)).y[1:]
+        return for_each(lists, ban, log_probabilities)
+
+
+def spell(spellings: tf.Tensor, ids: tf.Tensor) -> tf.Tensor:
+    """The bytes that `(..., length)` ids spell. They may be padded with -1."""
+    return tf.strings.reduce_join(tf.where(ids > NO_TOKEN, tf.gather(spellings, tf.maximum(ids, 0)), ""), -1)
+
+
+def after_bytes(texts: tf.Tensor, counts: tf.Tensor) -> tf.Tensor:
+    """Each text without its first `counts` bytes."""
+    lengths = tf.strings.length(texts)
+    return tf.strings.substr(texts, tf.minimum(counts, lengths), lengths)
+
+
+def _pattern(words: tf.Tensor) -> tf.Tensor:
+    """A regular expression for any of the words. Those of a script without spaces need no boundaries."""
+    quoted = tf.strings.regex_replace(words, "[[:punct:]]", r"\\\0")
+    entries = tf.raw_ops.StringSplitV2(input=quoted[None], sep="\n").values
+    is_unspaced = tf.strings.regex_full_match(entries, f".*{_UNSPACED}.*")
+
+    def any_of(chosen: tf.Tensor) -> tf.Tensor:
+        never = [r"\b\B"]
+        return tf.strings.reduce_join(
+            tf.concat([never, tf.gather_nd(entries, tf.where(chosen))], 0), 0, separator="|"
+        )
+
+    parts = [f"(?i)(?:^|{_BOUNDARY})(?:", any_of(~is_unspaced), f")(?:$|{_BOUNDARY})|", any_of(is_unspaced)]
+    return tf.strings.join(parts)
