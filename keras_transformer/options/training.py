@@ -108,9 +108,10 @@ class OptimizerOptions(Options):
 
 
 class HardwareOptions(Options):
-    accumulation_steps: int = option(
-        1, "Work through each batch in this many parts, to save memory.", may_change=True
+    accumulation_steps: int | None = option(
+        None, "Work through each batch in this many parts. It is picked to fit the memory.", may_change=True
     )
+    xla: bool = option(True, "Compile the training step with XLA.", may_change=True)
     precision: str = option(
         "float32", "The type to compute in.", choices=("float32", "mixed_bfloat16", "mixed_float16")
     )

@@ -87,7 +87,7 @@ def completed(options: Configuration, start: Stored | None) -> Configuration:
     return options.filled(_model_values(model) | recipe.values() | search.values(BeamOptions))
 
 
-def compiled_model(options: Configuration, tokenizer: Tokenizer, start: Stored | None) -> Transformer:
+def new_model(options: Configuration, tokenizer: Tokenizer, start: Stored | None) -> Transformer:
     """`options` are `completed`. Call this in the scope of the strategy."""
     keras.utils.set_random_seed(options.seed)
     basis = Description.of(start.model) if start else Description(PRESETS[options.preset])
@@ -102,12 +102,16 @@ def compiled_model(options: Configuration, tokenizer: Tokenizer, start: Stored |
     if start and options.init_from:
         assign_weights(model, plain_weights(start.model))
     freeze(model, options.freeze or ())
+    return model
+
+
+def compile_model(model: Transformer, options: Configuration) -> None:
     model.compile(
         options.select(Recipe).make_optimizer(model.hidden_dim),
         SmoothedCrossEntropy(options.label_smoothing, model.padding_id),
+        jit_compile=options.xla,
         accumulation_steps=options.accumulation_steps,
     )
-    return model
 
 
 def _model_values(model: ModelOptions) -> dict[str, object]:

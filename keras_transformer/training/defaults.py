@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from keras_transformer.machine import SMALL_MACHINE, Machine
 from keras_transformer.options.configuration import Configuration
 
 _REFERENCE_WORDS, _REFERENCE_EPOCHS = 670_000, 10  # Multi30k's 29,000 pairs.
@@ -11,21 +12,27 @@ _T5_WORDS = 50_000  # At its high learning rate, T5 adapts within about this man
 
 
 def for_corpus(
-    given: Configuration, words: int, characters: int, recipe: str | None = None
+    given: Configuration,
+    words: int,
+    characters: int,
+    recipe: str | None = None,
+    machine: Machine = SMALL_MACHINE,
 ) -> dict[str, Any]:
     """The choices that depend on the corpus.
 
     Args:
         characters: the number of different ones, each of which needs a place in the vocabulary.
         recipe: that of the model to start from, if there is one.
+        machine: with as many GPUs as the run has replicas on GPUs.
     """
     preset = given.preset or ("tiny" if words < 5_000_000 else "small" if words < 50_000_000 else "base")
     usual_batch = {"tiny": 1600, "small": 4000, "base": 8000, "big": 8000}[preset]
-    batch_tokens = given.batch_tokens or min(usual_batch, max(400, round(words / 100, -2)))
+    on_cpu = min(usual_batch, max(400, int(round(words / 100, -2))))
+    batch_tokens = given.batch_tokens or machine.training_batch_tokens(on_cpu, words)
     epochs = given.epochs or _within(5, _REFERENCE_EPOCHS * (_REFERENCE_WORDS / words) ** 0.3, 100)
     if given.init_from:  # The model brings its own size, vocabulary and dropout.
         epochs = _within(1, _T5_WORDS / words, 3) if recipe == "t5_fine_tuning" else 3
-        return {"epochs": epochs, "batch_tokens": int(batch_tokens)}
+        return {"epochs": epochs, "batch_tokens": batch_tokens}
 
     passes = given.steps * batch_tokens / (words * _TARGET_TOKENS_PER_WORD) if given.steps else epochs
     usual_vocabulary = 8000 if words < 5_000_000 else 16_000 if words < 50_000_000 else 32_000
@@ -33,7 +40,7 @@ def for_corpus(
         "preset": preset,
         "epochs": epochs,
         "vocabulary_size": min(usual_vocabulary, int(round(400 + 2 * characters + words / 20, -2))),
-        "batch_tokens": int(batch_tokens),
+        "batch_tokens": batch_tokens,
         "token_dropout": 0.0,
     }
     if preset in ("tiny", "small"):  # The more often a pair is seen, the more there is to overfit.

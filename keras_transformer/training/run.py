@@ -22,6 +22,7 @@ from keras_transformer.data.mixture import Mixture
 from keras_transformer.data.readers.options import Pair
 from keras_transformer.errors import InputError
 from keras_transformer.files import StrPath
+from keras_transformer.machine import Machine, this_machine
 from keras_transformer.options.configuration import Configuration
 from keras_transformer.options.languages import TaskOptions
 from keras_transformer.options.search import BeamOptions
@@ -29,7 +30,7 @@ from keras_transformer.options.training import AugmentationOptions, StoppingOpti
 from keras_transformer.registry import require_tensorflow_backend
 from keras_transformer.storage.training_folder import TrainingFolder, read_record
 from keras_transformer.text.tokenizer import Tokenizer
-from keras_transformer.training import assembly, defaults
+from keras_transformer.training import assembly, defaults, memory
 from keras_transformer.training.attention_images import AttentionImages
 from keras_transformer.training.checkpoints import Checkpoints
 from keras_transformer.training.corpora import Corpora
@@ -90,6 +91,7 @@ def run_training(given: Configuration, config: StrPath | None) -> tuple[Path, st
     corpora = Corpora(options, functools.partial(older.corpus, folder=folder) if older else corpus_from)
     with (
         explaining_lost_workers(strategy),
+        memory.explaining_exhaustion(),
         folder.locked() if is_chief(strategy) else contextlib.nullcontext(),
     ):
         if starts_anew and is_chief(strategy):
@@ -113,8 +115,11 @@ def _train(
         start.only_model("Fine-tuning")
     cache = folder.path / "tokens" if is_chief(strategy) else None
     corpus, valid = corpora.for_training(cache), corpora.valid
+    machine = this_machine()
+    if machine.gpus:  # The run may use fewer than there are here, or those of other workers too.
+        machine = machine._replace(gpus=strategy.num_replicas_in_sync)
     options = _pick_for_corpus(
-        options, corpus, valid, start.model.options.recipe if start else None, is_resumed
+        options, corpus, valid, start.model.options.recipe if start else None, is_resumed, machine
     )
     options = assembly.completed(options, start)
     if not valid:
@@ -141,7 +146,10 @@ def _train(
     options = _pick(options, defaults.for_length(steps, steps_per_epoch))
 
     with strategy.scope():
-        model = assembly.compiled_model(options, tokenizer, start)
+        model = assembly.new_model(options, tokenizer, start)
+        parts = memory.accumulation_steps(model, dataset.batches.layout, machine, options.accumulation_steps)
+        options = _pick(options, {"accumulation_steps": parts})
+        assembly.compile_model(model, options)
     replicas = f" on {count} replicas" if (count := strategy.num_replicas_in_sync) > 1 else ""
     logger.info(
         f"{model.count_params():,} parameters; {steps:,} steps{replicas}, {steps_per_epoch:,} an epoch."
@@ -197,6 +205,7 @@ def _pick_for_corpus(
     valid: dict[str, list[Pair]],
     recipe: str | None,
     is_resumed: bool,
+    machine: Machine,
 ) -> Configuration:
     valid_pairs = list(itertools.chain(*valid.values()))
     report = inspect_corpus(corpus, valid=valid_pairs or None, max_length=options.max_length)
@@ -205,7 +214,7 @@ def _pick_for_corpus(
     characters = {
         each for pairs in parts for pair in itertools.islice(pairs, 20_000) for each in "".join(pair)
     }
-    choices = defaults.for_corpus(options, report.words, len(characters), recipe)
+    choices = defaults.for_corpus(options, report.words, len(characters), recipe, machine)
     if options.sentencepiece_model:
         choices.pop("vocabulary_size", None)
     if not is_resumed:  # A run that began without these goes on without them.

@@ -17,6 +17,8 @@ from toys import toy_corpus
 
 import keras_transformer
 from keras_transformer import InputError, Translator
+from keras_transformer.machine import Machine
+from keras_transformer.training import memory, run
 from keras_transformer_cli import main
 
 
@@ -164,6 +166,8 @@ KILLED_IN_STEP_8 = """
 import os, signal, sys
 import tensorflow as tf
 from keras_transformer.training.progress import Progress
+from keras_transformer.machine import Machine
+from keras_transformer.training import memory, run
 from keras_transformer_cli import main
 
 def kill(self, batch, logs):
@@ -257,3 +261,21 @@ def test_a_mistake_is_explained_before_long_work(train, flags, message):
     assert not result
     assert message in notices.splitlines()[-1]
     assert "Learning the vocabulary" not in notices
+
+
+def test_the_hardwares_options_reach_the_model_and_a_resumed_run_keeps_them(train, monkeypatch):
+    compiled, compile = [], keras_transformer.Transformer.compile
+
+    def noting(model, *arguments, **options):
+        compiled.append((options["jit_compile"], options["accumulation_steps"]))
+        compile(model, *arguments, **options)
+
+    monkeypatch.setattr(keras_transformer.Transformer, "compile", noting)
+    monkeypatch.setattr(memory, "needed_bytes", lambda model, layout, parts: 200 // parts)
+    monkeypatch.setattr(run, "this_machine", lambda: Machine(cores=2, memory=100))
+    notices = train("--train toy.tsv --output run --num-layers 1 --hidden-dim 16 --steps 1 --no-xla").err
+    assert "Picked --accumulation-steps 3\n" in notices
+    monkeypatch.setattr(run, "this_machine", lambda: Machine(cores=2, memory=1000))
+    train("--output run")  # Other parts would give other dropout.
+    train("--output run --xla")
+    assert compiled == [(False, 3), (False, 3), (True, 3)]
