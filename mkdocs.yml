@@ -45,6 +45,7 @@ nav:
       - real-text.md
       - documents.md
       - serving.md
+      - litert.md
       - ctranslate2.md
       - attention.md
       - layers.md

@@ -26,6 +26,14 @@ def kernel_without_lora(layer: keras.layers.Dense) -> keras.Variable:
     return layer._kernel
 
 
+def keep_scales_apart(converter: Any) -> None:
+    """Keep LiteRT's converter from folding a norm's scale into the next weight matrix.
+
+    The scale is what tames T5's outliers. Without it, a product's input could not be rounded to int8.
+    """
+    converter._experimental_disable_fuse_mul_and_fc = True
+
+
 def learning_rate_schedule(optimizer: keras.optimizers.Optimizer) -> Any:
     """The optimizer's schedule, or None for a constant rate. The public `learning_rate` is only a value."""
     rate = getattr(optimizer, "inner_optimizer", optimizer)._learning_rate

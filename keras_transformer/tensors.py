@@ -46,8 +46,9 @@ def traced_on_first_call(function: Callable[..., Any], **settings: Any) -> Calla
 
 
 def reshape_positions(sequences: tf.Tensor, *shape: int) -> tf.Tensor:
-    """Give each position of `(batch, length, ...)` another shape. A known length needs no shape ops."""
-    leading = (-1, sequences.shape[1]) if sequences.shape[1] else sizes(sequences)[:2]
+    """Give each position of `(batch, length, ...)` another shape. One known size saves the shape ops."""
+    batch, length = sequences.shape[:2]
+    leading = (-1, length) if length else (batch, -1) if batch else sizes(sequences)[:2]
     return tf.reshape(sequences, (*leading, *shape))
 
 

@@ -8,11 +8,13 @@ from typing import Any, NamedTuple
 
 from keras_transformer.convert import saved_model
 from keras_transformer.convert.importing import open_ensemble
-from keras_transformer.convert.prefixes import with_task
+from keras_transformer.convert.litert import export_litert
+from keras_transformer.convert.prefixes import for_task
 from keras_transformer.data.terms import with_terms_read
 from keras_transformer.engines.execution import Executor
 from keras_transformer.engines.id_search import IdSearch
 from keras_transformer.engines.keras_engine import KerasEngine
+from keras_transformer.engines.litert import LiteEngine, LiteModel
 from keras_transformer.engines.protector import Protector
 from keras_transformer.engines.row_options import RowOptions
 from keras_transformer.engines.runner import Form
@@ -27,11 +29,12 @@ from keras_transformer.plots.attention import Attention
 from keras_transformer.plots.recording import record
 from keras_transformer.process import refuse_forked_child
 from keras_transformer.search import Rule, Strategy
+from keras_transformer.storage.litert_folder import LIMITS, is_litert_folder, load_litert_folder
 from keras_transformer.storage.model_folder import Stored, save_model_folder
 from keras_transformer.text.tokenizer import Tokenizer, as_strings
 from keras_transformer.text.vocabulary import checked_pair
 
-EXPORT_FORMATS = ("savedmodel", "ctranslate2")
+EXPORT_FORMATS = ("savedmodel", "litert", "ctranslate2")
 _ROWS_PER_CALL = 2000
 
 logger = logging.getLogger(__name__)
@@ -76,14 +79,16 @@ class Translator:
         **options: Any,
     ) -> None:
         models: list[Any] = list(model) if isinstance(model, list | tuple) else [model]
-        require(_are(models, Transformer) and models, "model", "a Transformer, or a list of them", model)
+        is_converted = isinstance(model, LiteModel)  # It comes from `load`.
+        is_valid = is_converted or (_are(models, Transformer) and models)
+        require(is_valid, "model", "a Transformer, or a list of them", model)
         require(isinstance(tokenizer, Tokenizer), "tokenizer", "a Tokenizer", tokenizer)
         require(_are(rules, Rule), "rules", "a list of search.Rule objects", rules)
         require(isinstance(strategy, Strategy | None), "strategy", "a search.Strategy", strategy)
-        for member in models:
+        for member in () if is_converted else models:
             member.require_vocabulary(tokenizer.vocabulary_size, tokenizer.padding_id)
             member.build_added_layers()
-        self.model: Transformer = models[0]
+        self.model: Transformer = models[0]  # Or a `LiteModel`, which has no layers.
         self._others: list[Transformer] = models[1:]
         self.tokenizer = tokenizer
         self.options = SearchOptions()
@@ -107,13 +112,11 @@ class Translator:
         task = TaskOptions(**{name: options.pop(name) for name in TaskOptions.among(options)})
         steering = {name: options.pop(name) for name in ("rules", "strategy") if name in options}
         paths: Any = path if isinstance(path, list | tuple) else [path]
-        stored = with_task(open_ensemble(paths, checkpoint), task)
+        model, tokenizer, stored_options = _open(paths, checkpoint)
         chosen = with_terms_read(
-            stored.options.replace(**options), task.source_language, task.target_language
+            stored_options.replace(**options), task.source_language, task.target_language
         )
-        return cls(
-            stored.models if stored.others else stored.model, stored.tokenizer, **steering, **chosen.values()
-        )
+        return cls(model, for_task(tokenizer, task), **steering, **chosen.values())
 
     def translate(
         self, texts: Iterable[str], *, prefixes: Iterable[str] | None = None, **options: Any
@@ -197,11 +200,15 @@ class Translator:
 
         Args:
             format: "savedmodel" writes the next numbered version in `folder`, for TF Serving.
-                "ctranslate2" writes `folder` itself, which must be new.
-            quantization: "int8", for CTranslate2.
+                "litert" and "ctranslate2" write `folder` itself, which must be new. `load` opens the first.
+            quantization: "int8", for LiteRT and CTranslate2.
         """
         require(format in EXPORT_FORMATS, "format", f"in {EXPORT_FORMATS}", format)
         stored = self._stored(self._options(options))
+        if format == "litert":
+            if self._rules or self._strategy:
+                raise InputError("A LiteRT export holds no `rules` or `strategy`. Give them to `load`.")
+            return export_litert(stored, folder, quantization)
         if format == "ctranslate2":
             from keras_transformer.convert.ctranslate2_model import export_ctranslate2
 
@@ -231,6 +238,8 @@ class Translator:
         self._traces: tuple[list[int], Executor] | None = None
 
     def _stored(self, options: SearchOptions) -> Stored:
+        if isinstance(self.model, LiteModel):
+            raise InputError(f"This translator runs a LiteRT export. {LIMITS}")
         return Stored(self.model, self.tokenizer, options, tuple(self._others))
 
     def _options(self, overrides: dict[str, Any]) -> SearchOptions:
@@ -240,12 +249,20 @@ class Translator:
         return options
 
     def _executor(self) -> Executor:
-        models = self._stored(self.options).models
+        models = [] if isinstance(self.model, LiteModel) else [self.model, *self._others]
         revisions = [model.revision for model in models]  # Quantising or LoRA replaces a trace's weights.
         if self._traces is None or self._traces[0] != revisions:
-            search = IdSearch(KerasEngine(models), self.tokenizer, self._rules, self._strategy)
+            engine = KerasEngine(models) if models else LiteEngine(self.model)
+            search = IdSearch(engine, self.tokenizer, self._rules, self._strategy)
             self._traces = revisions, Executor(TextGraph(search, this_machine()))
         return self._traces[1]
+
+
+def _open(paths: Sequence[StrPath], checkpoint: str | None) -> tuple[Any, Tokenizer, SearchOptions]:
+    if len(paths) == 1 and checkpoint is None and is_litert_folder(paths[0]):
+        return load_litert_folder(Path(paths[0]))
+    stored = open_ensemble(paths, checkpoint)
+    return stored.models if stored.others else stored.model, stored.tokenizer, stored.options
 
 
 def _are(items: Any, kind: type) -> bool:

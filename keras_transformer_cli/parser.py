@@ -72,10 +72,10 @@ def make_parser() -> argparse.ArgumentParser:
     add_flags(score, "batches", BatchOptions)
     _add_corpus_options(score)
 
-    export = command("export", "Write a model for TF Serving or CTranslate2.")
+    export = command("export", "Write a model for TF Serving, LiteRT or CTranslate2.")
     export.add_argument("folder", metavar="FOLDER", help="a SavedModel becomes its next numbered version")
-    export.add_argument("--format", choices=("savedmodel", "ctranslate2"), default="savedmodel")
-    export.add_argument("--quantization", choices=("float32", "int8"), help="for CTranslate2")
+    export.add_argument("--format", choices=("savedmodel", "litert", "ctranslate2"), default="savedmodel")
+    export.add_argument("--quantization", choices=("float32", "int8"), help="for LiteRT and CTranslate2")
     _add_search_options(export, SearchOptions)
 
     inspect = command(

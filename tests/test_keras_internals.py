@@ -34,6 +34,14 @@ def test_the_kernel_without_lora_is_the_stored_variable():
     assert internals.kernel_without_lora(dense) is kernel is not dense.kernel
 
 
+def test_the_converter_has_the_switch_that_keeps_scales_apart():
+    """`tests/convert/test_litert.py` checks its effect."""
+    converter = tf.lite.TFLiteConverter([])
+    before = dict(vars(converter))
+    internals.keep_scales_apart(converter)
+    assert vars(converter).keys() == before.keys() and vars(converter) != before
+
+
 def test_the_schedule_is_found_also_under_loss_scaling():
     schedule = keras.optimizers.schedules.CosineDecay(0.1, 10)
     assert internals.learning_rate_schedule(keras.optimizers.SGD(schedule)) is schedule

@@ -15,8 +15,11 @@ logger = logging.getLogger(__name__)
 
 def with_task(stored: Stored, task: TaskOptions) -> Stored:
     """The model with the prefix that `task` gives or chooses, or else with the one that it has."""
-    prefix = _choose(stored.tokenizer, task)
-    return stored._replace(tokenizer=stored.tokenizer.with_prefix(prefix))
+    return stored._replace(tokenizer=for_task(stored.tokenizer, task))
+
+
+def for_task(tokenizer: Tokenizer, task: TaskOptions) -> Tokenizer:
+    return tokenizer.with_prefix(_choose(tokenizer, task))
 
 
 def _choose(tokenizer: Tokenizer, task: TaskOptions) -> str | None:

@@ -1,11 +1,12 @@
 """What a way of running a model must offer. The search and the text handling are the same for all."""
 
 import abc
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from keras_transformer.search.beam_search import StepFunction
+from keras_transformer.search.beam_search import Finished, StepFunction
 
 
 class Decoding(NamedTuple):
@@ -14,6 +15,7 @@ class Decoding(NamedTuple):
     logits: tf.Tensor  # Of the first token: (batch, vocabulary_size).
     cache: Any
     step_function: StepFunction
+    close: Callable[[Finished], Finished] = lambda finished: finished  # Frees what the search has held.
 
 
 class Engine(abc.ABC):
@@ -21,6 +23,9 @@ class Engine(abc.ABC):
 
     max_length: int | None = None  # The longest sequence that the model can read.
     cache_bytes_per_token: int
+
+    def expect(self, batches: int) -> None:  # noqa: B027
+        """Python calls this, untraced, with the number of batches that it is about to run."""
 
     def prepare(self) -> tuple[tf.Tensor, ...]:
         """Tensors for `start`, which are computed once for all the batches of a request."""

@@ -43,6 +43,7 @@ class Executor(Runner):
         batches = plan.batches(machine.decoding_lanes)
         if not batches:
             return [tf.zeros((0,), dtype) for dtype in (tf.int32, *dtypes)]
+        self.graph.engine.expect(len(batches))
         threads = None if machine.gpus else machine.threads_per_lane
         results = function.map([(chosen, *arguments) for chosen in batches], machine.decoding_lanes, threads)
         return [tf.concat(parts, 0) for parts in zip(*results, strict=True)]

@@ -90,4 +90,4 @@ class IdSearch:
         steering = Steering(tokenizer.banned_ids, rules, strategy)
 
         beam = BeamSearch(decoding.step_function, steering, tokenizer.end_id, beam_size, sources)
-        return beam.run(decoding.logits, decoding.cache, bounds, n)
+        return decoding.close(beam.run(decoding.logits, decoding.cache, bounds, n))

@@ -8,7 +8,7 @@ import tensorflow as tf
 from keras_transformer.engines.beam_cache import BeamCache
 from keras_transformer.engines.engine import Decoding, Engine
 from keras_transformer.engines.stepping import Stepper, require_cacheable
-from keras_transformer.layers.recording import record_attention
+from keras_transformer.layers.recording import WeightsByLayer, record_attention
 from keras_transformer.model import Transformer
 from keras_transformer.model.copies import is_customized, sample_ids
 
@@ -45,10 +45,15 @@ class KerasEngine(Engine):
         model = self.models[0]
         with record_attention() as recorded:
             model((source_ids, target_ids))
-        blocks = model.decoder.blocks
-        layers = [block.cross_attention.sublayer for block in blocks[len(blocks) // 3 :]]
-        weights = [recorded[layer] for layer in layers if layer in recorded]
+        weights = upper_cross_attention(model, recorded)
         return tf.reduce_mean(tf.cast(tf.concat(weights, 1)[0], tf.float32), 0) if weights else None
+
+
+def upper_cross_attention(model: Transformer, recorded: WeightsByLayer) -> list[tf.Tensor]:
+    """The recorded weights of the upper two thirds of the decoder's layers."""
+    blocks = model.decoder.blocks
+    layers = [block.cross_attention.sublayer for block in blocks[len(blocks) // 3 :]]
+    return [recorded[layer] for layer in layers if layer in recorded]
 
 
 def _cache_bytes_per_token(model: Transformer) -> int:

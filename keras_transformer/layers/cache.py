@@ -38,7 +38,8 @@ class NoCache:
 
     def causal_mask(self, query_length: Any, key_length: Any, is_real: tf.Tensor | None) -> tf.Tensor:
         """A query may attend to its own position and to earlier ones (section 3.2.3), except padding."""
-        is_earlier = self.key_positions(key_length)[:, None, :] <= self.positions(query_length)[:, :, None]
+        keys, queries = self.key_positions(key_length), self.positions(query_length)
+        is_earlier = tf.expand_dims(keys, 1) <= tf.expand_dims(queries, 2)
         return intersect(is_earlier, key_padding_mask(is_real))
 
     def extend(self, new: KeysAndValues) -> KeysAndValues:

@@ -34,9 +34,9 @@ class _Embedding(OptionsAsAttributes, Int8Weights, keras.layers.Embedding):
         ids = tf.cast(ids, tf.int32)
         vectors = tf.cast(tf.gather(self.embeddings, ids), tf.float32) * self.output_dim**0.5
         if self.quantization_mode:
-            vectors /= tf.gather(self.embeddings_scale.value, ids)[..., None]
+            vectors /= tf.expand_dims(tf.gather(self.embeddings_scale.value, ids), -1)
         if self.options.zero_padding_embedding:
-            vectors *= tf.cast(tf.not_equal(ids, self.options.padding_id), tf.float32)[..., None]
+            vectors *= tf.expand_dims(tf.cast(tf.not_equal(ids, self.options.padding_id), tf.float32), -1)
         return vectors
 
     def logits(self, hidden: tf.Tensor) -> tf.Tensor:

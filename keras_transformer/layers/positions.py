@@ -124,7 +124,7 @@ class LearnedPositions(Layer):
             self.require_room_for(int(tf.reduce_max(positions)) + 1)
         last = self.options.max_positions - 1
         vectors = tf.gather(self.embeddings.value, tf.minimum(positions, last))
-        vectors += tf.where(positions > last, np.nan, 0.0)[..., None]
+        vectors += tf.expand_dims(tf.where(positions > last, np.nan, 0.0), -1)
         return tf.cast(tf.cast(inputs, tf.float32) + vectors, inputs.dtype)
 
     def require_room_for(self, length: int) -> None:
@@ -165,7 +165,7 @@ class RelativeBias(Layer):
     ) -> tf.Tensor:
         """`bias`, which has a head axis, plus that for attention from the sequence `query` to `key`."""
         key_positions = (cache if causal else NO_CACHE).key_positions(sizes(key)[1])
-        distances = key_positions[:, None, :] - cache.positions(sizes(query)[1])[:, :, None]
+        distances = tf.expand_dims(key_positions, 1) - tf.expand_dims(cache.positions(sizes(query)[1]), 2)
         own = self.call(distances, causal)
         return own if bias is None else own + tf.cast(bias, own.dtype)
 

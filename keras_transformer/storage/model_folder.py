@@ -99,7 +99,7 @@ def write_description(folder: Path, stored: Stored, weights: Mapping[str, np.nda
     fields = {
         **first,
         "others": others,
-        "search": stored.options.values(glossary=dict(stored.options.glossary or {}) or None),
+        "search": options_as_fields(stored.options),
         "weights": {name: _checksum(value) for name, value in weights.items()},
     }
     write_versioned(folder, MANIFEST, FORMAT_VERSION, fields)
@@ -115,10 +115,7 @@ def read_description(folder: Path, read_weight: Callable[[str], np.ndarray]) -> 
             _build(described, _member(index), fields["weights"], read_weight)
             for index, described in enumerate([fields, *fields.get("others", ())])
         )
-        options = SearchOptions.nearest(fields["search"])
-        stored = Stored(model, tokenizer, options, tuple(others))
-        if isinstance(options.glossary, str):  # Loading a model opens no file that the model names.
-            raise ValueError("the glossary is not a table of terms")
+        stored = Stored(model, tokenizer, options_from_fields(fields["search"]), tuple(others))
         if set(fields["weights"]) != set(stored.named_weights()):
             raise ValueError("the architecture does not match the weights")
     except RebuildError as error:
@@ -131,6 +128,17 @@ def read_description(folder: Path, read_weight: Callable[[str], np.ndarray]) -> 
             raise InputError(f"{folder / MANIFEST} is damaged: the architecture does not match {name}.")
         weight.assign(value)
     return stored
+
+
+def options_as_fields(options: SearchOptions) -> dict[str, Any]:
+    return options.values(glossary=dict(options.glossary or {}) or None)
+
+
+def options_from_fields(fields: dict[str, Any]) -> SearchOptions:
+    options = SearchOptions.nearest(fields)
+    if isinstance(options.glossary, str):  # Loading a model opens no file that the model names.
+        raise ValueError("the glossary is not a table of terms")
+    return options
 
 
 def _describe(model: Transformer) -> dict[str, Any]:

@@ -17,7 +17,9 @@ def run(arguments: argparse.Namespace) -> None:
     options = given_flags(arguments, SearchOptions)
     if arguments.format == "savedmodel":
         if arguments.quantization is not None:
-            raise InputError("--quantization needs --format ctranslate2: a SavedModel is always float32.")
+            raise InputError(
+                "--quantization needs --format litert or ctranslate2: a SavedModel is always float32."
+            )
         check_destination(Path(arguments.folder))
     translator = load_translator(arguments, **options)
     logger.info(f"Exporting {arguments.model} to {arguments.folder}.")

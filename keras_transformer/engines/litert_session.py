@@ -1,0 +1,128 @@
+"""One LiteRT interpreter, and the batch of sentences that it is decoding.
+
+The keys and values live in the interpreter's input tensors, which keep their content from call to call. The
+hypotheses of a sentence share its columns, as in `beam_cache.py`, and a step writes its new keys and values
+over columns from which no hypothesis descends. So the cache is copied only when its shape changes.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from keras_transformer.layers.cache import HIDDEN
+from keras_transformer.search.step import NO_TOKEN
+
+_COLUMNS_PER_GROWTH = 12
+
+
+class Session:
+    """`interpreter` holds a model whose first graph is `decode`."""
+
+    def __init__(self, interpreter: Any, padding_id: int) -> None:
+        self._interpreter, self._padding_id = interpreter, padding_id
+        decode = interpreter.get_signature_runner("decode")
+        self._inputs, outputs = decode.get_input_details(), decode.get_output_details()
+        # Each gives a view of a tensor. The interpreter refuses to run while a view or a runner exists.
+        self._views = {
+            name: interpreter.tensor(details["index"])
+            for name, details in {**self._inputs, **outputs}.items()
+        }
+        self._histories = [name for name in self._inputs if name.startswith("target_")]
+        self._memories = [name for name in self._inputs if name.startswith("source_")]
+        self._additions = [
+            (self._views[name], self._views[name.replace("target", "new")]) for name in self._histories
+        ]
+
+    def start(self, source_ids: np.ndarray, start_ids: np.ndarray, beam_size: int) -> np.ndarray:
+        """Encode a batch for a search, and give the logits of its first tokens."""
+        batch, columns = len(source_ids), beam_size + _COLUMNS_PER_GROWTH
+        self._read_sources(source_ids, beam_size, columns)
+        self._sentences = np.arange(batch)
+        self._key_positions = np.full((batch, beam_size, columns), HIDDEN, np.int32)
+        self._own = np.eye(beam_size, dtype=bool)
+        tokens = np.full((batch, beam_size), NO_TOKEN)
+        tokens[:, :1] = start_ids
+        return self.step(0, self._sentences, tokens, np.zeros_like(tokens))
+
+    def step(
+        self, position: int, sentences: np.ndarray, tokens: np.ndarray, parents: np.ndarray
+    ) -> np.ndarray:
+        """The logits of each place that has a token. The arguments are those of a search's `Step`."""
+        if len(sentences) < len(self._sentences):
+            self._keep(np.searchsorted(self._sentences, sentences), 0)
+        rows, places = np.arange(len(tokens))[:, None], tokens.shape[1]
+        self._key_positions = self._key_positions[rows, parents]
+        self._key_positions[tokens == NO_TOKEN] = HIDDEN
+        is_used = self._key_positions.min(1) < HIDDEN
+        free = is_used.argsort(1, kind="stable")[:, :places]
+        if is_used[rows, free].any():
+            self._keep(rows[:, 0], max(places, _COLUMNS_PER_GROWTH, is_used.shape[1] // 8))
+            free = (self._key_positions.min(1) < HIDDEN).argsort(1, kind="stable")[:, :places]
+
+        own, views = np.where(self._own, position, HIDDEN), self._views
+        views["key_positions"]()[:, :, :places] = own
+        views["key_positions"]()[:, :, places:] = self._key_positions
+        logits = self._decode(tokens, position)
+        for history, new in self._additions:
+            history()[rows, :, free] = new()
+        self._key_positions[rows, :, free] = own
+        return logits
+
+    def logits(self, source_ids: np.ndarray, target_ids: np.ndarray) -> np.ndarray:
+        """Read whole targets in one call, in which each token has a place of its own."""
+        batch, length = target_ids.shape
+        self._read_sources(source_ids, length, 1)
+        self._views["key_positions"]()[:] = [*range(length), HIDDEN]
+        return self._decode(target_ids, np.arange(length)).reshape(batch, length, -1)
+
+    def cross_attention(self, source_ids: np.ndarray, target_ids: np.ndarray) -> np.ndarray:
+        self.logits(source_ids, target_ids)
+        return self._views["attention"]()[0].copy()
+
+    def _decode(self, tokens: np.ndarray, positions: np.ndarray | int) -> np.ndarray:
+        self._views["tokens"]()[:] = tokens
+        self._views["positions"]()[:] = positions
+        self._interpreter.invoke()
+        return self._views["logits"]().copy()
+
+    def _read_sources(self, source_ids: np.ndarray, places: int, columns: int) -> None:
+        """Each sentence is encoded alone, so no work is done on padding."""
+        self._resize(source_ids, places, columns)
+        for name in self._histories + self._memories:  # A hidden column still has to be finite.
+            self._views[name]().fill(0)
+        self._views["source_ids"]()[:] = source_ids
+        encode = self._interpreter.get_signature_runner("encode")
+        for index, ids in enumerate(source_ids):
+            length = np.flatnonzero(ids != self._padding_id)[-1] + 1
+            for name, memory in encode(source_ids=ids[None, :length]).items():
+                self._views[name]()[index, :, :length] = memory[0]
+
+    def _keep(self, kept: np.ndarray, more_columns: int) -> None:
+        """Go on with some of the sentences, and with room for more columns."""
+        tensors = {name: self._views[name]()[kept] for name in self._histories + self._memories}
+        _, places, columns = self._key_positions.shape
+        self._resize(tensors["source_ids"], places, columns + more_columns)
+        for name in self._memories:
+            self._views[name]()[:] = tensors.pop(name)
+        for name in self._histories:
+            self._views[name]()[:, :, :columns] = tensors.pop(name)
+            self._views[name]()[:, :, columns:] = 0
+        unused = np.full((len(kept), places, more_columns), HIDDEN, np.int32)
+        self._key_positions = np.concatenate([self._key_positions[kept], unused], 2)
+        self._sentences = self._sentences[kept]
+
+    def _resize(self, source_ids: np.ndarray, places: int, columns: int) -> None:
+        """The inputs lose their content."""
+        batch, source_length = source_ids.shape
+        shapes = {
+            "source_ids": (batch, source_length),
+            "tokens": (batch, places),
+            "positions": (batch, places),
+            "key_positions": (batch, places, places + columns),
+        }
+        for name, details in self._inputs.items():
+            if name not in shapes:
+                _, heads, _, width = details["shape"]
+                shapes[name] = (batch, heads, columns if name in self._histories else source_length, width)
+            self._interpreter.resize_tensor_input(details["index"], shapes[name])
+        self._interpreter.allocate_tensors()

@@ -1,0 +1,207 @@
+"""LiteRT exports against the Keras model from which they were converted."""
+
+import json
+import pickle
+import shutil
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import flatbuffers
+import numpy as np
+import pytest
+import tensorflow as tf
+from ai_edge_litert import schema_py_generated as schema
+from ai_edge_litert.interpreter import Interpreter
+from toys import VARIANTS, toy_corpus, toy_model
+
+from keras_transformer import InputError, Transformer, Translator, train
+from keras_transformer.convert import litert
+from keras_transformer.convert.litert_int8 import quantized
+from keras_transformer.engines.keras_engine import KerasEngine
+from keras_transformer.engines.litert import LiteEngine
+from keras_transformer.engines.litert_session import Session
+from keras_transformer.manifests import read_versioned, write_versioned
+from keras_transformer_cli import main
+
+EXAMPLE = Path(__file__).parents[2] / "examples" / "litert_without_tensorflow.py"
+SOURCES, TARGETS = map(list, zip(*toy_corpus(60, seed=5), strict=True))
+
+
+@pytest.fixture(scope="module")
+def folder(model_folder, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("litert") / "größe"
+    main(["export", str(model_folder), str(folder), "--format", "litert", "--max-extra-tokens", "30"])
+    return folder
+
+
+@pytest.fixture(scope="module")
+def lite(folder):
+    return Translator.load(folder)
+
+
+@pytest.fixture(scope="module")
+def outlier(tokenizer):
+    """Like T5, it has one huge column in its hidden vectors, which the scale of its last norm takes out."""
+    options = {**VARIANTS["relative"], "normalize_first": True, "normalization": "rms"}
+    model = toy_model(tokenizer.vocabulary_size, **options, tie_output=False, num_key_value_heads=1)
+    weights, is_huge = model.named_weights(), np.arange(32) == 0
+    weights["decoder/block_0/feed_forward/network/contract/bias"].assign(1000.0 * is_huge)
+    weights["decoder/norm/scale"].assign(np.where(is_huge, 0.01, 150.0))
+    return model, litert._convert(model)
+
+
+def session_of(content):
+    return Session(Interpreter(model_content=content), 0)
+
+
+def test_beams_and_scores_are_the_keras_models(lite, translator):
+    assert lite.options == translator.options.replace(max_extra_tokens=30)
+    texts = [*SOURCES, "", "Red <b>dog</b> runs. Cat sings."]
+    for ours, theirs in zip(lite.translate_nbest(texts), translator.translate_nbest(texts), strict=True):
+        assert ours[0].translation == theirs[0].translation
+        assert [each.score for each in ours] == pytest.approx([each.score for each in theirs], abs=1e-3)
+    wrong = TARGETS[::-1]
+    np.testing.assert_allclose(lite.score(SOURCES, wrong), translator.score(SOURCES, wrong), atol=1e-3)
+
+
+def test_cross_attention_is_the_keras_models(lite, translator):
+    pair = tf.constant([[270, 280, 290, 3]]), tf.constant([[2, 300, 310]])
+    expected = KerasEngine([translator.model]).cross_attention(*pair)
+    np.testing.assert_allclose(LiteEngine(lite.model).cross_attention(*pair), expected, atol=1e-5)
+
+
+def test_requests_from_several_threads_share_a_few_interpreters(lite):
+    with ThreadPoolExecutor(4) as pool:
+        found = list(pool.map(lambda text: lite.translate_nbest([text])[0][0].translation, SOURCES))
+    assert found == [best.translation for best, *_ in lite.translate_nbest(SOURCES)]
+    engine = lite._executor().graph.engine
+    assert not engine._lent
+    assert sum(map(len, engine._idle.values())) <= 8
+    assert pickle.loads(pickle.dumps(lite)).model == lite.model
+
+
+def test_steps_equal_whole_sequences_as_hypotheses_branch_and_end_and_sentences_leave(outlier):
+    (model, converted), random = outlier, np.random.default_rng(0)
+    sources = np.array([[7, 8, 9, 10, 3], [11, 3, 0, 0, 0], [12, 13, 3, 0, 0]], np.int32)
+    session = session_of(converted.content)
+    session.start(sources, np.full((3, 1), 2), 3)
+    sentences, ids, is_live = np.arange(3), np.full((3, 3, 1), 2), np.tile([True, False, False], (3, 1))
+    for position in range(1, 41):
+        if position in (9, 30):
+            sentences, ids, is_live = sentences[1:], ids[1:], is_live[1:]
+        parents = np.array([random.choice(np.flatnonzero(live), 3) for live in is_live])
+        tokens = random.integers(4, 300, parents.shape)
+        ids = np.concatenate([ids[np.arange(len(ids))[:, None], parents], tokens[..., None]], 2)
+        is_live = (random.random(parents.shape) < 0.7) | (np.arange(3) == position % 3)
+        logits = session.step(position, sentences, np.where(is_live, tokens, -1), parents)
+        if position in (1, 9, 20, 40):
+            expected = model((sources[sentences[is_live.nonzero()[0]]], ids[is_live]))[:, -1]
+            np.testing.assert_allclose(logits, expected, atol=1e-3)
+
+
+def test_int8_is_small_and_close_even_with_outliers_in_the_hidden_vectors(outlier, tokenizer):
+    model, converted = outlier
+    content = quantized(converted.content, tokenizer.vocabulary_size)
+    matrices = sum(weight.numpy().size for weight in model.weights if len(weight.shape) == 2)
+    assert len(converted.content) - len(content) > matrices
+    ids = np.random.default_rng(0).integers(4, 300, (4, 9), np.int32)
+    expected = model((ids, ids)).numpy()
+    assert 0 < np.abs(session_of(content).logits(ids, ids) - expected).mean() < 0.05 * expected.std()
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {**VARIANTS["learned"], "tie_embeddings": False, "output_bias": True, "lora_rank": 2},
+        pytest.param({**VARIANTS["rotary"], "zero_padding_embedding": True}, marks=pytest.mark.end_to_end),
+        pytest.param(VARIANTS["rotary_halves"], marks=pytest.mark.end_to_end),
+    ],
+    ids=["learned", "rotary", "rotary_halves"],
+)
+def test_variants_convert(options, tokenizer, tmp_path):
+    model = toy_model(tokenizer.vocabulary_size, **options)
+    lite = Translator.load(Translator(model, tokenizer).export(tmp_path / "lite", "litert", "int8"))
+    assert lite.model.max_length == model.max_length
+    ids = np.random.default_rng(0).integers(4, 300, (2, 40), np.int32)
+    expected = model((ids, ids)).numpy()
+    assert (
+        0 < np.abs(session_of(lite.model.content).logits(ids, ids) - expected).mean() < 0.05 * expected.std()
+    )
+
+
+def test_the_example_translates_without_tensorflow(folder):
+    program = (
+        "import runpy, sys; sys.modules.update(tensorflow=None, keras=None, keras_transformer=None);"
+        f"runpy.run_path({str(EXAMPLE)!r})"
+    )
+    command = [sys.executable, "-c", program, folder, *SOURCES[:5]]
+    assert (
+        subprocess.run(command, capture_output=True, check=True).stdout.decode().splitlines() == TARGETS[:5]
+    )
+
+
+def test_a_conversion_that_computes_something_else_is_not_published(lite, tokenizer, tmp_path, monkeypatch):
+    monkeypatch.setattr(litert, "_convert", lambda model: lite.model)
+    with pytest.raises(RuntimeError, match="disagrees"):
+        Translator(toy_model(tokenizer.vocabulary_size), tokenizer).export(tmp_path / "lite", "litert")
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.end_to_end
+def test_an_op_that_litert_lacks_is_named(tokenizer, tmp_path):
+    class Bessel(Transformer):
+        def logits(self, hidden, *arguments):
+            return super().logits(tf.math.bessel_i0e(hidden), *arguments)
+
+    model = Bessel(tokenizer.vocabulary_size, 1, 8, 1, 8)
+    with pytest.raises(InputError, match="lacks the ops BesselI0e"):
+        Translator(model, tokenizer).export(tmp_path / "lite", "litert")
+
+
+def test_what_needs_the_keras_model_is_refused(lite, folder, translator, tmp_path):
+    corpus = tmp_path / "pairs.tsv"
+    corpus.write_text("".join(f"{source}\t{target}\n" for source, target in toy_corpus(300)), "utf-8")
+    for attempt in (
+        lambda: lite.attention("Red dog."),
+        lambda: lite.export(tmp_path / "again", "litert"),
+        lambda: lite.export(tmp_path / "served"),
+        lambda: lite.save(tmp_path / "saved"),
+        lambda: Translator.load([folder, folder]),
+        lambda: train(corpus, tmp_path / "run", init_from=str(folder)),
+    ):
+        with pytest.raises(InputError, match="LiteRT export"):
+            attempt()
+    with pytest.raises(InputError, match="ensemble"):
+        Translator([translator.model] * 2, translator.tokenizer).export(tmp_path / "two", "litert")
+    with pytest.raises(InputError, match="quantization"):
+        translator.export(tmp_path / "int4", "litert", "int4")
+
+
+def test_a_missing_runtime_is_named(folder, monkeypatch):
+    monkeypatch.setitem(sys.modules, "ai_edge_litert", None)
+    with pytest.raises(InputError, match="`litert` extra"):
+        Translator.load(folder)
+
+
+def test_a_damaged_or_newer_folder_is_refused(folder, tmp_path):
+    copy = shutil.copytree(folder, tmp_path / "copy")
+    (copy / "model.tflite").write_bytes((folder / "model.tflite").read_bytes()[:-1])
+    with pytest.raises(InputError, match=r"model\.tflite is damaged"):
+        Translator.load(copy)
+    (copy / "litert.json").write_text(json.dumps({"format_version": 99}))
+    with pytest.raises(InputError, match="newer"):
+        Translator.load(copy)
+
+
+def test_a_model_with_an_op_of_tensorflows_is_not_loaded(folder, tmp_path):
+    copy = shutil.copytree(folder, tmp_path / "copy")
+    fields, files = read_versioned(copy, "litert.json", 1)
+    model, builder = schema.ModelT.InitFromPackedBuf(files["model.tflite"]), flatbuffers.Builder()
+    model.operatorCodes[0].customCode = "FlexAbs"
+    builder.Finish(model.Pack(builder), b"TFL3")
+    kept = {name: fields[name] for name in ("model", "tokens", "search")}
+    write_versioned(copy, "litert.json", 1, kept, {"model.tflite": bytes(builder.Output())})
+    with pytest.raises(InputError, match="own ops"):
+        Translator.load(copy)
