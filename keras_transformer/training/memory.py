@@ -1,6 +1,6 @@
 """An estimate of the memory that a run needs, and the accumulation that makes it fit.
 
-The factors were checked against the peaks of runs on a CPU, which the manual's page on training lists.
+The factors were fitted to the peaks of runs on a CPU, which the manual's page on training lists.
 """
 
 import contextlib
@@ -16,7 +16,7 @@ from keras_transformer.machine import GIB, Machine
 from keras_transformer.model import Transformer
 
 _RUNTIME_BYTES = 3 * GIB // 2  # TensorFlow, the compiler and the corpus.
-_COPIES_OF_TRAINED = 7  # Gradients and the optimizer's moments, also as a checkpoint holds them to write.
+_COPIES_OF_TRAINED = 8  # Gradients and the optimizer's moments, also as a checkpoint holds them to write.
 _COPIES_OF_WEIGHTS = 2
 _USABLE_SHARE = 0.8  # The rest is for other programs, and for the estimate's error.
 

@@ -9,7 +9,7 @@ from keras_transformer.machine import GIB, Machine
 from keras_transformer.options.configuration import Configuration
 from keras_transformer.training import defaults, memory
 
-NEWS = Layout([(128, 128)], [62], is_packed=True)
+NEWS = Layout([(92, 92)], [86], is_packed=True)
 
 
 @pytest.fixture(scope="module")
@@ -19,6 +19,11 @@ def base():
 
 def on_cpu(gib):
     return Machine(cores=4, memory=gib * GIB)
+
+
+@pytest.mark.parametrize(("parts", "measured_gib"), [(1, 10.67), (8, 4.64)])
+def test_the_estimate_is_a_little_above_the_peaks_of_real_runs(base, parts, measured_gib):
+    assert 1 <= memory.needed_bytes(base, NEWS, parts) / GIB / measured_gib <= 1.15
 
 
 def test_less_memory_gets_more_parts_and_they_fit(base):
@@ -34,7 +39,7 @@ def test_less_memory_gets_more_parts_and_they_fit(base):
 
 
 def test_the_costliest_shape_of_batch_decides(base):
-    mixed = Layout([(128, 128), (1024, 1024)], [62, 7], is_packed=True)
+    mixed = Layout([(92, 92), (1024, 1024)], [86, 7], is_packed=True)
     assert memory.needed_bytes(base, mixed, 1) > 1.2 * memory.needed_bytes(base, NEWS, 1)
 
 
