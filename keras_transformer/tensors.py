@@ -30,7 +30,7 @@ def growing_specs(tensors: Any) -> Any:
     return tf.nest.map_structure(lambda tensor: tf.TensorSpec(growing_shape(tensor), tensor.dtype), tensors)
 
 
-def traced_on_first_call(function: Callable[..., Any], **settings: Any) -> Callable[..., Any]:
+def traced_on_first_call(function: Callable[..., Any], inline: bool = True) -> Callable[..., Any]:
     """`function`, which all its calls within traces share, for any batch. Outside them it runs op by op."""
     traced: list[Any] = []
 
@@ -38,8 +38,15 @@ def traced_on_first_call(function: Callable[..., Any], **settings: Any) -> Calla
         if tf.executing_eagerly():
             return function(*arguments)
         if not traced:
-            specs = growing_specs(arguments)
-            traced.append(tf.function(lambda *given: function(*given), specs, autograph=False, **settings))
+            specs, attributes = growing_specs(arguments), None if inline else {"_noinline": True}
+            traced.append(
+                tf.function(
+                    lambda *given: function(*given),
+                    specs,
+                    autograph=False,
+                    experimental_attributes=attributes,
+                )
+            )
         return traced[0](*arguments)
 
     return call

@@ -56,7 +56,8 @@ class Runner:
         return self._traces[method.__name__](**fixed)
 
     def _traced(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        return traced_on_first_call(function)
+        # Inlined, the search would be optimised once for each lane as an export is loaded.
+        return traced_on_first_call(function, inline=False)
 
     def _map(
         self, function: Callable[..., Any], arguments: tuple, plan: Plan, dtypes: Sequence[tf.DType]

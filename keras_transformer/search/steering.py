@@ -23,9 +23,7 @@ class Steering:
     def __init__(self, banned_ids: Sequence[int], rules: Sequence[Rule], strategy: Strategy) -> None:
         self._banned_ids, self._rules, self._strategy = banned_ids, rules, strategy
         # Inlined, each of its ops would take time even in the steps that skip it.
-        self._in_full = traced_on_first_call(
-            self._choose_in_full, experimental_attributes={"_noinline": True}
-        )
+        self._in_full = traced_on_first_call(self._choose_in_full, inline=False)
 
     def __call__(self, logits: tf.Tensor, totals: tf.Tensor, step: Step) -> Continuations:
         """`logits` are `(rows, vocabulary_size)`, and `totals` the log-probabilities of the hypotheses."""
