@@ -41,6 +41,7 @@ nav:
       - training.md
       - mixtures.md
       - translating.md
+      - steering.md
       - evaluating.md
       - real-text.md
       - documents.md

@@ -1,7 +1,10 @@
 """The model in `savedmodels/` is a released export, so every later release must read it alike."""
 
+import os
+import re
 from pathlib import Path
 
+import pytest
 import tensorflow as tf
 
 from keras_transformer import Translator
@@ -17,10 +20,45 @@ PINNED = {
 }
 
 
-def test_the_rebuilt_model_translates_as_it_did():
-    translator = Translator.load(FOLDER)
+@pytest.fixture(scope="module")
+def translator():
+    return Translator.load(FOLDER)
+
+
+def test_the_rebuilt_model_translates_as_it_did(translator):
     assert translator.translate(PINNED) == list(PINNED.values())
     assert translator.model.count_params() <= 3_000_000
+
+
+def count_loops(translator, texts, **options):
+    warnings = translator.check(texts, translator.translate(texts, **options))
+    return sum(warning.startswith("repetition") for found in warnings for warning in found)
+
+
+def test_loops_end_but_the_sources_own_repetition_stays(translator):
+    assert (count_loops(translator, ["been"], stop_loops=False), count_loops(translator, ["been"])) == (1, 0)
+    texts = ["ha ha ha ha", "1000000", "A dog, a dog, a dog, a dog."]
+    assert translator.translate(texts, protect=False) == translator.translate(
+        texts, protect=False, stop_loops=False
+    )
+
+
+@pytest.mark.end_to_end
+def test_news_hardly_ever_loops(translator):
+    if not (data := os.environ.get("KERAS_TRANSFORMER_TEST_DATA")):
+        pytest.skip("KERAS_TRANSFORMER_TEST_DATA is not set")
+    news = Path(data, "wmt14", "newstest2014.en").read_text(encoding="utf-8").split("\n")[:300]
+    assert count_loops(translator, news) <= 2
+
+
+def test_the_guide_to_steering(monkeypatch):
+    monkeypatch.chdir(FOLDER.parents[1])
+    names = {}
+    exec(
+        "".join(re.findall(r"```python\n(.*?)```", Path("docs/steering.md").read_text("utf-8"), re.DOTALL)),
+        names,
+    )
+    assert len(names["translator"].tokenizer.encode(names["longer"])) >= 8
 
 
 def test_the_stored_graph_translates_as_it_did():

@@ -1,8 +1,10 @@
 """Options that steer a `Translator`'s search, with a trained toy model."""
 
 import copy
+import os
 import pickle
 import random
+import signal
 
 import numpy as np
 import pytest
@@ -214,3 +216,22 @@ def test_a_used_translator_can_be_pickled_and_copied(translator):
     expected = translator.translate(SOURCES[:1])
     for made in (pickle.loads(pickle.dumps(translator)), copy.deepcopy(translator), copy.copy(translator)):
         assert (made.translate(SOURCES[:1]), made.options) == (expected, translator.options)
+
+
+def test_an_interrupt_waits_only_for_the_running_batches_and_leaves_nothing_behind(translator, monkeypatch):
+    expected = translator.translate(SOURCES)
+    trace = translator._executor()._step(translator._executor().graph.translate_batch, beam_size=4)
+    results, calls = trace._results, []
+
+    class Interrupting:
+        def __next__(self):
+            calls.append(1)
+            if len(calls) == 3:
+                os.kill(os.getpid(), signal.SIGINT)
+            return next(results)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(trace, "_results", Interrupting())
+        translator.translate(SOURCES * 25, batch_size=2)
+    assert len(calls) < 50  # Of 500 batches.
+    assert translator.translate(SOURCES) == expected
