@@ -156,3 +156,10 @@ def test_a_loaded_model_is_ready_to_fit_and_numpy_integers_are_stored(translator
     assert loaded.options.beam_size == 2
     loaded.model.fit((np.array([[5, 3]]), np.array([[2, 6]])), np.array([[6, 3]]), verbose=0)
     assert loaded.model.step == 1
+
+
+def test_junk_is_cut_long_before_its_limit(tokenizer):
+    ((found,),) = babbler(tokenizer, beam_size=1).translate_nbest(
+        ["dog " * 1000], stop_loops=True, engine="graph"
+    )
+    assert found.truncated and 50 < len(found.translation.split()) < 200

@@ -78,16 +78,19 @@ class IdSearch:
         sentences = source_ids[:, len(tokenizer.prefix_ids) :]
         is_text = tf.not_equal(sentences, tokenizer.padding_id) & tf.not_equal(sentences, tokenizer.end_id)
         sources = tf.where(is_text, sentences, NO_TOKEN)
+        loops = search.StopLoops(sources, self.spellings.kinds, number("stop_loops", tf.bool))
         rules = [
             prefix,
             search.BannedWords(self.spellings.texts, options.banned_words),
             search.NoRepeatedNgrams(number("no_repeat_ngram_size")),
-            search.StopLoops(sources, self.spellings.kinds, number("stop_loops", tf.bool)),
+            loops,
             *self._rules,
         ]
         narrowing = number("top_k", unset=_NO_LIMIT), number("top_p", tf.float32, 1)
         strategy = search.Sampling(temperature, number("seed", tf.int64), *narrowing, self._strategy)
         steering = Steering(tokenizer.banned_ids, rules, strategy)
 
-        beam = BeamSearch(decoding.step_function, steering, tokenizer.end_id, beam_size, sources)
+        beam = BeamSearch(
+            decoding.step_function, steering, tokenizer.end_id, beam_size, sources, loops.is_rambling
+        )
         return decoding.close(beam.run(decoding.logits, decoding.cache, bounds, n))

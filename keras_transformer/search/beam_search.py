@@ -74,6 +74,8 @@ class BeamSearch:
     end_id: int | tf.Tensor
     beam_size: int
     sources: tf.Tensor  # (batch, source_length), padded with NO_TOKEN. Only rules read them.
+    # From each sentence's likeliest hypothesis and the step, to whether its search ends now, as at its limit.
+    gives_up: Callable[[tf.Tensor, Step], tf.Tensor] | None = None
 
     def run(self, logits: tf.Tensor, cache: Any, bounds: Bounds, num_results: tf.Tensor | int) -> Finished:
         """Search for live hypotheses only, and drop sentences as they are done.
@@ -136,6 +138,8 @@ class BeamSearch:
         is_kept = (totals >= floor) & (tf.range(self.beam_size) < bounds.widths)
 
         has_ended = tf.equal(best.tokens, self.end_id) | (length >= bounds.limits)
+        if self.gives_up:
+            has_ended |= self.gives_up(ids[:, 0], step)[:, None]
         scores = tf.where(has_ended & is_kept, totals / _penalty(length, bounds), IMPOSSIBLE)
         scores, order = tf.math.top_k(tf.concat([state.finished.scores, scores], 1), self.beam_size)
         candidates = tf.concat([_lengthened(state.finished.ids, 1), ids], 1)

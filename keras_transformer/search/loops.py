@@ -5,7 +5,7 @@ import tensorflow as tf
 
 from keras_transformer.search.rules import Rule, rule_out
 from keras_transformer.search.step import NO_TOKEN, Continuations, Step
-from keras_transformer.tensors import IMPOSSIBLE
+from keras_transformer.tensors import IMPOSSIBLE, sizes
 
 _PERIODS = np.arange(1, 25)
 _IS_SHORT = _PERIODS <= 4
@@ -14,6 +14,8 @@ _IS_SHORT = _PERIODS <= 4
 _LOOP_LENGTHS = np.where(_IS_SHORT, np.maximum(2 * _PERIODS - 1, 2), np.minimum(_PERIODS, 8))
 _ECHO_LENGTHS = np.minimum(_PERIODS, 4)  # In a source, less is taken for repetition.
 _WINDOW = int(np.max(_PERIODS + _LOOP_LENGTHS))
+_FIRST_REVIEW, _STEPS_BETWEEN_REVIEWS, _REVIEWED_TOKENS = 96, 16, 48
+_SENTENCE_SALT = 0x9E3779B97F4A7
 _OTHER, _DIGITS, _LETTERS, _WORD_START = range(4)
 
 
@@ -60,6 +62,24 @@ class StopLoops(Rule):
         is_on = step.rows_of(self._is_on)[:, None]
         return rule_out(log_probabilities, tokens, would_loop & is_on & ~is_allowed)
 
+    def is_rambling(self, ids: tf.Tensor, step: Step) -> tf.Tensor:
+        """`(batch,)`: whether a long hypothesis, `(batch, length)`, says hardly anything new.
+
+        A model that is kept from one loop often wanders among several. So every few steps, its latest runs of
+        three tokens are looked up in its past. Half may be found there, and more if the source repeats its own.
+        """
+
+        def review() -> tf.Tensor:
+            sources = tf.gather(self._sources, step.sentences)
+            is_real = tf.cast(sources[:, 2:] > NO_TOKEN, tf.float32)
+            repeated = tf.reduce_sum(_recurs(sources, tf.shape(is_real)[1]) * is_real, 1)
+            allowed = (1 + tf.math.divide_no_nan(repeated, tf.reduce_sum(is_real, 1))) / 2
+            is_on = tf.gather(tf.broadcast_to(self._is_on, tf.shape(self._patience)), step.sentences)
+            return (tf.reduce_mean(_recurs(ids, _REVIEWED_TOKENS), 1) > allowed) & is_on
+
+        is_due = (step.index >= _FIRST_REVIEW) & tf.equal(step.index % _STEPS_BETWEEN_REVIEWS, 0)
+        return tf.cond(is_due, review, lambda: step.sentences < 0)
+
     def _kinds_of(self, ids: tf.Tensor) -> tf.Tensor:
         return tf.where(ids < 0, _OTHER, tf.gather(self._kinds, tf.maximum(ids, 0)))
 
@@ -79,6 +99,19 @@ class StopLoops(Rule):
         echoes, loops = has(_ECHO_LENGTHS, _WORD_START), has(_LOOP_LENGTHS, _LETTERS)
         stutters = tf.reduce_any((echoes | loops) & _IS_SHORT, 1, keepdims=True)
         return stutters | (tf.reduce_any(echoes, 1, keepdims=True) & ~_IS_SHORT)
+
+
+def _recurs(ids: tf.Tensor, count: tf.Tensor | int) -> tf.Tensor:
+    """For the last `count` runs of three tokens, 1 where the same run came before: `(batch, count)`."""
+    ids = tf.cast(ids, tf.int64)
+    runs = (ids[:, :-2] * 2**20 + ids[:, 1:-1]) * 2**20 + ids[:, 2:]
+    batch, length = sizes(runs)
+    # Numbering the runs in the order of their first use needs no table of all pairs.
+    keys = tf.reshape(runs + tf.range(batch, dtype=tf.int64)[:, None] * _SENTENCE_SALT, (-1,))
+    distinct, numbers = tf.unique(keys)
+    places = tf.range(tf.size(keys))
+    firsts = tf.gather(tf.math.unsorted_segment_min(places, numbers, tf.size(distinct)), numbers)
+    return tf.reshape(tf.cast(firsts < places, tf.float32), (batch, length))[:, length - count :]
 
 
 def _window(ids: tf.Tensor) -> tf.Tensor:

@@ -121,3 +121,20 @@ def test_a_prefix_forces_its_tokens_and_then_allows_every_spelling_of_the_rest()
     assert allowed([5]) == {" ", " a", " ab"}
     assert allowed([5, 1]) == {"b", "ba"}
     assert allowed([5, 1, 6]) == set(PIECES)
+
+
+def test_a_long_hypothesis_rambles_if_it_repeats_itself_far_more_than_its_source():
+    generator = np.random.default_rng(0)
+    varied, phrases = generator.integers(0, 13, 97), generator.integers(0, 13, (3, 8))
+    wandering = phrases[generator.integers(0, 3, 13)].ravel()[:97]
+    cases = [
+        (varied, varied),
+        (varied, wandering),
+        (few := generator.integers(0, 5, 97), few),
+        ([1] * 97, [2] * 97),
+        (varied, wandering),
+    ]
+    sources, ids = (tf.constant(np.array(side, "int32")) for side in zip(*cases, strict=True))
+    rule, step = stop_loops(sources, [True] * 4 + [False]), step_with(ids[:, :-1])
+    assert rule.is_rambling(ids, step).numpy().tolist() == [False, True, False, True, False]
+    assert not rule.is_rambling(ids[:, :33], step_with(ids[:, :32])).numpy().any()
