@@ -150,7 +150,7 @@ class Translator:
         beam_size = chosen.beam_size
         n = beam_size if n is None else n
         require(isinstance(n, int) and 1 <= n <= beam_size, "n", f"from 1 to beam_size={beam_size}", n)
-        form = Form(beam_size if chosen.temperature is None else n, n, chosen.split_sentences)
+        form = Form(beam_size, n, chosen.split_sentences)
         rows = zip(texts, itertools.repeat("")) if prefixes is None else _pairs(texts, prefixes, "prefixes")
         results: list[list[Hypothesis]] = []
         for chunk in _chunks(rows):

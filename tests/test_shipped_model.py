@@ -43,6 +43,11 @@ def test_loops_end_but_the_sources_own_repetition_stays(translator):
     )
 
 
+def test_an_unlikely_prefix_is_not_diluted_with_more_text(translator):
+    whole = ["Der Vierbeiner rennt."]
+    assert translator.translate(["A dog runs."], prefixes=whole, max_extra_tokens=300) == whole
+
+
 @pytest.mark.end_to_end
 def test_news_hardly_ever_loops(translator):
     if not (data := os.environ.get("KERAS_TRANSFORMER_TEST_DATA")):

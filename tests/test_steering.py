@@ -1,15 +1,18 @@
 """Options that steer a `Translator`'s search, with a trained toy model."""
 
 import copy
+import gc
 import os
 import pickle
 import random
 import signal
+from pathlib import Path
 
 import numpy as np
 import pytest
 import reference
 import tensorflow as tf
+from serving_session import open_session
 from toys import toy_corpus, toy_model
 
 from keras_transformer import InputError, Tokenizer, Translator, search
@@ -20,11 +23,12 @@ from keras_transformer_cli import main
 SOURCES, TARGETS = (list(side) for side in zip(*toy_corpus(40, seed=3), strict=True))
 
 
-def test_a_prefix_of_the_models_own_translation_changes_nothing(translator):
-    text = "Red dog runs. Big cat sings."
-    (whole,) = translator.translate([text])
+@pytest.mark.parametrize("text", ["Red dog runs. Big cat sings.", "RED DOG. Big <b>bird</b> 1,250."])
+def test_a_prefix_of_the_models_own_translation_changes_nothing(translator, text):
+    (whole,) = translator.translate([text], glossary={"bird": "Amsel"})
     prefixes = [whole[:length] for length in range(len(whole) + 1)]
-    assert translator.translate([text] * len(prefixes), prefixes=prefixes) == [whole] * len(prefixes)
+    found = translator.translate([text] * len(prefixes), prefixes=prefixes, glossary={"bird": "Amsel"})
+    assert found == [whole] * len(prefixes)
 
 
 def test_every_hypothesis_begins_with_any_prefix(translator):
@@ -61,10 +65,16 @@ def test_a_prefix_ends_inside_a_word_and_keeps_spans_and_terms(translator):
     assert second.startswith("Grün") and second.count("{name}") == 1 and " da" in second
 
 
-def test_the_score_of_a_forced_translation_is_the_models(translator):
+def test_the_score_is_that_of_what_follows_the_prefix(translator):
+    tokenizer, paper = translator.tokenizer, reference.Transformer(translator.model)
     ((found,),) = translator.translate_nbest(["Red dog runs."], 1, prefixes=["Grün "], length_penalty=0)
-    (expected,) = translator.score(["Red dog runs."], [found.translation])
-    assert found.score == pytest.approx(expected.log_probability, abs=1e-3)
+    source, labels = (
+        [*ids, tokenizer.end_id] for ids in tokenizer.encode(["Red dog runs.", found.translation])
+    )
+    costs = reference.smoothed_cross_entropy(
+        paper.logits(source, [tokenizer.start_id, *labels[:-1]]), labels, 0
+    )
+    assert found.score == pytest.approx(-costs[len(tokenizer.encode("Grün")) :].sum(), abs=1e-3)
 
 
 def test_samples_depend_on_the_seed_and_the_place_alone(translator, monkeypatch):
@@ -85,12 +95,12 @@ def test_samples_depend_on_the_seed_and_the_place_alone(translator, monkeypatch)
 def test_banned_words_and_ngrams(translator):
     assert "hund" in " ".join(translator.translate(SOURCES)).lower()
     words = (
-        " ".join(translator.translate(SOURCES, banned_words=["Hund", "rot"]))
+        " ".join(translator.translate(SOURCES, banned_words=["Hund", "gru\u0308n"]))
         .lower()
         .replace(".", " ")
         .split()
     )
-    assert not {"hund", "rot"} & set(words)
+    assert not {"hund", "grün"} & set(words)
     (repeated,) = translator.translate(["Red dog runs dog runs."], prefixes=["Rot hund rennt "])
     (once,) = translator.translate(
         ["Red dog runs dog runs."], prefixes=["Rot hund rennt "], no_repeat_ngram_size=1
@@ -116,6 +126,7 @@ def test_changing_options_traces_nothing_and_widths_share_a_small_cache(translat
             glossary={"dog": f"Köter{number}"},
             stop_loops=number % 2 == 0,
             batch_size=number,
+            temperature=number / 2 if number % 2 else None,
         )
     assert made == []
     executor = Translator(translator.model, translator.tokenizer)._executor()
@@ -188,6 +199,37 @@ def test_an_ensemble_searches_the_mean_probability_and_is_stored_whole(model_fol
     ]
     with pytest.raises(InputError, match="takes one model, but this is an ensemble of 2"):
         ensemble.export(tmp_path / "converted", "ctranslate2")
+
+
+@pytest.mark.end_to_end
+def test_an_ensemble_and_a_users_rule_reach_the_server(translator, model_folder, other_folder, tmp_path):
+    rules = [NoSecondToken(translator.tokenizer.end_id)]
+    ensemble = Translator.load([model_folder, other_folder], rules=rules, protect=False, beam_size=2)
+    version = ensemble.export(tmp_path)
+    with open_session(version) as session:
+        served = session.run("translate", text=SOURCES[:3])
+    for python in (ensemble, Translator.load(version, rules=rules)):
+        expected = [best for (best,) in python.translate_nbest(SOURCES[:3], 1)]
+        assert served["translation"] == [best.translation for best in expected]
+        np.testing.assert_allclose(served["score"], [best.score for best in expected], atol=1e-3)
+    assert all(" " not in text for text in served["translation"])
+
+
+@pytest.mark.end_to_end
+@pytest.mark.skipif(not Path("/proc/self/statm").exists(), reason="It reads Linux's count of resident pages.")
+def test_a_thousand_calls_with_different_options_leave_memory_flat(translator):
+    def megabytes_after(numbers):
+        for number in numbers:
+            options = {"length_penalty": number / 1000, "max_output_tokens": 1 + number, "seed": number}
+            options |= {"temperature": 0.1 + number / 2000} if number % 3 == 0 else {}
+            options |= {"banned_words": [f"w{number}"]} if number % 10 == 0 else {}
+            options |= {"glossary": {"dog": f"Köter{number}"}} if number % 50 == 0 else {}
+            translator.translate(["Red dog."], prefixes=["Rot"[: number % 4]], **options)
+        gc.collect()
+        return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 2**20
+
+    warm = megabytes_after(range(100))
+    assert megabytes_after(range(100, 1100)) - warm < 35  # A single trace takes 70.
 
 
 def test_an_ensemble_needs_one_vocabulary(model_folder, tmp_path):

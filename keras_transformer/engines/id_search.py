@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import tensorflow as tf
+import tensorflow_text
 
 from keras_transformer import search
 from keras_transformer.engines.engine import Engine
@@ -81,7 +82,9 @@ class IdSearch:
         loops = search.StopLoops(sources, self.spellings.kinds, number("stop_loops", tf.bool))
         rules = [
             prefix,
-            search.BannedWords(self.spellings.texts, options.banned_words),
+            search.BannedWords(
+                self.spellings.texts, tensorflow_text.normalize_utf8(options.banned_words, "NFC")
+            ),
             search.NoRepeatedNgrams(number("no_repeat_ngram_size")),
             loops,
             *self._rules,
@@ -90,7 +93,10 @@ class IdSearch:
         strategy = search.Sampling(temperature, number("seed", tf.int64), *narrowing, self._strategy)
         steering = Steering(tokenizer.banned_ids, rules, strategy)
 
+        def choose(logits: tf.Tensor, totals: tf.Tensor, step: search.Step) -> search.Continuations:
+            return prefix.without_cost(steering(logits, totals, step), step)
+
         beam = BeamSearch(
-            decoding.step_function, steering, tokenizer.end_id, beam_size, sources, loops.is_rambling
+            decoding.step_function, choose, tokenizer.end_id, beam_size, sources, loops.is_rambling
         )
         return decoding.close(beam.run(decoding.logits, decoding.cache, bounds, n))

@@ -22,7 +22,7 @@ from keras_transformer.text.sentences import join_sentences
 # From sentences, their options, the number of hypotheses and the row of each sentence, to translations.
 Search = Callable[[tf.Tensor, RowOptions, int, tf.Tensor], Translations]
 
-_PLAIN_PREFIX = r"[\pL\pM\pN ,;:'’„“”-]*[.!?]?"
+_PLAIN_PREFIX = r"[\pL\pM ,;:'’„“”-]*[.!?]?"
 _TIDY = (("  +", " "), (r" ([.,;:!?)])( |$)", r"\1\2"))  # For the spaces that a word leaves behind.
 
 
@@ -53,32 +53,30 @@ class ProtectedGraph:
     def translate(self, texts: tf.Tensor, rows: RowOptions, n: int = 1) -> tuple[Translations, tf.Tensor]:
         """The `n` best translations of valid UTF-8, and `(batch,)`: whether the best had a word put back.
 
-        A text goes to the model as it is if its prefix is more than plain words of one sentence, or if
-        what is put back would not let its translation begin with the prefix.
+        A translation that must begin with a prefix is tried in up to three ways: without it, as it may
+        begin so anyway; with it, if it is only plain words; and with the text as it is, which cannot fail.
         """
+        is_ordinary, has_plain_prefix = self.is_ordinary(texts), matches(rows.prefixes, _PLAIN_PREFIX)
+        prefixes = rows.prefixes[:, None] + tf.fill((n,), "")
+        lengths = tf.strings.length(prefixes)
 
-        def one_pass(is_due: tf.Tensor, is_plain: tf.Tensor, last: tuple) -> tuple:
+        def one_try(number: tf.Tensor, is_due: tf.Tensor, last: tuple) -> tuple:
+            is_plain = is_ordinary | (number > 1) | ((number > 0) & ~has_plain_prefix)
+            forced = tf.where(is_due & (is_plain | (number > 0)), rows.prefixes, "")
+            new = self._translate(tf.where(is_due, texts, ""), rows._replace(prefixes=forced), is_plain, n)
             due = indices_of(is_due)
-            found, is_put_back = self._translate(
-                tf.where(is_due, texts, ""),
-                rows._replace(prefixes=tf.where(is_due, rows.prefixes, "")),
-                is_plain,
-                n,
-            )
             last = tf.nest.map_structure(
                 lambda old, new: tf.tensor_scatter_nd_update(old, due[:, None], tf.gather(new, due)),
                 last,
-                (found, is_put_back),
+                new,
             )
-            prefixes = rows.prefixes[:, None] + tf.fill((n,), "")
-            lengths = tf.strings.length(prefixes)
-            begins_so = tf.equal(tf.strings.substr(found.texts, tf.zeros_like(lengths), lengths), prefixes)
-            return ~is_plain & ~tf.reduce_all(begins_so, 1), tf.ones_like(is_plain), last
+            begins_so = tf.equal(tf.strings.substr(new[0].texts, tf.zeros_like(lengths), lengths), prefixes)
+            return number + 1, is_due & ~is_plain & ~tf.reduce_all(begins_so, 1), last
 
-        is_plain = self.is_ordinary(texts) | ~matches(rows.prefixes, _PLAIN_PREFIX)
-        start = tf.ones_like(is_plain), is_plain, (_nothing(tf.size(texts), n), tf.zeros_like(is_plain))
+        nothing = _nothing(tf.size(texts), n), tf.zeros_like(is_ordinary)
+        start = tf.constant(0), tf.ones_like(is_ordinary), nothing
         shapes = tf.nest.map_structure(growing_shape, start)
-        return tf.while_loop(lambda is_due, *_: tf.reduce_any(is_due), one_pass, start, shapes, 1)[2]
+        return tf.while_loop(lambda _, is_due, __: tf.reduce_any(is_due), one_try, start, shapes, 1)[2]
 
     def _translate(
         self, texts: tf.Tensor, row_options: RowOptions, is_plain: tf.Tensor, n: int

@@ -18,7 +18,7 @@ from keras_transformer.options.search import (
 from keras_transformer.text import json_objects
 from keras_transformer.text.json_objects import Members, read_objects, strings_in, unquoted
 from keras_transformer.text.markers import any_in, join, look_up, matches, select
-from keras_transformer.text.protection.glossary import MAX_ROW_TERM_WORDS, RowTerms
+from keras_transformer.text.protection.glossary import MAX_ROW_TERM_BYTES, MAX_ROW_TERM_WORDS, RowTerms
 from keras_transformer.text.sentences import is_blank, one_line
 from keras_transformer.text.tokenizer import valid_utf8
 
@@ -67,7 +67,8 @@ def read_requests(texts: tf.Tensor, exported: SearchOptions) -> Requests:
         **number_faults,
         f"`banned_words` must be {SentenceOptions.declared()['banned_words'].rule.words}.": words_are_bad,  # type: ignore[union-attr]
         "`prefix` must be a string.": prefix_is_bad,
-        f"`glossary` must be an object of terms of 1 to {MAX_ROW_TERM_WORDS} words.": terms_are_bad,
+        f"`glossary` must be an object of terms of 1 to {MAX_ROW_TERM_WORDS} words, "
+        f"with translations of 1 to {MAX_ROW_TERM_BYTES} bytes.": terms_are_bad,
         "`glossary` needs an export with `protect`.": has_terms & (not exported.protect),
         NEEDS_TEMPERATURE: is_narrowed & tf.equal(options.number("temperature", tf.float32), 0),
     }

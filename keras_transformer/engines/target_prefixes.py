@@ -66,7 +66,7 @@ class TargetPrefixes(NamedTuple):
         forced = tf.maximum(tf.reduce_max(starts, 1), lengths - _OPEN_TOKENS)
         forced = tf.where(self._is_closed(chosen), lengths, forced)
         ids = tf.where(places < forced[:, None], ids, NO_TOKEN)[:, : tf.reduce_max(forced)]
-        return ForcedPrefix(spellings, ids, texts)
+        return ForcedPrefix(spellings, ids, texts, lengths)
 
     def put_back(
         self, spellings: tf.Tensor, chosen: tf.Tensor, ids: tf.Tensor, translations: tf.Tensor

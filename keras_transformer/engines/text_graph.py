@@ -16,6 +16,7 @@ from keras_transformer.text.sentences import is_blank, join_sentences, one_line,
 from keras_transformer.text.tokenizer import valid_utf8
 
 BYTES_PER_TOKEN = 32  # A served row is cut at this many bytes for each token that it may have.
+_MANY_SENTENCES, _LEAST_EXTRA_TOKENS = 100, 8
 
 
 class Translations(NamedTuple):
@@ -85,8 +86,16 @@ class TextGraph:
         if self._max_row_tokens:
             allowed = tf.maximum(tf.minimum(lengths, self._max_row_tokens - sum_before(lengths, owners)), 0)
             lengths, is_cut = allowed, is_cut | (allowed < lengths) | tf.gather(row_is_cut, rows)
+            options = options.changed("max_extra_tokens", self._shared_extra_tokens(options, lengths, owners))
         sources = sources._replace(lengths=lengths)
         return Job(sources, TargetPrefixes(shares, prefixes), options, rows, is_cut | prefix_is_cut)
+
+    def _shared_extra_tokens(self, options: RowOptions, lengths: tf.Tensor, owners: tf.Tensor) -> tf.Tensor:
+        """A row of very many short sentences may not have the full allowance for each of them."""
+        counts = tf.gather(tf.math.segment_sum(tf.sign(lengths), owners), owners)
+        share = tf.maximum(2 * (self._max_row_tokens or 0) // tf.maximum(counts, 1), _LEAST_EXTRA_TOKENS)
+        asked = options.number("max_extra_tokens")
+        return tf.where(counts > _MANY_SENTENCES, tf.minimum(asked, share), asked)
 
     def plan(self, job: Job, *, beam_size: int) -> Plan:
         lengths = tf.where(job.sources.lengths > 0, _lengths(job), 0)

@@ -57,7 +57,7 @@ class SamplingOptions(Options):
 
 def seed_of_row(seed: Any, index: Any) -> Any:
     """The seed that gives the first row of an input the draws that `seed` gives the row at `index`."""
-    return (seed + index * _SEED_STEP) % 2**32
+    return None if seed is None else (seed + index * _SEED_STEP) % 2**32
 
 
 class SentenceOptions(SamplingOptions, BeamOptions):

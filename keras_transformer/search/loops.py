@@ -65,8 +65,8 @@ class StopLoops(Rule):
     def is_rambling(self, ids: tf.Tensor, step: Step) -> tf.Tensor:
         """`(batch,)`: whether a long hypothesis, `(batch, length)`, says hardly anything new.
 
-        A model that is kept from one loop often wanders among several. So every few steps, its latest runs of
-        three tokens are looked up in its past. Half may be found there, and more if the source repeats its own.
+        A model that is kept from one loop often wanders among several. So its latest runs of three tokens
+        are looked up in its past. Half may be found there, and more if the source repeats its own.
         """
 
         def review() -> tf.Tensor:

@@ -6,11 +6,10 @@ Both take `spellings`, `(vocabulary_size,)`: the bytes of each token, with a spa
 import tensorflow as tf
 
 from keras_transformer.search.rules import Rule
-from keras_transformer.search.step import NO_TOKEN, Step
+from keras_transformer.search.step import NO_TOKEN, Continuations, Step
 from keras_transformer.tensors import IMPOSSIBLE, for_each
 
 _CANDIDATES = 128
-_TAIL_BYTES = 256  # More than the longest banned word has.
 _BOUNDARY = r"[\pP\pZ\s$+<=>^`|~]"
 _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"
 
@@ -21,10 +20,11 @@ class ForcedPrefix(Rule):
     Args:
         ids: `(batch, length)`, padded with -1.
         texts: `(batch,)`, which begin with what `ids` spell. The last token may reach beyond the text.
+        lengths: `(batch,)`, the number of tokens in which the texts are usually spelt.
     """
 
-    def __init__(self, spellings: tf.Tensor, ids: tf.Tensor, texts: tf.Tensor) -> None:
-        self._spellings, self._texts = spellings, texts
+    def __init__(self, spellings: tf.Tensor, ids: tf.Tensor, texts: tf.Tensor, lengths: tf.Tensor) -> None:
+        self._spellings, self._texts, self._lengths = spellings, texts, lengths
         self._ids = tf.pad(ids, [(0, 0), (0, 1)], constant_values=NO_TOKEN)
         self._last_step = tf.shape(ids)[1] + tf.reduce_max(tf.strings.length(self._unspelt(texts, ids)))
 
@@ -42,6 +42,15 @@ class ForcedPrefix(Rule):
 
         is_allowed = for_each(tf.where(tf.not_equal(rests, ""))[:, 0], narrow, is_allowed)
         return tf.where(is_allowed, log_probabilities, IMPOSSIBLE)
+
+    def without_cost(self, chosen: Continuations, step: Step) -> Continuations:
+        """Within a prefix, the best of each beam gets a log-probability of 0.
+
+        Otherwise the length penalty would reward a hypothesis for diluting an unlikely prefix with more text.
+        """
+        best = tf.reduce_max(chosen.log_probabilities, 1, keepdims=True)
+        is_free = (step.index < tf.gather(self._lengths, step.sentences))[:, None] & (best > IMPOSSIBLE / 2)
+        return chosen._replace(log_probabilities=chosen.log_probabilities - tf.where(is_free, best, 0.0))
 
     def _unspelt(self, texts: tf.Tensor, ids: tf.Tensor) -> tf.Tensor:
         return after_bytes(texts, tf.strings.length(spell(self._spellings, ids)))
@@ -61,7 +70,7 @@ class BannedWords(Rule):
     Comparing text is slow, so a sentence with banned words chooses among its 128 likeliest tokens.
 
     Args:
-        words: `(batch,)` valid UTF-8, in which a line feed stands between two words of up to 50 characters.
+        words: `(batch,)` valid UTF-8, in which a line feed stands between two words.
     """
 
     def __init__(self, spellings: tf.Tensor, words: tf.Tensor) -> None:
@@ -73,19 +82,22 @@ class BannedWords(Rule):
 
     def __call__(self, log_probabilities: tf.Tensor, step: Step) -> tf.Tensor:
         words, texts = step.rows_of(self._words), spell(self._spellings, step.ids)
-        tails = after_bytes(texts, tf.maximum(tf.strings.length(texts) - _TAIL_BYTES, 0))
         size = log_probabilities.shape[1]
 
         def ban(some_words: tf.Tensor, log_probabilities: tf.Tensor) -> tf.Tensor:
-            rows, pattern = tf.where(tf.equal(words, some_words)), _pattern(some_words)
+            entries = tf.raw_ops.StringSplitV2(input=some_words[None], sep="\n").values
+            rows, pattern = tf.where(tf.equal(words, some_words)), _pattern(entries)
+            # A word that the next token completes lies within this many of the last bytes, with its boundary.
+            reach, tails = tf.reduce_max(tf.strings.length(entries)) + 8, tf.gather_nd(texts, rows)
+            tails = after_bytes(tails, tf.maximum(tf.strings.length(tails) - reach, 0))
             best, tokens = tf.math.top_k(tf.gather_nd(log_probabilities, rows), min(_CANDIDATES, size))
             # A forced prefix may hold a banned word already, which must not count against what follows.
-            before = tf.strings.regex_replace(tf.gather_nd(tails, rows), pattern, " \x01 ")
+            before = tf.strings.regex_replace(tails, pattern, " \x01 ")
             longer = before[:, None] + tf.gather(self._spellings, tokens)
             is_clean = tf.equal(tf.strings.regex_replace(longer, pattern, ""), longer)
             nothing = tf.fill((tf.size(rows), size), IMPOSSIBLE)
-            entries = tf.stack([tf.range(tf.size(rows))[:, None] + tf.zeros_like(tokens), tokens], 2)
-            kept = tf.tensor_scatter_nd_update(nothing, entries, tf.where(is_clean, best, IMPOSSIBLE))
+            places = tf.stack([tf.range(tf.size(rows))[:, None] + tf.zeros_like(tokens), tokens], 2)
+            kept = tf.tensor_scatter_nd_update(nothing, places, tf.where(is_clean, best, IMPOSSIBLE))
             return tf.tensor_scatter_nd_update(log_probabilities, rows, kept)
 
         lists = tf.unique(tf.concat([[""], words], 0)).y[1:]
@@ -105,8 +117,7 @@ def after_bytes(texts: tf.Tensor, counts: tf.Tensor) -> tf.Tensor:
 
 def _pattern(words: tf.Tensor) -> tf.Tensor:
     """A regular expression for any of the words. Those of a script without spaces need no boundaries."""
-    quoted = tf.strings.regex_replace(words, "[[:punct:]]", r"\\\0")
-    entries = tf.raw_ops.StringSplitV2(input=quoted[None], sep="\n").values
+    entries = tf.strings.regex_replace(words, "[[:punct:]]", r"\\\0")
     is_unspaced = tf.strings.regex_full_match(entries, f".*{_UNSPACED}.*")
 
     def any_of(chosen: tf.Tensor) -> tf.Tensor:

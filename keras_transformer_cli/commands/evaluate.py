@@ -13,7 +13,7 @@ from keras_transformer.evaluation.metrics import metrics_for, warn_if_too_short
 from keras_transformer.evaluation.scoring import translate_segments
 from keras_transformer.evaluation.segments import Segments
 from keras_transformer.hub_names import is_hub_name
-from keras_transformer.options.search import SearchOptions
+from keras_transformer.options.search import SearchOptions, seed_of_row
 from keras_transformer_cli.commands.models import load_translator
 from keras_transformer_cli.commands.output import json_line, open_output, progress_bar
 from keras_transformer_cli.commands.pairs import count_pairs, in_parts, open_corpus
@@ -90,7 +90,8 @@ def _translate(system: argparse.Namespace, segments: Segments, options: dict[str
     translations: list[str] = []
     with progress_bar(len(segments.sources), "pairs") as progress:
         for sources, _ in in_parts(zip(segments.sources, segments.targets, strict=True)):
-            translations += translate_segments(translator, sources)
+            seed = seed_of_row(translator.options.seed, len(translations))
+            translations += translate_segments(translator, sources, seed=seed)
             progress.update(len(sources))
     return translations
 

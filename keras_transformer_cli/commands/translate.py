@@ -45,7 +45,7 @@ def run(arguments: argparse.Namespace) -> None:
                     n,
                     prefixes=prefixes.of(texts, line),
                     beam_size=beam_size,
-                    seed=None if seed is None else seed_of_row(seed, row),
+                    seed=seed_of_row(seed, row),
                 )
                 row += len(texts)
                 checks = translator.check(texts, [best.translation for best, *_ in results])

@@ -110,7 +110,7 @@ def test_a_banned_word_in_a_forced_prefix_does_not_block_what_follows():
 
 
 def test_a_prefix_forces_its_tokens_and_then_allows_every_spelling_of_the_rest():
-    rule = search.ForcedPrefix(SPELLINGS, tf.constant([[5], [-1]]), tf.constant([" b ab", ""]))
+    rule = search.ForcedPrefix(SPELLINGS, tf.constant([[5], [-1]]), tf.constant([" b ab", ""]), [2, 0])
 
     def allowed(history):
         steered, free = ruled_out(rule, [history, history])

@@ -35,6 +35,7 @@ BAD = {
     '{"banned_words": "secret"}': "`banned_words` must be a list",
     '{"banned_words": [" "]}': "`banned_words` must be a list",
     '{"glossary": {"secret": ""}}': "`glossary` must be an object",
+    json.dumps({"glossary": {"dog": "secret" * 34}}): "translations of 1 to 200 bytes",
     '{"glossary": ["secret"]}': "`glossary` must be an object",
     "secret": "a JSON object",
     b'{"prefix": "secret\xff': "a JSON object",

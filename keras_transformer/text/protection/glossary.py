@@ -17,6 +17,7 @@ from keras_transformer.text.sentences import is_blank, one_line
 from keras_transformer.text.tokenizer import as_strings, valid_utf8
 
 MAX_TERM_WORDS, MAX_ROW_TERM_WORDS = 50, 8
+MAX_ROW_TERM_BYTES = 200  # Of its translation, which a row may ask for thousands of times.
 _ROW_SALT = 0x9E3779B97  # Times a row's number, it is added to the hashes of that row's own terms.
 # The hash of a phrase is the sum of the hashes of its words, each times the factor for its place.
 _HASH_RANGE = 2**48
@@ -40,6 +41,7 @@ class RowTerms(NamedTuple):
             is_blank(sources)
             | is_blank(_cleaned(self.targets))
             | (_word_counts(sources) > MAX_ROW_TERM_WORDS)
+            | (tf.strings.length(self.targets) > MAX_ROW_TERM_BYTES)
         )
 
 
