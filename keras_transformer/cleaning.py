@@ -106,7 +106,7 @@ def clean_corpus(
         translator = Translator.load(chosen.score_model)
     corpus = list(corpus) if isinstance(corpus, Iterator) else corpus
 
-    sample = [pair for pair in sample_pairs(corpus, _SAMPLE_PAIRS) if _has_text(pair)]
+    sample = [pair for pair in sample_pairs(_progress(corpus, "Sampling"), _SAMPLE_PAIRS) if _has_text(pair)]
     verdicts, hashes = _judge(corpus, Rules(chosen, sample, map(checked_pair, exclude, itertools.count())))
     if "duplicate" not in (chosen.skip_rules or ()):
         kept = np.flatnonzero(verdicts == 0)
