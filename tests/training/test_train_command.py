@@ -207,6 +207,7 @@ def test_an_augmented_mixture_that_is_killed_ends_as_an_unbroken_run_does(train,
     ]
 
 
+@pytest.mark.end_to_end
 @pytest.mark.usefixtures("stand_in_translator")
 def test_a_sentencepiece_model_without_padding_frozen_layers_and_attention_images(train, corpus, read_events):
     sentencepiece.SentencePieceTrainer.train(input=corpus, model_prefix="own", vocab_size=36, minloglevel=2)
@@ -241,7 +242,7 @@ def test_a_sentencepiece_model_without_padding_frozen_layers_and_attention_image
         ("--output run --train toy.tsv --init-from nowhere", "nowhere does not exist"),
         ("--output run --train toy.tsv --lora-rank 2", "`lora_rank` freezes"),
         ("--output run --train toy.tsv --num-heads 3", "a divisor of hidden_dim=128"),
-        ("--output run --train toy.tsv --length-penalty 11", "between 0 and 10"),
+        ("--output run --train toy.tsv --length-penalty 11", "from 0 to 10"),
         ("--output run --corpus toy.tsv --corpus empty.tsv", "empty.tsv"),
         ("--output run --corpus toy.tsv weight=0", "`weight` must be positive"),
         (
