@@ -1,9 +1,10 @@
 # Each target installs what it needs into .venv, as an editable install.
 PYTHON ?= python3
 BIN := .venv/bin
-# A folder with multi30k/ and wmt14/, for a machine that cannot download them.
+# A folder with multi30k/, wmt13/ and wmt14/, for a machine that cannot download them.
 DATA ?= $(KERAS_TRANSFORMER_TEST_DATA)
-BENCHMARK_DATA = $(if $(DATA),--multi30k "$(DATA)/multi30k" --news "$(DATA)"/wmt14/newstest2014.en "$(DATA)"/wmt14/newstest2014.de)
+NEWS = wmt13/newstest2013.en wmt13/newstest2013.de wmt14/newstest2014.en wmt14/newstest2014.de
+BENCHMARK_DATA = $(if $(DATA),--multi30k "$(DATA)/multi30k" --news $(addprefix "$(DATA)"/,$(NEWS)))
 # The runtimes of TF Serving under which an export is tested.
 SERVING = .venv-serving/installed .venv-serving-newest/installed
 

@@ -11,6 +11,7 @@ import statistics
 import subprocess
 import sys
 import time
+from collections.abc import Sequence
 from typing import Any
 
 # Every contender gets the allocator that `keras_transformer.tune_process` sets up.
@@ -21,94 +22,96 @@ ENVIRONMENT = {
     "TF_CPP_MIN_LOG_LEVEL": "2",
 }
 
+Settings = dict[str, Any]
+Rows = list[dict[str, Any]]
+
 
 class Contender:
-    """`function`, named as `module.function`, takes `settings` and returns a function that does one
-    round of work and gives the amount of it. The first rounds warm up and compile."""
+    """`function`, named as `module.function`, takes `settings` and returns a function that does one round.
 
-    def __init__(
-        self,
-        name: str,
-        function: str,
-        environment: dict[str, str] | None = None,
-        warm_ups: int = 1,
-        **settings: Any,
-    ):
-        self.name, self.settings = name, {**settings, **(environment or {})}
+    That gives the amount of work, or the translations. Whenever `settings` has changed, `function` is
+    called again, and that is not timed.
+    """
+
+    def __init__(self, name: str, function: str, environment: Settings | None = None, **settings: Any):
+        self.name, self.settings, self.environment = name, settings, environment or {}
         self.rates: list[float] = []
-        started = time.perf_counter()
+        self._peak_mb = 0.0
         self._process = subprocess.Popen(
-            [sys.executable, "-m", __name__, function, json.dumps(settings)],
+            [sys.executable, "-m", __name__, function],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            env={**os.environ, **ENVIRONMENT, **(environment or {})},
+            env={**os.environ, **ENVIRONMENT, **self.environment},
             text=True,
         )
-        self._reply()
-        self.start_seconds = time.perf_counter() - started
-        self._warm_ups = [self._round()["seconds"] for _ in range(warm_ups)]
-        self._seconds: list[float] = []
 
-    def measure(self) -> float:
-        reply = self._round()
-        self._seconds.append(reply["seconds"])
-        self.rates.append(reply["amount"] / reply["seconds"])
-        return self.rates[-1]
+    def run(self, **changes: Any) -> dict[str, Any]:
+        """One round, with some settings changed for it alone."""
+        assert self._process.stdout is not None
+        print(json.dumps({**self.settings, **changes}), file=self._process.stdin, flush=True)
+        if not (line := self._process.stdout.readline()):
+            raise RuntimeError(f"{self.name} failed; its error is above.")
+        reply = json.loads(line)
+        self._peak_mb = self._peak_mb or reply["peak_mb"]
+        if reply["rate"]:
+            print(f"{self.name} {changes or ''}: {reply['rate']:.2f} a second", file=sys.stderr)
+        return reply
+
+    def tune(self, choices: Sequence[Sequence[Settings]], best: float = 0, **work: Any) -> None:
+        """Keep the fastest of each list of `choices`, one list after another.
+
+        A list begins with the setting that is in force, whose rate `best` may be known already.
+        """
+        best = best or self.run(**work)["rate"]
+        for changes in (changes for alternatives in choices for changes in alternatives[1:]):
+            if (rate := self.run(**work, **changes)["rate"]) > best:
+                best, self.settings = rate, {**self.settings, **changes}
 
     def close(self) -> None:
         self._process.communicate()
 
     def summary(self) -> dict[str, Any]:
-        usual = statistics.median(self._seconds)
         return {
             "name": self.name,
             "median": statistics.median(self.rates),
             "low": min(self.rates),
             "high": max(self.rates),
-            "peak_mb": self._last["peak_mb"],
-            "start_seconds": self.start_seconds,
-            "compile_seconds": max(0, sum(seconds - usual for seconds in self._warm_ups)),
-            "settings": self.settings,
+            "peak_mb": self._peak_mb,
+            "settings": {**self.settings, **self.environment},
         }
 
-    def _round(self) -> dict[str, float]:
-        print("go", file=self._process.stdin, flush=True)
-        self._last = self._reply()
-        return self._last
 
-    def _reply(self) -> dict[str, float]:
-        assert self._process.stdout is not None
-        if not (line := self._process.stdout.readline()):
-            raise RuntimeError(f"{self.name} failed; its error is above.")
-        return json.loads(line)
+def run_once(function: str, **settings: Any) -> dict[str, Any]:
+    contender = Contender(function, function, **settings)
+    reply = contender.run()
+    contender.close()
+    return reply
 
 
-def contest(contenders: list[Contender], rounds: int) -> list[dict[str, Any]]:
+def contest(contenders: list[Contender], rounds: int) -> Rows:
     """Time them in turn, and close them."""
-    for contender in contenders:
-        contender.rates.clear()
     for _ in range(rounds):
         for contender in contenders:
-            contender.measure()
+            contender.rates.append(contender.run()["rate"])
     for contender in contenders:
         contender.close()
     return [contender.summary() for contender in contenders]
 
 
-def _serve(function: str, settings: str) -> None:
+def _serve(function: str) -> None:
     replies, sys.stdout = sys.stdout, sys.stderr
     module, name = function.split(".")
-    work = getattr(importlib.import_module(f"{__package__}.{module}"), name)(**json.loads(settings))
-    print("{}", file=replies, flush=True)
-    for _ in sys.stdin:
+    settings = None
+    for line in sys.stdin:
+        if line != settings:
+            work = getattr(importlib.import_module(f"{__package__}.{module}"), name)(**json.loads(line))
+            settings = line
         started = time.perf_counter()
-        amount = work()
-        seconds = time.perf_counter() - started
+        done = work()
+        rate = (len(done) if isinstance(done, list) else done) / (time.perf_counter() - started)
         peak_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-        print(
-            json.dumps({"amount": amount, "seconds": seconds, "peak_mb": peak_mb}), file=replies, flush=True
-        )
+        print(json.dumps({"rate": rate, "done": done, "peak_mb": peak_mb}), file=replies, flush=True)
 
 
 if __name__ == "__main__":
-    _serve(*sys.argv[1:])
+    _serve(sys.argv[1])

@@ -1,5 +1,6 @@
-"""CTranslate2 on our weights, from text to text."""
+"""CTranslate2, from text to text."""
 
+import functools
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -12,35 +13,24 @@ sys.modules["torch"] = None  # type: ignore[assignment]  # Its converters would 
 import ctranslate2  # noqa: E402
 
 
-def engine(folder: str, size: str, precision: str, workers: int, threads: int) -> Callable[..., list[str]]:
-    path = Path(folder, f"{size}-{precision}")
-    translator = ctranslate2.Translator(str(path), inter_threads=workers, intra_threads=threads)
-    pieces = sentencepiece.SentencePieceProcessor(str(path / "sentencepiece.model"))
-    length = workloads.BASE_OUTPUT_TOKENS
-    limits = {"min_decoding_length": length, "max_decoding_length": length} if size == "base" else {}
-
-    def run(sentences: list[str], **options: float) -> list[str]:
-        results = translator.translate_batch(pieces.encode(sentences, out_type=str), **limits, **options)
-        return pieces.decode([result.hypotheses[0] for result in results])
-
-    return run
+@functools.lru_cache(1)
+def _load(path: str, workers: int, threads: int) -> ctranslate2.Translator:
+    return ctranslate2.Translator(path, inter_threads=workers, intra_threads=threads)
 
 
 def translate(
-    folder: str, size: str, precision: str, workers: int, threads: int, batch: int, one_by_one: int = 0
-) -> Callable[[], int]:
-    run = engine(folder, size, precision, workers, threads)
-    sentences = workloads.load(folder, size)
-    calls = [[sentence] for sentence in sentences[:one_by_one]] or [sentences]
-    penalty = workloads.load(folder, f"{size}-facts")["length_penalty"]
-    return lambda: sum(
-        len(run(call, beam_size=4, length_penalty=penalty, max_batch_size=batch)) for call in calls
-    )
+    path: str, workers: int, threads: int, batch: int, beam_size: int, model: str, **work: object
+) -> Callable[[], list[str]]:
+    translator = _load(path, workers, threads)
+    pieces = sentencepiece.SentencePieceProcessor(str(Path(path, "sentencepiece.model")))
+    # Our export adds the end token by itself. T5 keeps CTranslate2's default length penalty.
+    prefix, end, penalty = (workloads.T5_PREFIX, ["</s>"], 1) if model == "t5" else ("", [], 0.6)
 
+    def run(sentences: list[str]) -> list[str]:
+        tokens = [each + end for each in pieces.encode([prefix + text for text in sentences], out_type=str)]
+        results = translator.translate_batch(
+            tokens, beam_size=beam_size, length_penalty=penalty, max_batch_size=batch
+        )
+        return pieces.decode([result.hypotheses[0] for result in results])
 
-def greedy_agreement(folder: str) -> float:
-    """The share of test sentences on which its greedy output is ours."""
-    theirs = engine(folder, "tiny", "float32", 1, 0)(
-        workloads.load(folder, "tiny"), beam_size=1, max_batch_size=64
-    )
-    return sum(a == b for a, b in zip(theirs, workloads.load(folder, "greedy"), strict=True)) / len(theirs)
+    return workloads.translating(run, model=model, **work)

@@ -1,13 +1,16 @@
 """This package, as its users run it."""
 
+import functools
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import keras
 import tensorflow as tf
 
 from benchmarks.speed import workloads
 from keras_transformer import Tokenizer, Transformer, Translator, make_dataset
+from keras_transformer.options.search import SearchOptions
 
 
 def train(folder: str, size: str, steps: int, recipe: str = "paper") -> Callable[[], float]:
@@ -27,21 +30,23 @@ def train(folder: str, size: str, steps: int, recipe: str = "paper") -> Callable
     return work
 
 
-def translate(folder: str, size: str, one_by_one: int = 0) -> Callable[[], int]:
-    translator = Translator.load(Path(folder, f"{size}-savedmodel"))
-    sentences = workloads.load(folder, size)
-    calls = [[sentence] for sentence in sentences[:one_by_one]] or [sentences]
-    return lambda: sum(len(translator.translate_nbest(call, 1)) for call in calls)
+_load = functools.cache(Translator.load)
+_load_saved_model = functools.cache(tf.saved_model.load)
 
 
-def saved_model(folder: str, size: str) -> Callable[[], int]:
-    signature = tf.saved_model.load(str(Path(folder, f"{size}-savedmodel", "1"))).signatures["translate"]
-    sentences = workloads.load(folder, size)
-    return lambda: len(signature(text=tf.constant(sentences))["translation"].numpy())
+def translate(path: str, **settings: Any) -> Callable[[], list[str]]:
+    options = {name: settings.pop(name) for name in SearchOptions.among(settings)}
+    translator = _load(path, **workloads.PLAIN_TEXT)
+    return workloads.translating(
+        lambda texts: [best.translation for (best,) in translator.translate_nbest(texts, 1, **options)],
+        **settings,
+    )
 
 
-def matrix_products() -> Callable[[], float]:
-    """The machine's ceiling, in floating-point operations."""
-    left, right = tf.random.normal((2048, 1024)), tf.random.normal((1024, 2048))
-    multiply = tf.function(lambda left, right: left @ right, jit_compile=True)
-    return lambda: sum(2 * 1024 * int(tf.size(multiply(left, right))) for _ in range(10))
+def saved_model(path: str, **settings: Any) -> Callable[[], list[str]]:
+    """The search options among `settings` were stored in the export."""
+    signature = _load_saved_model(str(Path(path, "1"))).signatures["translate"]
+    return workloads.translating(
+        lambda texts: [text.decode() for text in signature(text=tf.constant(texts))["translation"].numpy()],
+        **{name: value for name, value in settings.items() if name not in SearchOptions.among(settings)},
+    )

@@ -1,71 +1,65 @@
-"""Writing the work to a folder. Each public function is a `Contender`'s, with nothing to time."""
+"""Writing the work to a folder. Each public function fills `output`, and has nothing to time."""
 
 import random
+import shutil
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
-import keras
-import numpy as np
 import sacrebleu
 
 from benchmarks.speed import workloads
-from benchmarks.speed.workloads import load, save
-from keras_transformer import Tokenizer, Transformer, Translator, load_multi30k, make_dataset, read_corpus
+from benchmarks.speed.workloads import save
+from keras_transformer import Tokenizer, Translator, load_multi30k, make_dataset, read_corpus
 
 
-def text(folder: str, multi30k: str | None, news: list[str] | None) -> Callable[[], int]:
-    """The corpora, and the sentences to translate."""
-    corpus, pairs = load_multi30k(multi30k), list(read_corpus(*(news or _download_news())))
-    save(folder, "train", list(corpus.train))
-    save(folder, "news", pairs)
-    save(folder, "tiny", [source for source, _ in corpus.test])
-    save(folder, "base", [source for source, _ in random.Random(0).sample(pairs, workloads.BASE_SENTENCES)])
+def run(job: str, **settings: Any) -> Callable[[], int]:
+    globals()[job](**settings)
     return lambda: 0
 
 
-def tiny(folder: str, model: str) -> Callable[[], int]:
-    """The tokenised training corpus, and the trained model in every format."""
-    train = load(folder, "train")
+def training_corpus(output: str, folder: str, multi30k: str | None) -> None:
+    train = list(load_multi30k(multi30k).train)
+    save(folder, "train", train)
     tokenizer = Tokenizer.train(train, workloads.VOCABULARY_SIZE)
     tokenizer.save(Path(folder, "tokenizer"))
     batches = make_dataset(train, tokenizer, batch_tokens=workloads.BATCH_TOKENS).batches
     sources, targets = (tokenizer.encode(side) for side in zip(*train, strict=True))
     save(folder, "ids", [sources, targets, batches.target_tokens / batches.steps_per_epoch()])
 
-    translator = Translator.load(model, beam_size=4, length_penalty=0.6, split_sentences=False, protect=False)
-    outputs = translator.tokenizer.encode(translator.translate(load(folder, "tiny")))
-    _export(folder, "tiny", translator, np.mean([len(ids) + 1 for ids in outputs]))
-    save(folder, "greedy", translator.translate(load(folder, "tiny"), beam_size=1))
-    return lambda: 0
+
+def sentences(output: str, folder: str, model: str, multi30k: str | None, news: list[str] | None) -> None:
+    """The validation and test pairs, shuffled, so that the first few are a fair sample."""
+    if model == "tiny":
+        corpus = load_multi30k(multi30k)
+        parts = corpus.valid, corpus.test
+    else:
+        files = news or [*_download("wmt13"), *_download("wmt14/full")]
+        parts = read_corpus(*files[:2]), read_corpus(*files[2:])
+    for name, pairs in zip(("validation", "test"), map(list, parts), strict=True):
+        save(folder, f"{model}-{name}", random.Random(0).sample(pairs, len(pairs)))
 
 
-def base(folder: str) -> Callable[[], int]:
-    """A model with random weights, in every format."""
-    keras.utils.set_random_seed(0)
-    tokenizer = Tokenizer.train(load(folder, "news") + load(folder, "train"), workloads.BASE_VOCABULARY_SIZE)
-    model, length = Transformer.from_preset("base", tokenizer.vocabulary_size), workloads.BASE_OUTPUT_TOKENS
-    translator = Translator(model, tokenizer, max_output_tokens=length, split_sentences=False, protect=False)
-    if not all(best.truncated for (best,) in translator.translate_nbest(load(folder, "base"), 1)):
-        raise RuntimeError("A random model ended a sentence early, so the lengths would differ.")
-    _export(folder, "base", translator, length)
-    return lambda: 0
+def export(output: str, folder: str, model: str, format: str, precision: str = "int8", **search: Any) -> None:
+    """`format` is an export's, or "folder" for the Keras model itself."""
+    languages = {"source_language": "en", "target_language": "de"}
+    options = languages if model == "t5" else {"length_penalty": 0.6}
+    translator = Translator.load(workloads.MODELS[model], **workloads.PLAIN_TEXT, **options, **search)
+    if format == "folder":
+        translator.save(output)
+    else:
+        translator.export(output, format, None if format == "savedmodel" else precision)
 
 
-def _export(folder: str, size: str, translator: Translator, target_tokens: float) -> None:
-    translator.export(Path(folder, f"{size}-savedmodel"))
-    for quantization in ("float32", "int8"):
-        translator.export(Path(folder, f"{size}-{quantization}"), "ctranslate2", quantization)
-    facts = {
-        "length_penalty": translator.options.length_penalty,
-        "vocabulary_size": translator.tokenizer.vocabulary_size,
-        "source_tokens": np.mean([len(ids) + 1 for ids in translator.tokenizer.encode(load(folder, size))]),
-        "target_tokens": target_tokens,
-    }
-    save(folder, f"{size}-facts", facts)
+def their_t5(output: str, folder: str, precision: str) -> None:
+    """T5 as CTranslate2's own converter makes it."""
+    import ctranslate2
+    import huggingface_hub
+
+    name = workloads.MODELS["t5"]
+    ctranslate2.converters.TransformersConverter(name).convert(output, quantization=precision, force=True)
+    shutil.copy(huggingface_hub.hf_hub_download(name, "spiece.model"), Path(output, "sentencepiece.model"))
 
 
-def _download_news() -> list[str]:
-    return [
-        sacrebleu.get_source_file("wmt14/full", "en-de"),
-        sacrebleu.get_reference_files("wmt14/full", "en-de")[0],
-    ]
+def _download(test_set: str) -> list[str]:
+    return [sacrebleu.get_source_file(test_set, "en-de"), sacrebleu.get_reference_files(test_set, "en-de")[0]]

@@ -1,19 +1,71 @@
 """The work that all contenders share. It is prepared once, in a folder."""
 
 import json
+import re
+import shutil
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from benchmarks.speed.contest import run_once
+
+MODELS = {"tiny": "savedmodels/multi30k-en-de", "t5": "google-t5/t5-small"}
+PLAIN_TEXT = {"split_sentences": False, "protect": False}  # The peer does neither.
+T5_PREFIX = "translate English to German: "
 VOCABULARY_SIZE = 8000
-BASE_VOCABULARY_SIZE = 32_000
-BASE_SENTENCES, BASE_OUTPUT_TOKENS = 64, 30
 DROPOUT = 0.1
 BATCH_TOKENS = 1600
 SIZES = {  # Layers, width, heads, inner width, pre-norm.
     "tiny": (4, 128, 4, 256, True),
     "base": (6, 512, 8, 2048, False),
 }
+
+
+class Plan(NamedTuple):
+    """The folder of the work, and the command line's choices."""
+
+    folder: str
+    multi30k: str | None
+    news: list[str] | None
+    rounds: int
+    sentences: int
+    validation: int
+
+    def count(self, model: str) -> int:
+        return self.sentences * (8 if model == "tiny" else 1)
+
+    def prepare(self, job: str, **settings: Any) -> str:
+        """The folder that a function of `preparation.py` has filled. It runs only once for these settings."""
+        named = {name: value for name, value in settings.items() if name not in ("multi30k", "news")}
+        path, partial = Path(self.folder, label(job, **named)), Path(self.folder, "partial")
+        if not path.exists():
+            shutil.rmtree(partial, ignore_errors=True)
+            partial.mkdir()
+            run_once("preparation.run", job=job, output=str(partial), folder=self.folder, **settings)
+            partial.rename(path)
+        return str(path)
+
+
+def label(*words: object, **settings: object) -> str:
+    """A name for a file."""
+    return re.sub(r"[^\w.]+", "-", f"{words} {sorted(settings.items())}").strip("-")
+
+
+def pairs(folder: str, model: str, part: str, count: int) -> list[list[str]]:
+    return load(folder, f"{model}-{part}")[:count]
+
+
+def translating(
+    translate: Callable[[list[str]], list[str]], one_by_one: bool = False, **sample: Any
+) -> Callable[[], list[str]]:
+    """A round of translation. A few short sentences warm up every lane first."""
+    sentences = [source for source, _ in pairs(**sample)]
+    calls = [[sentence] for sentence in sentences] if one_by_one else [sentences]
+    for _ in range(2):  # A translator's first short call runs op by op, and only its second is traced.
+        translate(["A dog runs."] * min(len(calls[0]), 4))
+    return lambda: [translation for call in calls for translation in translate(call)]
 
 
 def save(folder: str, name: str, value: object) -> None:
@@ -62,10 +114,3 @@ def _padded(rows: tuple[list[int], ...], width: int) -> np.ndarray:
 def position_table(length: int, width: int) -> np.ndarray:
     angles = np.arange(length)[:, None] / 10000 ** (np.arange(0, width, 2) / width)
     return np.stack([np.sin(angles), np.cos(angles)], -1).reshape(length, width).astype(np.float32)
-
-
-def forward_operations(size: str, vocabulary_size: int, source_tokens: float, target_tokens: float) -> float:
-    """The floating-point operations of the products with weight matrices, for one pass."""
-    layers, width, _, inner, _ = SIZES[size]
-    block = 6 * width**2 + 2 * width * inner  # A source token also gets each decoder block's key and value.
-    return 2 * (layers * block * (source_tokens + target_tokens) + vocabulary_size * width * target_tokens)

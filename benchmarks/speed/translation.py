@@ -1,0 +1,192 @@
+"""The contests in translation. Settings are chosen on validation sentences, and timed on test sentences."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+import sacrebleu
+
+from benchmarks.speed import workloads
+from benchmarks.speed.contest import Contender, Rows, Settings, contest
+from benchmarks.speed.workloads import Plan
+
+CORES = len(os.sched_getaffinity(0))
+BLEU_TOLERANCE = 0.2
+LEAST_AGREEMENT = 0.99
+# CTranslate2 can multiply through oneDNN or MKL, and picks by the processor's make, not always well.
+BACKENDS = ({"CT2_USE_MKL": "1", "CT2_PACKED_GEMM": "1"}, {"CT2_USE_MKL": "0"})
+ONE_THREAD_PER_OP = {"TF_NUM_INTRAOP_THREADS": "1"}  # TF Serving's --tensorflow_intra_op_parallelism=1.
+BATCHES = {"tiny": (128, 64, 256), "t5": (16, 32, 8)}
+# The settings among which equal quality is sought, from the least work to the most.
+THEIR_SEARCHES = [{"beam_size": width} for width in (1, 2, 3, 4)]
+OUR_SEARCHES = [
+    {"beam_size": 1},
+    {"beam_size": 2, "beam_margin": 1.0},
+    {"beam_size": 2},
+    {"beam_size": 4, "beam_margin": 1.0},
+    {"beam_size": 4},
+]
+
+
+def latency(plan: Plan, model: str) -> Rows:
+    """One sentence in each call, with beam 4 in int8."""
+    work = {"count": plan.count(model) // 4, "one_by_one": True}
+    likeliest_first = (1, CORES) if model == "tiny" else (CORES, 1)
+    threads = [{"workers": 1, "threads": count, "batch": 1} for count in likeliest_first]
+    ours = _ours(plan, model, "int8", **work)
+    ours.run(part="validation")
+    return contest([ours, _theirs(plan, model, "int8", [threads], **work)], plan.rounds)
+
+
+def translate(plan: Plan, model: str) -> Rows:
+    """All the sentences in one call, with beam 4 and no approximation."""
+    contenders = [_tuned_ours(plan, model, "int8"), _tuned_theirs(plan, model, "int8")]
+    if model == "tiny":
+        contenders += [
+            _tuned_ours(plan, model, "float32"),
+            _served(plan, model, {"beam_size": 4}),
+            _tuned_theirs(plan, model, "float32"),
+        ]
+        ours, theirs = (contenders[index].run(beam_size=1)["done"] for index in (2, 4))
+        if sum(map(str.__eq__, ours, theirs)) < LEAST_AGREEMENT * len(ours):
+            raise SystemExit("The two engines translate differently, so their speeds cannot be compared.")
+    return contest(contenders, plan.rounds)
+
+
+def quality(plan: Plan, model: str) -> Rows:
+    """Each side's fastest search in int8 whose BLEU is good enough. Each row keeps its whole curve."""
+    bar, curves = least_bleu(plan, model), []
+    contenders = [_ours(plan, model, "int8"), _theirs(plan, model, "int8", [])]
+    for contender, searches in zip(contenders, (OUR_SEARCHES, THEIR_SEARCHES), strict=True):
+        curve = [
+            {
+                "search": search,
+                "bleu": _bleu(plan, contender, search),
+                "rate": contender.run(part="validation", **search)["rate"],
+            }
+            for search in searches
+        ]
+        # If rounding to int8 costs too much, no search is of equal quality, and the best one stands in.
+        good = [point for point in curve if point["bleu"] >= bar] or [max(curve, key=lambda p: p["bleu"])]
+        chosen = max(good, key=lambda point: point["rate"])
+        contender.settings |= chosen["search"]
+        contender.tune(_choices(contender, model), chosen["rate"], part="validation")
+        curves.append(curve)
+    rows = contest(contenders, plan.rounds)
+    return [{**row, "curve": curve, "least_bleu": bar} for row, curve in zip(rows, curves, strict=True)]
+
+
+def savedmodel(plan: Plan, model: str) -> Rows:
+    """The same for the portable export, against CTranslate2 in float32."""
+    ours, theirs = _lightest_searches(plan, model)
+    return contest([_served(plan, model, ours), _tuned_theirs(plan, model, "float32", **theirs)], plan.rounds)
+
+
+def prepare_all(plan: Plan) -> None:
+    """Do all that is not timed, so that a later run with the same folder has only to measure."""
+    for precision in ("int8", "float32"):
+        _ours(plan, "tiny", precision).close()
+    _served(plan, "tiny", {"beam_size": 4}).close()
+    _served(plan, "t5", _lightest_searches(plan, "t5")[0]).close()
+    sides = _ours(plan, "t5", "int8"), _untuned(plan, "t5", "int8")
+    for contender, searches in zip(sides, (OUR_SEARCHES, THEIR_SEARCHES), strict=True):
+        for search in searches:
+            _bleu(plan, contender, search)
+        contender.close()
+
+
+def least_bleu(plan: Plan, model: str) -> float:
+    """Both sides must come close to the lower of their two scores in float32 with beam 4."""
+    scores = []
+    for contender in (_ours(plan, model, "float32"), _untuned(plan, model, "float32")):
+        scores.append(_bleu(plan, contender, {"beam_size": 4}))
+        contender.close()
+    return min(scores) - BLEU_TOLERANCE
+
+
+def _lightest_searches(plan: Plan, model: str) -> list[Settings]:
+    """For each side in float32, the first of its searches whose BLEU is good enough."""
+    bar, found = least_bleu(plan, model), []
+    sides = _ours(plan, model, "float32"), _untuned(plan, model, "float32")
+    for contender, searches in zip(sides, (OUR_SEARCHES, THEIR_SEARCHES), strict=True):
+        found.append(next(search for search in searches if _bleu(plan, contender, search) >= bar))
+        contender.close()
+    return found
+
+
+def _bleu(plan: Plan, contender: Contender, search: Settings) -> float:
+    """The score on the validation sentences. The translations are kept in the folder."""
+    model, count = contender.settings["model"], plan.validation
+    path = Path(plan.folder, workloads.label(contender.name, count, **search) + ".json")
+    if not path.exists():
+        path.write_text(json.dumps(contender.run(part="validation", count=count, **search)["done"]))
+    references = [target for _, target in workloads.pairs(plan.folder, model, "validation", count)]
+    return sacrebleu.corpus_bleu(json.loads(path.read_text()), [references]).score
+
+
+def _work(plan: Plan, model: str) -> Settings:
+    plan.prepare("sentences", model=model, multi30k=plan.multi30k, news=plan.news)
+    return {"folder": plan.folder, "model": model, "part": "test", "count": plan.count(model), "beam_size": 4}
+
+
+def _ours(plan: Plan, model: str, precision: str, **settings: Any) -> Contender:
+    """LiteRT in int8, or the Keras model in float32."""
+    path = plan.prepare("export", model=model, format="litert" if precision == "int8" else "folder")
+    name = "our LiteRT int8" if precision == "int8" else "our Keras float32"
+    return Contender(name, "ours.translate", path=path, **{**_work(plan, model), **settings})
+
+
+def _served(plan: Plan, model: str, search: Settings) -> Contender:
+    path = plan.prepare("export", model=model, format="savedmodel", **search)
+    work = {**_work(plan, model), **search}
+    return Contender("our SavedModel", "ours.saved_model", ONE_THREAD_PER_OP, path=path, **work)
+
+
+def _untuned(
+    plan: Plan, model: str, precision: str, backend: Settings = BACKENDS[0], **settings: Any
+) -> Contender:
+    if model == "t5":
+        path = plan.prepare("their_t5", precision=precision)
+    else:
+        path = plan.prepare("export", model=model, format="ctranslate2", precision=precision)
+    work = {**_work(plan, model), **_first_layout(model), **settings}
+    return Contender(f"CTranslate2 {precision}", "ctranslate.translate", backend, path=path, **work)
+
+
+def _theirs(plan: Plan, model: str, precision: str, choices: list, **settings: Any) -> Contender:
+    """CTranslate2 with the faster matrix library, and then with the best of `choices`."""
+    first = {name: value for alternatives in choices for name, value in alternatives[0].items()}
+    contenders = [_untuned(plan, model, precision, backend, **first, **settings) for backend in BACKENDS]
+    (_, slower), (rate, faster) = sorted(
+        ((contender.run(part="validation")["rate"], contender) for contender in contenders),
+        key=lambda p: p[0],
+    )
+    slower.close()
+    faster.tune(choices, rate, part="validation")
+    return faster
+
+
+def _tuned_ours(plan: Plan, model: str, precision: str) -> Contender:
+    contender = _ours(plan, model, precision)
+    contender.tune(_choices(contender, model), part="validation")
+    return contender
+
+
+def _tuned_theirs(plan: Plan, model: str, precision: str, **search: Any) -> Contender:
+    return _theirs(plan, model, precision, _their_choices(model), **search)
+
+
+def _choices(contender: Contender, model: str) -> list[list[Settings]]:
+    """Our threads follow from the machine, so only our batch size is tuned."""
+    ours = [[{"batch_size": size} for size in (None, BATCHES[model][1])]]
+    return ours if contender.name.startswith("our") else _their_choices(model)
+
+
+def _their_choices(model: str) -> list[list[Settings]]:
+    layouts = [{"workers": CORES, "threads": 1}, {"workers": 1, "threads": CORES}]
+    return [layouts, [{"batch": size} for size in BATCHES[model]]]
+
+
+def _first_layout(model: str) -> Settings:
+    return {name: value for first, *_ in _their_choices(model) for name, value in first.items()}
