@@ -116,12 +116,6 @@ def _swap(tensor: tf.Tensor) -> tf.Tensor:
 
 
 class _LiteOps(Ops):
-    def swap_middle_axes(self, tensor: tf.Tensor) -> tf.Tensor:
-        _, first, second, last = tensor.shape
-        if first is None or second is None or 1 not in (first, second):
-            return super().swap_middle_axes(tensor)
-        return tf.reshape(tensor, (-1, second, first, last))
-
     def project(self, inputs: tf.Tensor, matrix: tf.Tensor, transpose_b: bool = False) -> tf.Tensor:
         """LiteRT's product keeps the leading axes by itself, which saves computing their sizes."""
         return self.matmul(inputs, tf.cast(tf.convert_to_tensor(matrix), inputs.dtype), transpose_b)

@@ -28,13 +28,6 @@ class StepOps(Ops):
     def softmax(self, scores: tf.Tensor) -> tf.Tensor:
         return tf.exp(tf.nn.log_softmax(scores))
 
-    def swap_middle_axes(self, tensor: tf.Tensor) -> tf.Tensor:
-        """In a step the length is 1, so nothing moves."""
-        _, first, second, last = tensor.shape
-        if first is None or second is None or 1 not in (first, second):
-            return super().swap_middle_axes(tensor)
-        return tf.reshape(tensor, (-1, second, first, last))
-
     def project(self, inputs: tf.Tensor, matrix: tf.Tensor, transpose_b: bool = False) -> tf.Tensor:
         if transpose_b and id(matrix) in self._transposed:
             matrix, transpose_b = self._transposed[id(matrix)], False

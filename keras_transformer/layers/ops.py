@@ -21,6 +21,9 @@ class Ops:
 
     def swap_middle_axes(self, tensor: tf.Tensor) -> tf.Tensor:
         """`(batch, length, heads, width)` to `(batch, heads, length, width)`, or back."""
+        _, first, second, last = tensor.shape
+        if 1 in (first, second) and None not in (first, second, last):  # As in a decoding step.
+            return tf.reshape(tensor, (-1, second, first, last))
         return tf.transpose(tensor, (0, 2, 1, 3))
 
     def project(self, inputs: tf.Tensor, matrix: tf.Tensor, transpose_b: bool = False) -> tf.Tensor:
