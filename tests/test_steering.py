@@ -224,7 +224,7 @@ def test_a_thousand_calls_with_different_options_leave_memory_flat(translator):
             options |= {"temperature": 0.1 + number / 2000} if number % 3 == 0 else {}
             options |= {"banned_words": [f"w{number}"]} if number % 10 == 0 else {}
             options |= {"glossary": {"dog": f"Köter{number}"}} if number % 50 == 0 else {}
-            translator.translate(["Red dog."], prefixes=["Rot"[: number % 4]], **options)
+            translator.translate(["Red dog sings."], prefixes=["Rot"[: number % 4]], **options)
         gc.collect()
         return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 2**20
 

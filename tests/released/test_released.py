@@ -25,7 +25,7 @@ def test_tokenizer():
 
 @pytest.mark.parametrize("name", ["model", "marian", "adam", "muon"])
 def test_a_folder_translates_and_scores_as_it_did(name):
-    translator = Translator.load(FIXTURES / name)
+    translator = Translator.load(FIXTURES / name, stop_loops=False)  # The barely trained ones loop.
     assert translator.translate(TEXTS, protect=False) == EXPECTED[name]["translations"]
     # The last text has a character that the models lost, and that protection now keeps.
     assert translator.translate(TEXTS[:-1]) == EXPECTED[name]["translations"][:-1]
