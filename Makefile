@@ -24,7 +24,8 @@ test-end-to-end: .venv/installed-test
 # The long tests of load and of the clients run under the first runtime only.
 test-serving: .venv/installed-test $(SERVING)
 	KERAS_TRANSFORMER_SERVING_PYTHON="$(CURDIR)/.venv-serving/bin/python:$(CURDIR)/.venv-serving-newest/bin/python" \
-		$(BIN)/python -m pytest tests/serving -k "not (newest and (huge or thousand or threads or client))"
+		$(BIN)/python -m pytest tests/serving --numprocesses 2 --dist loadgroup \
+		-k "not (newest and (huge or thousand or threads or client))"
 
 test-pretrained: .venv/installed-test .venv-serving/installed
 	KERAS_TRANSFORMER_SERVING_PYTHON="$(CURDIR)/.venv-serving/bin/python" $(BIN)/python -m pytest -m pretrained \

@@ -3,6 +3,7 @@
 import gc
 import os
 import signal
+from pathlib import Path
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 
@@ -27,6 +28,7 @@ def built_once(tmp_path_factory):
     """`built_once(name, build)` gives a path that `build(path)` has filled."""
     root = tmp_path_factory.getbasetemp()
     root = root.parent if "PYTEST_XDIST_WORKER" in os.environ else root
+    root = Path(os.environ.get("KERAS_TRANSFORMER_TEST_FIXTURES", root))  # Several runs may share them.
 
     def get(name, build):
         with FileLock(root / f"{name}.lock"):

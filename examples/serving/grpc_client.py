@@ -4,7 +4,7 @@
 
     pip install tensorflow-serving-api
     python examples/serving/grpc_client.py "A dog runs." "Two men talk."
-    python examples/serving/grpc_client.py "A dog runs." --options '{"temperature": 0.8, "seed": 1}'
+    python examples/serving/grpc_client.py "A dog." --model en-de --options '{"temperature": 0.8, "seed": 1}'
 """
 
 import argparse

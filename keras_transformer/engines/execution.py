@@ -17,6 +17,7 @@ from keras_transformer.engines.text_graph import TextGraph
 from keras_transformer.tensors import growing_specs
 
 _EAGER_CHARACTERS = 400  # About this much text, op by op, takes as long as tracing does.
+_CHARACTERS_PER_TEXT = 25  # What a text costs besides its length.
 
 
 class Executor(Runner):
@@ -25,12 +26,12 @@ class Executor(Runner):
     def __init__(self, graph: TextGraph) -> None:
         super().__init__(graph)
         self.restorer = Restorer(Aligner(graph))
-        self._is_first_call = True
+        self._characters = 0
 
     def runner_for(self, texts: Sequence[str], engine: str | None) -> Runner:
-        """This executor, or a runner that goes op by op and so need not wait for a trace."""
-        is_short_start = self._is_first_call and sum(len(text) + 50 for text in texts) < _EAGER_CHARACTERS
-        self._is_first_call = False
+        """This executor, or for the first few short texts a runner that need not wait for a trace."""
+        self._characters += sum(len(text) + _CHARACTERS_PER_TEXT for text in texts)
+        is_short_start = self._characters < _EAGER_CHARACTERS
         return Runner(self.graph) if engine == "eager" or (engine is None and is_short_start) else self
 
     def _traced(self, function: Callable[..., Any]) -> Callable[..., Any]:
