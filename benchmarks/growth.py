@@ -22,7 +22,7 @@ pairs = generated_corpus(2000)
 tokenizer = Tokenizer.train(pairs, 600)
 model = Transformer.from_preset(preset, tokenizer.vocabulary_size)
 model.output_embeddings.value[tokenizer.end_id].assign([0] * model.hidden_dim)  # So it never wins.
-limits = {"max_source_tokens": tokens, "max_extra_tokens": 0}
+limits = {"max_source_tokens": tokens, "max_extra_tokens": 0, "stop_loops": False}
 translator = Translator(model, tokenizer, split_sentences=False, protect=False, **limits)
 texts = [" ".join(source for source, _ in pairs[index : index + tokens // 5]) for index in range(count)]
 translator.translate_nbest(texts[:1] + [" " * 1000], 1)

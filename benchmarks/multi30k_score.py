@@ -47,5 +47,7 @@ if __name__ == "__main__":
     references = [target for _, target in pairs]
     if arguments.check and as_published(references) != arguments.check.read_text("utf-8").splitlines():
         raise SystemExit(f"The raw references do not give {arguments.check}.")
-    translations = evaluate(Translator.load(arguments.model), pairs, protect=False).translations
+    translations = evaluate(
+        Translator.load(arguments.model), pairs, protect=False, stop_loops=False
+    ).translations
     print(json.dumps(scores(translations, references), ensure_ascii=False))

@@ -2,6 +2,7 @@
 
 import itertools
 import logging
+import pickle
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -36,6 +37,7 @@ from keras_transformer.text.vocabulary import checked_pair
 
 EXPORT_FORMATS = ("savedmodel", "litert", "ctranslate2")
 _ROWS_PER_CALL = 2000
+_TRACED = ("_protector", "_traces")
 
 logger = logging.getLogger(__name__)
 
@@ -225,12 +227,23 @@ class Translator:
         with atomic_folder(folder) as staging:
             save_model_folder(staging, self._stored(self.options))
 
-    def __getstate__(self) -> dict[str, Any]:
-        """A copy has no traces, and makes its own when it is first used."""
-        return {name: value for name, value in vars(self).items() if name not in ("_protector", "_traces")}
+    def __copy__(self) -> "Translator":
+        """It shares the model, and makes its own traces."""
+        copied = object.__new__(type(self))
+        vars(copied).update(vars(self))
+        copied._forget_traces()
+        return copied
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
+    def __getstate__(self) -> bytes:
+        """All but the traces, as bytes that `__setstate__` can leave unopened."""
+        return pickle.dumps({name: value for name, value in vars(self).items() if name not in _TRACED})
+
+    def __setstate__(self, state: bytes) -> None:
+        try:
+            refuse_forked_child()
+        except InputError:
+            return  # A pool hangs if a task cannot be unpickled. Each method raises this error in its turn.
+        vars(self).update(pickle.loads(state))
         self._forget_traces()
 
     def _forget_traces(self) -> None:
@@ -254,7 +267,8 @@ class Translator:
         if self._traces is None or self._traces[0] != revisions:
             engine = KerasEngine(models) if models else LiteEngine(self.model)
             search = IdSearch(engine, self.tokenizer, self._rules, self._strategy)
-            self._traces = revisions, Executor(TextGraph(search, this_machine()))
+            machine = this_machine() if models else this_machine()._replace(gpus=0)  # LiteRT runs on the CPU.
+            self._traces = revisions, Executor(TextGraph(search, machine))
         return self._traces[1]
 
 

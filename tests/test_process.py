@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from keras_transformer import InputError, Translator, generate
+from keras_transformer import InputError, Translator, generate, make_dataset
 
 SCRIPT = """
 import ctypes
@@ -75,6 +75,8 @@ def test_a_forked_child_gets_an_answer_or_a_message_and_never_hangs(translator, 
         lambda: translator.export(tmp_path),
         lambda: translator.save(tmp_path),
         lambda: model.fit([]),
+        lambda: model.predict([]),
+        lambda: make_dataset([("Dog.", "Hund.")], tokenizer),
         lambda: generate(model, [[2]], 3, context=[[5, 3]]),
         lambda: tokenizer.encode(["Red dog."] * 500),
         lambda: tokenizer.decode([[5, 6]] * 500),
@@ -91,3 +93,11 @@ def test_a_forked_child_gets_an_answer_or_a_message_and_never_hangs(translator, 
     child.join(120)
     child.kill()
     assert child.exitcode == 0
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_pool_that_is_sent_a_translator_or_a_tokenizer_reports_the_fork(translator):
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        for method in (translator.translate, translator.tokenizer.encode):
+            with pytest.raises(InputError, match="was forked"):
+                pool.apply_async(method, (["Red dog."] * 500,)).get(60)

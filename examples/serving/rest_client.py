@@ -1,7 +1,7 @@
 """Translate through TF Serving's REST API, with the standard library alone.
 
 python examples/serving/rest_client.py "A dog runs." "Two men talk."
-python examples/serving/rest_client.py "A dog." --model en-de --options '{"prefix": "Ein Welpe", "beam_size": 2}'
+python examples/serving/rest_client.py "A dog." --model en-de --options '{"prefix": "Ein Welpe"}'
 """
 
 import argparse

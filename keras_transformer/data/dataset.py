@@ -16,6 +16,7 @@ from keras_transformer.data.token_store import TokenStore
 from keras_transformer.errors import InputError, require, require_positive
 from keras_transformer.files import StrPath
 from keras_transformer.options.training import AugmentationOptions, RunOptions
+from keras_transformer.process import refuse_forked_child
 from keras_transformer.text.tokenizer import Tokenizer
 
 logger = logging.getLogger(__name__)
@@ -56,6 +57,7 @@ def make_dataset(
         inputs, labels, weights = next(iter(dataset))
         ```
     """
+    refuse_forked_child()
     require(not isinstance(corpus, str | os.PathLike), "corpus", "pairs, as from `read_corpus`", corpus)
     require(isinstance(tokenizer, Tokenizer), "tokenizer", "a Tokenizer", tokenizer)
     require_positive(batch_tokens=batch_tokens, max_length=max_length, row_widths=row_widths)

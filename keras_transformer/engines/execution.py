@@ -75,8 +75,11 @@ class _Trace:
             self._waiting.extend(map(tf.nest.flatten, calls))
             if len(calls) == 1:
                 return [next(self._results)]
-            with concurrent.futures.ThreadPoolExecutor(lanes) as pool:
+            pool = concurrent.futures.ThreadPoolExecutor(lanes)
+            try:
                 return list(pool.map(lambda _: next(self._results), calls))
+            finally:
+                pool.shutdown(cancel_futures=True)
 
 
 def _served_by_dataset(

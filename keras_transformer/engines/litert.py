@@ -51,7 +51,7 @@ class LiteEngine(Engine):
         self._model, self._litert = model, import_litert()
         self.max_length = model.max_length
         self.cache_bytes_per_token = 2 * model.cache_bytes_per_token  # A cache that grows exists twice.
-        self._machine = this_machine()
+        self._machine = this_machine()._replace(gpus=0)
         self._threads = 1
         self._idle: dict[int, list[Session]] = {}  # By their number of threads.
         self._lent: dict[int, tuple[int, Session]] = {}  # By the handle that the search holds.

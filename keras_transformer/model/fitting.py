@@ -33,6 +33,10 @@ class Resuming(keras.callbacks.Callback):
 class FittingModel(StepModel):
     """`fit` and `evaluate` for a model from token ids to logits."""
 
+    def predict(self, *args: Any, **kwargs: Any) -> Any:
+        refuse_forked_child()
+        return super().predict(*args, **kwargs)
+
     def fit(self, *args: Any, **kwargs: Any) -> keras.callbacks.History:
         """As in Keras. With a dataset from `make_dataset`, each replica takes a whole batch a step."""
         refuse_forked_child()

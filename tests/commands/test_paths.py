@@ -81,6 +81,11 @@ def test_training_and_resuming(folder, model_folder, command, request):
     assert (folder / "[fast]/model.bin").is_file()
 
 
+def test_cleaning(folder, command):
+    command("clean", write(folder, "[toy].tsv", as_tsv(toy_corpus(12))), "--output", folder / "[kept].tsv")
+    assert list(read_corpus(folder / "[kept].tsv"))
+
+
 def test_importing(folder, built_once, command):
     from marian_models import write_trained
 

@@ -85,7 +85,7 @@ def test_every_option_of_the_model(tokenizer, tmp_path, options):
     folder = translator.export(tmp_path, "ctranslate2")
     assert_same_scores(translator, folder, sources, TARGETS[:3])
     hypotheses, pieces = greedy(folder, sources, max_decoding_length=5)
-    ours = translator.translate(sources, beam_size=1, max_output_tokens=5)
+    ours = translator.translate(sources, beam_size=1, max_output_tokens=5, stop_loops=False)
     assert [text.split() for text in pieces.decode(hypotheses)] == [text.split() for text in ours]
 
 

@@ -51,7 +51,7 @@ class Changed(Transformer):
 def changed(translator):
     model = Changed(translator.model.vocabulary_size, **SIZES, gain=0.8)
     model.set_weights(translator.model.get_weights())
-    return Translator(model, translator.tokenizer, length_penalty=0.0, max_output_tokens=6)
+    return Translator(model, translator.tokenizer, length_penalty=0.0, max_output_tokens=6, stop_loops=False)
 
 
 def test_the_search_scores_what_the_changed_model_scores(changed, translator):

@@ -29,7 +29,7 @@ def test_marian_logits_and_scores_agree(imported, hugging_face):
 def test_marian_greedy_translations_are_identical(imported, hugging_face):
     expected = hugging_face.greedy(SOURCES)
     assert len(set(expected)) > 30
-    assert imported.translate(SOURCES, beam_size=1, protect=False) == expected
+    assert imported.translate(SOURCES, beam_size=1, protect=False, stop_loops=False) == expected
 
 
 def test_marian_beam_search_follows_the_tag_in_every_sentence(imported):
@@ -103,9 +103,9 @@ def test_marian_generation_settings_are_followed(marian_copy, imported):
     first, second = (imported.tokenizer.encode(word, target=True)[0] for word in ("hund", "katze"))
     bans = {"bad_words_ids": [[first], [0]], "suppress_tokens": [second]}
     edit_json(marian_copy / "generation_config.json", max_length=7, **bans)
-    assert import_marian(marian_copy).translate(SOURCES, beam_size=1, protect=False) == Reference(
-        marian_copy
-    ).greedy(SOURCES)
+    assert import_marian(marian_copy).translate(
+        SOURCES, beam_size=1, protect=False, stop_loops=False
+    ) == Reference(marian_copy).greedy(SOURCES)
 
 
 @pytest.mark.parametrize(
@@ -130,7 +130,7 @@ def test_marian_variants_agree(marian_copy, hugging_face, options):
     model.save_pretrained(marian_copy)
     translator, reference = import_marian(marian_copy), Reference(marian_copy)
     assert_same_logits(translator, reference)
-    assert translator.translate(SOURCES[:3], beam_size=1) == reference.greedy(SOURCES[:3])
+    assert translator.translate(SOURCES[:3], beam_size=1, stop_loops=False) == reference.greedy(SOURCES[:3])
 
 
 @pytest.mark.parametrize("form", ["pytorch", "shards", "float16", "bfloat16"])
