@@ -13,9 +13,8 @@ logger = logging.getLogger("keras_transformer")
 
 def load_translator(arguments: argparse.Namespace, **options: Any) -> Translator:
     task = given_flags(arguments, TaskOptions)
-    translator = Translator.load(
-        [arguments.model, *arguments.ensemble], arguments.checkpoint, **task, **options
-    )
+    paths = [arguments.model, *arguments.ensemble] if arguments.ensemble else arguments.model
+    translator = Translator.load(paths, arguments.checkpoint, **task, **options)
     if LanguageOptions.among(task) and "corpus" not in arguments and not translator.tokenizer.task_prefixes:
         logger.warning("This model lists no task prefixes, so the languages do not change how it translates.")
     return translator

@@ -82,8 +82,8 @@ def test_training_and_resuming(folder, model_folder, command, request):
 
 
 def test_cleaning(folder, command):
-    command("clean", write(folder, "[toy].tsv", as_tsv(toy_corpus(12))), "--output", folder / "[kept].tsv")
-    assert list(read_corpus(folder / "[kept].tsv"))
+    command("clean", write(folder, "[toy].tsv", as_tsv(toy_corpus(12))), "--output", folder / "[kept].jsonl")
+    assert list(read_corpus(folder / "[kept].jsonl"))
 
 
 def test_importing(folder, built_once, command):
