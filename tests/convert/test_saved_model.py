@@ -81,7 +81,7 @@ def test_options_and_a_half_precision_model_become_a_float32_export(translator, 
     half.set_weights(translator.model.get_weights())
     version.rename(version.with_name("9"))
     (version.parent / "notes").mkdir()
-    options = {"beam_size": 2, "split_sentences": False, "max_row_tokens": 4}
+    options = {"beam_size": 2, "split_sentences": False, "max_row_tokens": 4, "protect": False}
     path = Translator(half, translator.tokenizer).export(version.parent, **options)
 
     assert path == version.with_name("10")
