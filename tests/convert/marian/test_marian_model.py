@@ -39,7 +39,7 @@ def test_marian_beam_search_follows_the_tag_in_every_sentence(imported):
 
 
 def test_marian_saved_model_agrees(imported, hugging_face, tmp_path):
-    version = imported.export(tmp_path, beam_size=1)
+    version = imported.export(tmp_path, beam_size=1, stop_loops=False)
     with tf.Graph().as_default(), tf.compat.v1.Session() as session:  # The loader that TF Serving uses.
         signature = tf.compat.v1.saved_model.load(session, ["serve"], str(version)).signature_def["translate"]
         served = session.run(signature.outputs["translation"].name, {signature.inputs["text"].name: SOURCES})
@@ -91,8 +91,12 @@ def test_marian_never_generates_padding_but_may_generate_unknown(marian_copy):
     safetensors.numpy.save_file(tensors, marian_copy / "model.safetensors", {"format": "pt"})
     edit_json(marian_copy / "generation_config.json", max_length=6)
     translator = import_marian(marian_copy)
-    assert translator.attention("Dog.", beam_size=1).target_tokens == ["<unk>"] * 4
-    assert translator.translate(["Dog."], beam_size=1) == Reference(marian_copy).greedy(["Dog."]) == [""]
+    assert translator.attention("Dog.", beam_size=1, stop_loops=False).target_tokens == ["<unk>"] * 4
+    assert (
+        translator.translate(["Dog."], beam_size=1, stop_loops=False)
+        == Reference(marian_copy).greedy(["Dog."])
+        == [""]
+    )
     engine = ctranslate2.Translator(str(translator.export(marian_copy / "exported", "ctranslate2")))
     assert (
         engine.translate_batch([["."]], beam_size=1, max_decoding_length=4)[0].hypotheses[0] == ["<unk>"] * 4
