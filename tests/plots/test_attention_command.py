@@ -18,7 +18,7 @@ def load(monkeypatch, attention):
 
 def arguments(output, kind=None, layer=None, word=None):
     options = {"output": output, "kind": kind, "layer": layer, "word": word}
-    return argparse.Namespace(model="model", checkpoint=None, sentence="Hi.", **options)
+    return argparse.Namespace(model="model", checkpoint=None, ensemble=[], sentence="Hi.", **options)
 
 
 def test_saves_the_picture_and_prints_the_translation(load, attention, tmp_path, capsys):

@@ -13,12 +13,13 @@ CORE_OPS = """
     Less LessEqual Log LogSoftmax LogicalAnd LogicalNot LogicalOr LowerBound MatMul Max Maximum Mean
     MergeV2Checkpoints Min Minimum Mul Neg NoOp NotEqual OneHot OnesLike Pack Pad PadV2 PartitionedCall
     Placeholder Pow Prod RandomUniformInt Range ReadVariableOp RealDiv ReduceJoin RegexReplace Relu Reshape
-    ResourceGather RestoreV2 Rsqrt SaveV2 SegmentMax SegmentMin Select SelectV2 Shape ShardedFilename Sign
-    Sin Size Slice Softmax Split SplitV Square Squeeze StatefulPartitionedCall StatelessIf StatelessWhile
-    StaticRegexFullMatch StaticRegexReplace StridedSlice StringJoin StringLength StringLower StringSplitV2
-    StringStrip StringToHashBucketFast StringToNumber StringUpper Sub Substr Sum TensorScatterMax
-    TensorScatterUpdate Tile TopKV2 Transpose UnicodeTranscode Unique Unpack UnsortedSegmentJoin
-    UnsortedSegmentMax UnsortedSegmentMin UnsortedSegmentSum VarHandleOp Where While ZerosLike
+    ResourceGather RestoreV2 Rsqrt SaveV2 SegmentMax SegmentMin SegmentSum Select SelectV2 Shape
+    ShardedFilename Sign Sin Size Slice Softmax Split SplitV Square Squeeze StatefulPartitionedCall
+    StatelessIf StatelessWhile StaticRegexFullMatch StaticRegexReplace StridedSlice StringJoin StringLength
+    StringLower StringSplitV2 StringStrip StringToHashBucketFast StringToNumber StringUpper Sub Substr Sum
+    TensorScatterMax TensorScatterUpdate Tile TopKV2 Transpose UnicodeTranscode Unique Unpack
+    UnsortedSegmentJoin UnsortedSegmentMax UnsortedSegmentMin UnsortedSegmentSum VarHandleOp Where While
+    ZerosLike
 """
 
 
