@@ -40,7 +40,7 @@ lint: .venv/installed-test
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 
-benchmark: .venv/installed-benchmark
+benchmark: .venv/installed-benchmark .venv-joeynmt/installed
 	@$(BIN)/python -m benchmarks.speed $(BENCHMARK_DATA) $(ARGS)
 
 $(BIN)/python:
@@ -56,7 +56,8 @@ $(BIN)/python:
 
 .venv-serving/installed: tests/serving/requirements.txt
 .venv-serving-newest/installed: tests/serving/requirements-newest.txt
-$(SERVING):
+.venv-joeynmt/installed: benchmarks/speed/joeynmt-requirements.txt
+$(SERVING) .venv-joeynmt/installed:
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/python -m pip install --quiet --requirement $<
 	@touch $@

@@ -7,11 +7,12 @@ import tempfile
 import time
 from pathlib import Path
 
-from benchmarks.speed import report, training, translation
+from benchmarks.speed import report, time_to_quality, training, translation
 from benchmarks.speed.workloads import Plan
 
 JOBS = {
     "train": training.train,
+    "learn": time_to_quality.race,
     "latency": translation.latency,
     "translate": translation.translate,
     "quality": translation.quality,
@@ -47,7 +48,7 @@ def main() -> None:
     results: report.Results = {}
     started = time.perf_counter()
     with tempfile.TemporaryDirectory() as temporary:
-        folder = arguments.keep or Path(temporary)
+        folder = (arguments.keep or Path(temporary)).absolute()
         folder.mkdir(parents=True, exist_ok=True)
         plan = Plan(str(folder), *(getattr(arguments, name) for name in Plan._fields[1:]))
         if arguments.prepare:

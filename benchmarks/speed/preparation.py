@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import sacrebleu
+import sentencepiece
 
 from benchmarks.speed import workloads
 from benchmarks.speed.workloads import save
@@ -26,6 +27,26 @@ def training_corpus(output: str, folder: str, multi30k: str | None) -> None:
     batches = make_dataset(train, tokenizer, batch_tokens=workloads.BATCH_TOKENS).batches
     sources, targets = (tokenizer.encode(side) for side in zip(*train, strict=True))
     save(folder, "ids", [sources, targets, batches.target_tokens / batches.steps_per_epoch()])
+
+
+def plain_multi30k(output: str, folder: str, multi30k: str | None) -> None:
+    """Text files, and for JoeyNMT a vocabulary, which it does not learn by itself."""
+    corpus = load_multi30k(multi30k)
+    for part, pairs in (("train", corpus.train), ("val", corpus.valid)):
+        for language, lines in zip(("en", "de"), zip(*pairs, strict=True), strict=True):
+            Path(output, f"{part}.{language}").write_text("".join(f"{line}\n" for line in lines), "utf-8")
+    prefix = Path(output, "pieces")
+    sentencepiece.SentencePieceTrainer.train(
+        input=[Path(output, f"train.{language}") for language in ("en", "de")],
+        model_prefix=prefix,
+        model_type="bpe",
+        vocab_size=workloads.PEER_VOCABULARY_SIZE,
+        character_coverage=1.0,
+        minloglevel=2,
+    )
+    pieces = sentencepiece.SentencePieceProcessor(f"{prefix}.model")
+    lines = [f"{pieces.id_to_piece(token)}\n" for token in range(len(pieces))]
+    prefix.with_suffix(".txt").write_text("".join(lines), "utf-8")
 
 
 def sentences(output: str, folder: str, model: str, multi30k: str | None, news: list[str] | None) -> None:

@@ -15,6 +15,7 @@ TITLES = {
     "translate_tiny": "tiny, batches, sentences/s",
     "train_tiny": "Training tiny, target tokens/s",
     "train_base": "Training base, target tokens/s",
+    "learn_multi30k": "From the command to 36 BLEU on Multi30k, minutes",
 }
 RATIOS = {  # The contest, and how the names of our contender and of the peers begin. The fastest peer counts.
     "latency_t5_int8": ("latency_t5", "our LiteRT", "CTranslate2"),
@@ -28,6 +29,9 @@ RATIOS = {  # The contest, and how the names of our contender and of the peers b
     "train_tiny_vs_pytorch": ("train_tiny", "ours", "PyTorch"),
     "train_base_vs_pytorch": ("train_base", "ours", "PyTorch"),
     "train_tiny_vs_stock_keras": ("train_tiny", "ours", "stock Keras"),
+    # These two are ratios of times, so lower is better.
+    "time_to_quality_vs_fb0feea": ("learn_multi30k", "ours", "fb0feea"),
+    "time_to_quality_vs_joeynmt": ("learn_multi30k", "ours", "JoeyNMT"),
 }
 _SHOWN = {
     "beam_size": "beam",
@@ -36,6 +40,8 @@ _SHOWN = {
     "threads": "threads",
     "batch": "batch",
     "batch_size": "batch",
+    "epochs": "epochs",
+    "bleu": "BLEU",
 }
 
 Results = dict[str, Rows]
@@ -57,7 +63,8 @@ def table(name: str, rows: Rows) -> str:
     for row in rows:
         spread = f"{_number(row['low'])} to {_number(row['high'])}"
         cells = row["name"], _described(row["settings"]), _number(row["median"]), spread
-        lines.append(f"| {' | '.join(cells)} | {row['peak_mb']:,.0f} |")
+        peak = f"{row['peak_mb']:,.0f}" if "peak_mb" in row else ""
+        lines.append(f"| {' | '.join(cells)} | {peak} |")
     return "\n".join(lines) + "\n"
 
 

@@ -15,6 +15,7 @@ MODELS = {"tiny": "savedmodels/multi30k-en-de", "t5": "google-t5/t5-small"}
 PLAIN_TEXT = {"split_sentences": False, "protect": False}  # The peer does neither.
 T5_PREFIX = "translate English to German: "
 VOCABULARY_SIZE = 8000
+PEER_VOCABULARY_SIZE = 4000  # In the race to a BLEU, where a small one is quicker for the peer as for us.
 DROPOUT = 0.1
 BATCH_TOKENS = 1600
 SIZES = {  # Layers, width, heads, inner width, pre-norm.
