@@ -34,6 +34,11 @@ def translate(sentence: str) -> str:
         for name, details in decode.get_input_details().items()
         if name.startswith("target_")
     }
+    # A model with a shortlist gives the logits of that, and then of the tokens that it is asked for.
+    shortlist = manifest["model"].get("shortlist")
+    asked = {"other_ids": source_ids[0]} if shortlist else {}
+    candidates = np.concatenate([shortlist, source_ids[0]]) if shortlist else np.arange(pieces.vocab_size())
+    is_ruled_out = np.isin(candidates, special["banned_ids"]) | (candidates >= pieces.vocab_size())
     for position in range(min(len(source) + 50, longest)):
         key_positions.insert(0, position)
         outputs = decode(
@@ -43,10 +48,10 @@ def translate(sentence: str) -> str:
             source_ids=source_ids,
             **memory,
             **history,
+            **asked,
         )
-        logits = outputs["logits"][0, : pieces.vocab_size()]
-        logits[[token for token in special["banned_ids"] if token < len(logits)]] = -np.inf
-        if (token := int(logits.argmax())) == special["end_id"]:
+        logits = np.where(is_ruled_out, -np.inf, outputs["logits"][0, : len(candidates)])
+        if (token := int(candidates[logits.argmax()])) == special["end_id"]:
             break
         tokens.append(token)
         for name, past in history.items():

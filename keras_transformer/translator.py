@@ -7,20 +7,22 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from keras_transformer.convert import saved_model
+import numpy as np
+
+from keras_transformer.convert import exporting
 from keras_transformer.convert.importing import open_ensemble
-from keras_transformer.convert.litert import export_litert
 from keras_transformer.convert.prefixes import for_task
 from keras_transformer.data.terms import with_terms_read
 from keras_transformer.engines.execution import Executor
 from keras_transformer.engines.id_search import IdSearch
 from keras_transformer.engines.keras_engine import KerasEngine
-from keras_transformer.engines.litert import LiteEngine, LiteModel
+from keras_transformer.engines.litert import LiteEngine
+from keras_transformer.engines.litert_session import LiteModel
 from keras_transformer.engines.protector import Protector
 from keras_transformer.engines.row_options import RowOptions
 from keras_transformer.engines.runner import Form
 from keras_transformer.engines.text_graph import TextGraph
-from keras_transformer.errors import InputError, require
+from keras_transformer.errors import InputError, require, require_positive
 from keras_transformer.files import StrPath, atomic_folder
 from keras_transformer.machine import this_machine
 from keras_transformer.model import Transformer
@@ -32,10 +34,11 @@ from keras_transformer.process import refuse_forked_child
 from keras_transformer.search import Rule, Strategy
 from keras_transformer.storage.litert_folder import LIMITS, is_litert_folder, load_litert_folder
 from keras_transformer.storage.model_folder import Stored, save_model_folder
+from keras_transformer.storage.shortlist_file import with_shortlist_read
+from keras_transformer.text.shortlists import shortlist_ids
 from keras_transformer.text.tokenizer import Tokenizer, as_strings
 from keras_transformer.text.vocabulary import checked_pair
 
-EXPORT_FORMATS = ("savedmodel", "litert", "ctranslate2")
 _ROWS_PER_CALL = 2000
 _TRACED = ("_protector", "_traces")
 
@@ -52,6 +55,13 @@ class PairScore(NamedTuple):
     log_probability: float
     token_count: int  # The target's tokens and the end token.
     truncated: bool
+
+
+class _Basis(NamedTuple):
+    """What a translator's traces have built in."""
+
+    revisions: list[int]  # Quantising or LoRA replaces a model's weights.
+    shortlist: tuple[str, ...] | None
 
 
 class Translator:
@@ -160,7 +170,8 @@ class Translator:
             for text in sources:
                 require(isinstance(text, str), "texts", "strings", text)
             row_options = RowOptions.of_input(chosen, beginnings, len(results))
-            found = self._protector.translate(self._executor(), sources, row_options, form, chosen)
+            executor = self._executor_with(chosen.shortlist)
+            found = self._protector.translate(executor, sources, row_options, form, chosen)
             columns = (column.numpy().tolist() for column in found)
             for translations, scores, truncated in zip(*columns, strict=True):
                 pairs = zip(translations, scores, strict=True)
@@ -191,9 +202,30 @@ class Translator:
         """Translate one sentence, and give the weights of every head in every layer as it does so."""
         require(isinstance(sentence, str) and sentence.strip(), "sentence", "a string with text", sentence)
         chosen = self._options(options)
-        return record(
-            self._executor().graph, self._stored(chosen).only_model("Drawing attention"), sentence, chosen
-        )
+        model = self._stored(chosen).only_model("Drawing attention")
+        return record(self._executor_with(chosen.shortlist).graph, model, sentence, chosen)
+
+    def learn_shortlist(self, examples: Iterable[str | Sequence[str]], size: int | None = None) -> list[str]:
+        """The pieces that this model's translations are likeliest to need, for the option `shortlist`.
+
+        Args:
+            examples: pairs of sentences, or source sentences alone, which the model then translates.
+            size: the number of pieces. The default is a quarter of the vocabulary.
+        """
+        require(not isinstance(examples, str | bytes), "examples", "a list, not one string", examples)
+        size = self.tokenizer.vocabulary_size // 4 if size is None else size
+        require_positive(size=size)
+        counts = np.zeros(self.tokenizer.vocabulary_size)
+        for chunk in _chunks(enumerate(examples)):
+            pairs = [checked_pair(each, index) for index, each in chunk if not isinstance(each, str)]
+            alone = [each for _, each in chunk if isinstance(each, str)]
+            pairs += zip(alone, self.translate(alone, beam_size=1, shortlist=None), strict=True)
+            sides = [as_strings(side) for side in zip(*pairs, strict=True)]
+            options = RowOptions.shared(self._options({}), len(pairs))
+            counts += self._executor().expected_counts(sides[0], sides[1], options).numpy()
+        if not counts.any():
+            raise InputError("There are no sentences to learn a shortlist from.")
+        return [self.tokenizer.pieces[token] for token in np.argsort(-counts, kind="stable")[:size]]
 
     def export(
         self, folder: StrPath, format: str = "savedmodel", quantization: str | None = None, **options: Any
@@ -205,21 +237,8 @@ class Translator:
                 "litert" and "ctranslate2" write `folder` itself, which must be new. `load` opens the first.
             quantization: "int8", for LiteRT and CTranslate2.
         """
-        require(format in EXPORT_FORMATS, "format", f"in {EXPORT_FORMATS}", format)
         stored = self._stored(self._options(options))
-        if format == "litert":
-            if self._rules or self._strategy:
-                raise InputError("A LiteRT export holds no `rules` or `strategy`. Give them to `load`.")
-            return export_litert(stored, folder, quantization)
-        if format == "ctranslate2":
-            from keras_transformer.convert.ctranslate2_model import export_ctranslate2
-
-            stored.only_model("An export to CTranslate2")
-            if self._rules or self._strategy:
-                raise InputError("CTranslate2 has its own search, so it cannot take `rules` or a `strategy`.")
-            return export_ctranslate2(stored, folder, quantization)
-        require(quantization is None, "quantization", "None for a SavedModel", quantization)
-        return saved_model.export(stored, folder, self._rules, self._strategy)
+        return exporting.export(stored, folder, format, quantization, self._rules, self._strategy)
 
     def save(self, folder: StrPath) -> None:
         """Write the model and the tokenizer to a new folder, for `load`. It is quicker than an export."""
@@ -248,7 +267,7 @@ class Translator:
 
     def _forget_traces(self) -> None:
         self._protector = Protector(self.tokenizer)
-        self._traces: tuple[list[int], Executor] | None = None
+        self._traces: tuple[_Basis, Executor] | None = None
 
     def _stored(self, options: SearchOptions) -> Stored:
         if isinstance(self.model, LiteModel):
@@ -257,19 +276,25 @@ class Translator:
 
     def _options(self, overrides: dict[str, Any]) -> SearchOptions:
         refuse_forked_child()  # Every method that runs the model begins here.
-        options = with_terms_read(self.options.replace(**overrides))
+        options = with_shortlist_read(with_terms_read(self.options.replace(**overrides)))
+        if "shortlist" in overrides:
+            shortlist_ids(options.shortlist, self.tokenizer)  # It refuses that of another vocabulary.
         self._protector.require_valid(options)
         return options
 
     def _executor(self) -> Executor:
+        """For what does not search, so that any shortlist will do."""
+        return self._executor_with(self._traces[0].shortlist if self._traces else self.options.shortlist)
+
+    def _executor_with(self, shortlist: tuple[str, ...] | None) -> Executor:
         models = [] if isinstance(self.model, LiteModel) else [self.model, *self._others]
-        revisions = [model.revision for model in models]  # Quantising or LoRA replaces a trace's weights.
-        if self._traces is None or self._traces[0] != revisions:
+        basis, traces = _Basis([model.revision for model in models], shortlist), self._traces
+        if traces is None or traces[0] != basis:
             engine = KerasEngine(models) if models else LiteEngine(self.model)
-            search = IdSearch(engine, self.tokenizer, self._rules, self._strategy)
+            search = IdSearch(engine, self.tokenizer, self._rules, self._strategy, shortlist)
             machine = this_machine() if models else this_machine()._replace(gpus=0)  # LiteRT runs on the CPU.
-            self._traces = revisions, Executor(TextGraph(search, machine))
-        return self._traces[1]
+            traces = self._traces = basis, Executor(TextGraph(search, machine))
+        return traces[1]
 
 
 def _open(paths: Sequence[StrPath], checkpoint: str | None) -> tuple[Any, Tokenizer, SearchOptions]:

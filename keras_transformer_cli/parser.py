@@ -78,6 +78,14 @@ def make_parser() -> argparse.ArgumentParser:
     export.add_argument("--quantization", choices=("float32", "int8"), help="for LiteRT and CTranslate2")
     _add_search_options(export, SearchOptions)
 
+    shortlist = command("shortlist", "Learn which tokens a model's translations need, for --shortlist.")
+    shortlist.add_argument("corpus", nargs="*", metavar="CORPUS", help=_CORPUS)
+    shortlist.add_argument("--sources", metavar="FILE", help="in place of a corpus, lines to translate")
+    shortlist.add_argument("--output", required=True, metavar="FILE.json")
+    shortlist.add_argument("--size", type=int, metavar="N", help="default: a quarter of the vocabulary")
+    add_flags(shortlist, "batches", BatchOptions)
+    _add_corpus_options(shortlist)
+
     inspect = command(
         "inspect", "Show how a corpus is read, and what training would skip.", takes_model=False
     )
@@ -120,7 +128,7 @@ def make_parser() -> argparse.ArgumentParser:
 
     for each in (translate, export, attention, importing):
         add_flags(each, "task", TaskOptions)
-    for each in (evaluate, score, clean):  # Their corpus options have the languages.
+    for each in (evaluate, score, shortlist, clean):  # Their corpus options have the languages.
         add_flags(each, "task", PrefixOptions)
     return parser
 

@@ -36,7 +36,8 @@ def race(plan: Plan, corpus: str) -> Rows:
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
         archive = subprocess.check_output(["git", "archive", FIRST_RELEASE], cwd=_PROJECT)
-        tarfile.open(fileobj=io.BytesIO(archive)).extractall(folder / FIRST_RELEASE, filter="data")
+        with tarfile.open(fileobj=io.BytesIO(archive)) as files:
+            files.extractall(folder / FIRST_RELEASE, filter="data")
         shutil.copytree(data, folder / "joeynmt")
 
         ours = _run("ours", _train(data, folder / "new", EPOCHS["ours"]), _PROJECT, _OUR_SCORE, 3600)

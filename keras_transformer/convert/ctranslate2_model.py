@@ -13,6 +13,7 @@ from keras_transformer.model import Transformer
 from keras_transformer.model.copies import custom_layers, plain_model
 from keras_transformer.options.search import SearchOptions
 from keras_transformer.storage.model_folder import Stored
+from keras_transformer.text.shortlists import vocabulary_map
 from keras_transformer.text.tokenizer import Tokenizer
 
 QUANTIZATIONS = ("float32", "int8")
@@ -39,6 +40,8 @@ def export_ctranslate2(stored: Stored, folder: StrPath, quantization: str | None
             spec.save(str(staging))
             _check_agreement(engine, staging, model, tokenizer, 0.01 if precision == "float32" else 1.0)
         tokenizer.save(staging)
+        if shortlist := stored.options.shortlist:
+            (staging / "vmap.txt").write_text(vocabulary_map(shortlist, tokenizer.pieces), "utf-8")
     return Path(folder)
 
 

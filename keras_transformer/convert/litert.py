@@ -10,8 +10,9 @@ import tensorflow as tf
 from keras_transformer.convert.ctranslate2_model import QUANTIZATIONS
 from keras_transformer.convert.litert_graphs import trace
 from keras_transformer.engines.keras_engine import KerasEngine
-from keras_transformer.engines.litert import LiteModel, import_litert
-from keras_transformer.engines.litert_session import Session
+from keras_transformer.engines.litert import import_litert
+from keras_transformer.engines.litert_session import LiteModel, Session
+from keras_transformer.engines.output_layer import has_stock_output
 from keras_transformer.errors import InputError, require
 from keras_transformer.files import StrPath, atomic_folder
 from keras_transformer.keras_internals import keep_scales_apart
@@ -19,6 +20,7 @@ from keras_transformer.model import Transformer
 from keras_transformer.model.copies import is_customized, plain_model
 from keras_transformer.storage.litert_folder import save_litert_folder
 from keras_transformer.storage.model_folder import Stored
+from keras_transformer.text.shortlists import shortlist_ids
 from keras_transformer.text.tokenizer import Tokenizer
 
 _SAMPLES = ("A dog runs through the snow. Zwei Männer lesen eine Zeitung, and two cats sleep.", "Un café.")
@@ -36,7 +38,7 @@ def export_litert(stored: Stored, folder: StrPath, quantization: str | None = No
     from keras_transformer.convert.litert_int8 import quantized
 
     with atomic_folder(folder) as staging:
-        converted = _convert(model)
+        converted = _convert(model, shortlist_ids(stored.options.shortlist, tokenizer))
         # Rounding to int8 would hide a small mistake, so the float32 form is always checked first.
         _check_agreement(converted, model, tokenizer, "float32")
         if quantization == "int8":
@@ -47,12 +49,13 @@ def export_litert(stored: Stored, folder: StrPath, quantization: str | None = No
     return Path(folder)
 
 
-def _convert(model: Transformer) -> LiteModel:
+def _convert(model: Transformer, shortlist: np.ndarray | None = None) -> LiteModel:
+    shortlist = shortlist if has_stock_output(model) else None
     engine = KerasEngine([model])  # It refuses a model that cannot be read token by token.
     owner = tf.Module()
     owner.weights = [variable.value for variable in model.variables]
     try:
-        decode, encode = trace(model)
+        decode, encode = trace(model, shortlist)
         converter = tf.lite.TFLiteConverter.from_concrete_functions([decode, encode], owner)
         keep_scales_apart(converter)
         content = converter.convert()
@@ -63,7 +66,8 @@ def _convert(model: Transformer) -> LiteModel:
         reason = f"it lacks the ops {lacking[1]}" if lacking else str(error).strip().partition("\n")[0][:200]
         raise _not_convertible(reason) from error
     facts = engine.max_length, engine.cache_bytes_per_token, "attention" in decode.structured_outputs
-    return LiteModel(content, model.vocabulary_size, model.padding_id, *facts)
+    listed = None if shortlist is None else shortlist.tolist()
+    return LiteModel(content, model.vocabulary_size, model.padding_id, *facts, listed)
 
 
 def _check_agreement(converted: LiteModel, model: Transformer, tokenizer: Tokenizer, precision: str) -> None:
@@ -76,11 +80,14 @@ def _check_agreement(converted: LiteModel, model: Transformer, tokenizer: Tokeni
     with tf.device("CPU:0"):  # As in the check of a SavedModel.
         expected = model((sources, targets)).numpy()
 
-    session = Session(import_litert().Interpreter(model_content=converted.content), model.padding_id)
+    session = Session(import_litert().Interpreter(model_content=converted.content), converted)
     sentences, parents = np.arange(len(rows)), np.zeros((len(rows), 1), int)
-    steps = [session.start(sources, targets[:, :1], 1)]
+    wanted = np.arange(model.vocabulary_size)
+    wanted = np.concatenate([converted.shortlist or wanted[:0], wanted])  # A shortlist has its own matrix.
+    expected = expected[..., wanted]
+    steps = [session.start(sources, targets[:, :1], 1, wanted)]
     steps += [session.step(index, sentences, targets[:, [index]], parents) for index in range(1, length)]
-    for found in (np.stack(steps, 1), session.logits(sources, targets)):
+    for found in (np.stack(steps, 1), session.logits(sources, targets, wanted)):
         errors = found - expected
         if precision == "int8":  # What a position's logits have in common changes no probability.
             errors -= errors.mean(-1, keepdims=True)

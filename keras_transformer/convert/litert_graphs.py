@@ -7,9 +7,11 @@ XNNPACK, LiteRT's fast library, runs with shapes that change from call to call.
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from keras_transformer.engines.keras_engine import upper_cross_attention
+from keras_transformer.engines.output_layer import output_layer
 from keras_transformer.layers.cache import Cache, KeysAndValues
 from keras_transformer.layers.masks import as_bias
 from keras_transformer.layers.ops import Ops
@@ -19,9 +21,19 @@ from keras_transformer.model import Transformer
 Tensors = dict[str, tf.Tensor]
 
 
-def trace(model: Transformer) -> list[Any]:
-    """The concrete functions `decode` and `encode`."""
+def trace(model: Transformer, shortlist: np.ndarray | None = None) -> list[Any]:
+    """The concrete functions `decode` and `encode`.
+
+    The rows of a `shortlist` are gathered now, so that LiteRT packs them once, like any other matrix.
+    """
     histories: Tensors = {}
+    listed = None if shortlist is None else output_layer(model, shortlist)
+
+    def logits_of(model_inputs: tuple[tf.Tensor, ...], other_ids: tf.Tensor | None) -> tf.Tensor:
+        if listed is None:
+            return tf.reshape(model(model_inputs), (-1, model.vocabulary_size))
+        hidden = tf.reshape(model.decode(model_inputs), (-1, model.hidden_dim))
+        return tf.concat([listed(hidden), output_layer(model, other_ids)(hidden)], 1)
 
     def encode(source_ids: tf.Tensor) -> Tensors:
         with _LiteOps().in_use(), Cache() as cache:
@@ -32,8 +44,9 @@ def trace(model: Transformer) -> list[Any]:
     def decode(**inputs: tf.Tensor) -> Tensors:
         cache = _PlacesCache(inputs)
         with _LiteOps().in_use(), record_attention() as recorded, cache:
-            logits = model((tf.gather(inputs["source_ids"], cache.sentences), cache.rows_of("tokens")))
-        outputs = {"logits": tf.reshape(logits, (-1, logits.shape[-1])), **_named("new", cache.added)}
+            model_inputs = tf.gather(inputs["source_ids"], cache.sentences), cache.rows_of("tokens")
+            logits = logits_of(model_inputs, inputs.get("other_ids"))
+        outputs = {"logits": logits, **_named("new", cache.added)}
         if weights := upper_cross_attention(model, recorded):
             outputs["attention"] = tf.reduce_mean(sum(weights[1:], weights[0]), 1) / len(weights)
         return outputs
@@ -44,6 +57,8 @@ def trace(model: Transformer) -> list[Any]:
         for name, tensor in {**histories, **encoder.structured_outputs}.items()
     }
     ranks = {"source_ids": 2, "tokens": 2, "positions": 2, "key_positions": 3}
+    if listed:
+        ranks["other_ids"] = 1
     specs |= {name: tf.TensorSpec((None,) * rank, tf.int32) for name, rank in ranks.items()}
     return [tf.function(decode, autograph=False).get_concrete_function(**specs), encoder]
 

@@ -9,10 +9,19 @@ import tensorflow as tf
 from keras_transformer.search.beam_search import Finished, StepFunction
 
 
+class Start(NamedTuple):
+    """A batch that is about to be searched."""
+
+    source_ids: tf.Tensor
+    start_ids: tf.Tensor  # (batch, 1)
+    beam_size: int
+    tokens: tf.Tensor | None = None  # With a shortlist, the only tokens whose logits each step gives.
+
+
 class Decoding(NamedTuple):
     """A batch that the model has read, ready for `BeamSearch.run`."""
 
-    logits: tf.Tensor  # Of the first token: (batch, vocabulary_size).
+    logits: tf.Tensor  # Of the first token: (batch, tokens).
     cache: Any
     step_function: StepFunction
     close: Callable[[Finished], Finished] = lambda finished: finished  # Frees what the search has held.
@@ -27,15 +36,13 @@ class Engine(abc.ABC):
     def expect(self, batches: int) -> None:  # noqa: B027
         """Python calls this, untraced, with the number of batches that it is about to run."""
 
-    def prepare(self) -> tuple[tf.Tensor, ...]:
+    def prepare(self, has_shortlist: bool) -> tuple[tf.Tensor, ...]:
         """Tensors for `start`, which are computed once for all the batches of a request."""
         return ()
 
     @abc.abstractmethod
-    def start(
-        self, source_ids: tf.Tensor, start_ids: tf.Tensor, beam_size: int, prepared: tuple[tf.Tensor, ...]
-    ) -> Decoding:
-        """Encode the sources, and read the start tokens, `(batch, 1)`."""
+    def start(self, batch: Start, prepared: tuple[tf.Tensor, ...]) -> Decoding:
+        """Encode the sources, and read the start tokens."""
 
     @abc.abstractmethod
     def logits(self, source_ids: tf.Tensor, target_ids: tf.Tensor) -> tf.Tensor:

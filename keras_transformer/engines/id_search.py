@@ -8,14 +8,16 @@ import tensorflow as tf
 import tensorflow_text
 
 from keras_transformer import search
-from keras_transformer.engines.engine import Engine
+from keras_transformer.engines.engine import Engine, Start
 from keras_transformer.engines.row_options import RowOptions
 from keras_transformer.engines.spellings import Spellings
 from keras_transformer.machine import Machine
 from keras_transformer.search.beam_search import BeamSearch, Bounds, Finished
+from keras_transformer.search.shortlist import Shortlist
 from keras_transformer.search.steering import Steering
 from keras_transformer.search.step import NO_TOKEN
 from keras_transformer.tensors import sizes
+from keras_transformer.text.shortlists import shortlist_ids
 from keras_transformer.text.tokenizer import Tokenizer
 
 _NO_LIMIT = 2**30
@@ -30,8 +32,14 @@ class IdSearch:
         tokenizer: Tokenizer,
         rules: Sequence[search.Rule] = (),
         strategy: search.Strategy | None = None,
+        shortlist: Sequence[str] | None = None,
     ) -> None:
         self.engine, self.tokenizer, self._rules, self._strategy = engine, tokenizer, rules, strategy
+        self._shortlist = shortlist_ids(shortlist, tokenizer)
+
+    def prepare(self) -> tuple[tf.Tensor, ...]:
+        """What the engine computes once for all the batches of a request."""
+        return self.engine.prepare(self._shortlist is not None)
 
     @functools.cached_property
     def spellings(self) -> Spellings:
@@ -64,8 +72,16 @@ class IdSearch:
     ) -> Finished:
         """`source_ids` are what the encoder reads, and the limits follow from `lengths`."""
         tokenizer, number = self.tokenizer, options.number
+        sentences = source_ids[:, len(tokenizer.prefix_ids) :]
+        is_text = tf.not_equal(sentences, tokenizer.padding_id) & tf.not_equal(sentences, tokenizer.end_id)
+        sources = tf.where(is_text, sentences, NO_TOKEN)
+        shortlist = None
+        if self._shortlist is not None:
+            own_ids = tf.concat([sources, prefix.ids], 1)
+            shortlist = Shortlist(self._shortlist, own_ids, tokenizer.vocabulary_size)
         start_ids = tf.fill((sizes(source_ids)[0], 1), tokenizer.start_id)
-        decoding = self.engine.start(source_ids, start_ids, beam_size, prepared)
+        start = Start(source_ids, start_ids, beam_size, shortlist.tokens if shortlist else None)
+        decoding = self.engine.start(start, prepared)
 
         temperature = number("temperature", tf.float32)
         bounds = Bounds(
@@ -76,9 +92,6 @@ class IdSearch:
             tf.where(temperature > 0, n, number("beam_size")),
             tf.where(temperature > 0, np.inf, number("beam_margin", tf.float32, np.inf)),
         )
-        sentences = source_ids[:, len(tokenizer.prefix_ids) :]
-        is_text = tf.not_equal(sentences, tokenizer.padding_id) & tf.not_equal(sentences, tokenizer.end_id)
-        sources = tf.where(is_text, sentences, NO_TOKEN)
         loops = search.StopLoops(sources, self.spellings.kinds, number("stop_loops", tf.bool))
         rules = [
             prefix,
@@ -91,7 +104,7 @@ class IdSearch:
         ]
         narrowing = number("top_k", unset=_NO_LIMIT), number("top_p", tf.float32, 1)
         strategy = search.Sampling(temperature, number("seed", tf.int64), *narrowing, self._strategy)
-        steering = Steering(tokenizer.banned_ids, rules, strategy)
+        steering = Steering(tokenizer.banned_ids, rules, strategy, shortlist)
 
         def choose(logits: tf.Tensor, totals: tf.Tensor, step: search.Step) -> search.Continuations:
             return prefix.without_cost(steering(logits, totals, step), step)

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 import tensorflow as tf
 
 from keras_transformer.engines.beam_cache import BeamCache
-from keras_transformer.engines.engine import Decoding, Engine
-from keras_transformer.engines.stepping import Stepper, require_cacheable
+from keras_transformer.engines.engine import Decoding, Engine, Start
+from keras_transformer.engines.output_layer import has_stock_output, output_layer
+from keras_transformer.engines.stepping import Model, Stepper, require_cacheable
 from keras_transformer.layers.recording import WeightsByLayer, record_attention
 from keras_transformer.model import Transformer
 from keras_transformer.model.copies import is_customized, sample_ids
@@ -22,17 +23,27 @@ class KerasEngine(Engine):
             require_cacheable(model, sample_ids(model.vocabulary_size), model.vocabulary_size)
         self.max_length = min(filter(None, (model.max_length for model in models)), default=None)
         self.cache_bytes_per_token = sum(map(_cache_bytes_per_token, models))
+        # The members of an ensemble are each normalised over the whole vocabulary.
+        self._can_skip_logits = len(models) == 1 and has_stock_output(models[0])
 
-    def prepare(self) -> tuple[tf.Tensor, ...]:
-        """The transposed output matrices."""
+    def prepare(self, has_shortlist: bool) -> tuple[tf.Tensor, ...]:
+        """The transposed output matrices, if the steps multiply by the whole of them."""
+        if has_shortlist and self._can_skip_logits:
+            return ()
         return tuple(tf.transpose(tf.cast(model.output_embeddings, tf.float32)) for model in self.models)
 
-    def start(
-        self, source_ids: tf.Tensor, start_ids: tf.Tensor, beam_size: int, prepared: tuple[tf.Tensor, ...]
-    ) -> Decoding:
-        transposed = dict(zip((id(model.output_embeddings) for model in self.models), prepared, strict=True))
-        stepper = Stepper(lambda inputs: self.logits(*inputs), source_ids, start_ids, transposed=transposed)
-        return Decoding(stepper.logits, BeamCache.first_tensors(stepper.prompts, beam_size), stepper)
+    def start(self, batch: Start, prepared: tuple[tf.Tensor, ...]) -> Decoding:
+        transposed = dict(zip((id(model.output_embeddings) for model in self.models), prepared, strict=False))
+        stepper = Stepper(self._model_for(batch.tokens), batch.source_ids, batch.start_ids, None, transposed)
+        return Decoding(stepper.logits, BeamCache.first_tensors(stepper.prompts, batch.beam_size), stepper)
+
+    def _model_for(self, tokens: tf.Tensor | None) -> Model:
+        if tokens is None:
+            return lambda inputs: self.logits(*inputs)
+        if not self._can_skip_logits:
+            return lambda inputs: tf.gather(self.logits(*inputs), tokens, axis=2)
+        project = output_layer(self.models[0], tokens)
+        return lambda inputs: project(self.models[0].decode(inputs))
 
     def logits(self, source_ids: tf.Tensor, target_ids: tf.Tensor) -> tf.Tensor:
         """Those of an ensemble are the logarithm of the mean of its members' probabilities."""

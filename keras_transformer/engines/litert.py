@@ -1,7 +1,6 @@
 """Running a LiteRT model under the search. The search's graph calls the interpreter at each step."""
 
 import contextlib
-import dataclasses
 import itertools
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -11,8 +10,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from keras_transformer.engines.engine import Decoding, Engine
-from keras_transformer.engines.litert_session import Session
+from keras_transformer.engines.engine import Decoding, Engine, Start
+from keras_transformer.engines.litert_session import LiteModel, Session
 from keras_transformer.errors import InputError
 from keras_transformer.machine import this_machine
 from keras_transformer.search.beam_search import Finished
@@ -20,18 +19,6 @@ from keras_transformer.search.step import NO_TOKEN, Step
 
 # With fewer weights in bytes, a step's ops are too short to gain from a second thread.
 _BYTES_PER_THREAD = 2**23
-
-
-@dataclasses.dataclass(frozen=True)
-class LiteModel:
-    """The content of a `.tflite` file, and what a search must know about it."""
-
-    content: bytes = dataclasses.field(repr=False)
-    vocabulary_size: int
-    padding_id: int
-    max_length: int | None
-    cache_bytes_per_token: int
-    has_attention: bool
 
 
 def import_litert() -> ModuleType:
@@ -62,15 +49,14 @@ class LiteEngine(Engine):
         cores = self._machine.cores if batches == 1 else self._machine.threads_per_lane
         self._threads = max(1, min(cores, len(self._model.content) // _BYTES_PER_THREAD))
 
-    def start(
-        self, source_ids: tf.Tensor, start_ids: tf.Tensor, beam_size: int, prepared: tuple[tf.Tensor, ...]
-    ) -> Decoding:
-        def start(source_ids: np.ndarray, start_ids: np.ndarray) -> tuple[np.int64, np.ndarray]:
+    def start(self, batch: Start, prepared: tuple[tf.Tensor, ...]) -> Decoding:
+        def start(source_ids: np.ndarray, start_ids: np.ndarray, *tokens: np.ndarray) -> tuple[Any, ...]:
             with self._session_of(handle := self._borrow()) as session:
-                return np.int64(handle), session.start(source_ids, start_ids, beam_size)
+                return np.int64(handle), session.start(source_ids, start_ids, batch.beam_size, *tokens)
 
-        handle, logits = tf.numpy_function(start, [source_ids, start_ids], [tf.int64, tf.float32])
-        shape = (None, self._model.vocabulary_size)
+        inputs = [batch.source_ids, batch.start_ids, *([] if batch.tokens is None else [batch.tokens])]
+        handle, logits = tf.numpy_function(start, inputs, [tf.int64, tf.float32])
+        shape = (None, self._model.vocabulary_size if batch.tokens is None else batch.tokens.shape[0])
 
         def step_function(step: Step, cache: tuple) -> tuple[tf.Tensor, tuple]:
             inputs = [handle, step.index, step.sentences, step.tokens, step.parents, step.rows.place_of_row]
@@ -113,7 +99,7 @@ class LiteEngine(Engine):
             session = idle.pop() if (idle := self._idle.get(threads)) else None
         if session is None:
             interpreter = self._litert.Interpreter(model_content=self._model.content, num_threads=threads)
-            session = Session(interpreter, self._model.padding_id)
+            session = Session(interpreter, self._model)
         self._lent[handle] = threads, session
         return handle
 

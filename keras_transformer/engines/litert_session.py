@@ -5,6 +5,8 @@ hypotheses of a sentence share its columns, as in `beam_cache.py`, and a step wr
 over columns from which no hypothesis descends. So the cache is copied only when its shape changes.
 """
 
+import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -15,11 +17,26 @@ from keras_transformer.search.step import NO_TOKEN
 _COLUMNS_PER_GROWTH = 12
 
 
+@dataclasses.dataclass(frozen=True)
+class LiteModel:
+    """The content of a `.tflite` file, and what a search must know about it."""
+
+    content: bytes = dataclasses.field(repr=False)
+    vocabulary_size: int
+    padding_id: int
+    max_length: int | None
+    cache_bytes_per_token: int
+    has_attention: bool
+    # The tokens whose logits the model always computes, if not all. It is asked for any others.
+    shortlist: Sequence[int] | None = dataclasses.field(default=None, repr=False)
+
+
 class Session:
     """`interpreter` holds a model whose first graph is `decode`."""
 
-    def __init__(self, interpreter: Any, padding_id: int) -> None:
-        self._interpreter, self._padding_id = interpreter, padding_id
+    def __init__(self, interpreter: Any, model: LiteModel) -> None:
+        self._interpreter, self._model = interpreter, model
+        self._shortlist = None if model.shortlist is None else np.array(model.shortlist)
         decode = interpreter.get_signature_runner("decode")
         self._inputs, outputs = decode.get_input_details(), decode.get_output_details()
         # Each gives a view of a tensor. The interpreter refuses to run while a view or a runner exists.
@@ -33,8 +50,11 @@ class Session:
             (self._views[name], self._views[name.replace("target", "new")]) for name in self._histories
         ]
 
-    def start(self, source_ids: np.ndarray, start_ids: np.ndarray, beam_size: int) -> np.ndarray:
-        """Encode a batch for a search, and give the logits of its first tokens."""
+    def start(
+        self, source_ids: np.ndarray, start_ids: np.ndarray, beam_size: int, wanted: np.ndarray | None = None
+    ) -> np.ndarray:
+        """Encode a batch for a search, and give its first logits: of the `wanted` tokens, or of all."""
+        self._ask_for(wanted)
         batch, columns = len(source_ids), beam_size + _COLUMNS_PER_GROWTH
         self._read_sources(source_ids, beam_size, columns)
         self._sentences = np.arange(batch)
@@ -68,22 +88,33 @@ class Session:
         self._key_positions[rows, :, free] = own
         return logits
 
-    def logits(self, source_ids: np.ndarray, target_ids: np.ndarray) -> np.ndarray:
+    def logits(self, source_ids: np.ndarray, target_ids: np.ndarray, wanted: Any = None) -> np.ndarray:
         """Read whole targets in one call, in which each token has a place of its own."""
+        self._ask_for(wanted)
         batch, length = target_ids.shape
         self._read_sources(source_ids, length, 1)
         self._views["key_positions"]()[:] = [*range(length), HIDDEN]
         return self._decode(target_ids, np.arange(length)).reshape(batch, length, -1)
 
     def cross_attention(self, source_ids: np.ndarray, target_ids: np.ndarray) -> np.ndarray:
-        self.logits(source_ids, target_ids)
+        self.logits(source_ids, target_ids, np.zeros(1, np.int32))
         return self._views["attention"]()[0].copy()
+
+    def _ask_for(self, wanted: np.ndarray | None) -> None:
+        """Choose the model's `other_ids`, and the columns of its logits that are then the wanted ones."""
+        self._columns: Any = slice(None) if wanted is None else wanted
+        if (listed := self._shortlist) is not None:
+            wanted = np.arange(self._model.vocabulary_size) if wanted is None else wanted
+            shared = len(listed) if np.array_equal(wanted[: len(listed)], listed) else 0
+            self._other_ids, self._columns = wanted[shared:], slice(len(listed) - shared, None)
 
     def _decode(self, tokens: np.ndarray, positions: np.ndarray | int) -> np.ndarray:
         self._views["tokens"]()[:] = tokens
         self._views["positions"]()[:] = positions
+        if self._shortlist is not None:
+            self._views["other_ids"]()[:] = self._other_ids
         self._interpreter.invoke()
-        return self._views["logits"]().copy()
+        return self._views["logits"]()[:, self._columns].copy()
 
     def _read_sources(self, source_ids: np.ndarray, places: int, columns: int) -> None:
         """Each sentence is encoded alone, so no work is done on padding."""
@@ -93,7 +124,7 @@ class Session:
         self._views["source_ids"]()[:] = source_ids
         encode = self._interpreter.get_signature_runner("encode")
         for index, ids in enumerate(source_ids):
-            length = np.flatnonzero(ids != self._padding_id)[-1] + 1
+            length = np.flatnonzero(ids != self._model.padding_id)[-1] + 1
             for name, memory in encode(source_ids=ids[None, :length]).items():
                 self._views[name]()[index, :, :length] = memory[0]
 
@@ -114,12 +145,14 @@ class Session:
     def _resize(self, source_ids: np.ndarray, places: int, columns: int) -> None:
         """The inputs lose their content."""
         batch, source_length = source_ids.shape
-        shapes = {
+        shapes: dict[str, tuple[int, ...]] = {
             "source_ids": (batch, source_length),
             "tokens": (batch, places),
             "positions": (batch, places),
             "key_positions": (batch, places, places + columns),
         }
+        if self._shortlist is not None:
+            shapes["other_ids"] = self._other_ids.shape
         for name, details in self._inputs.items():
             if name not in shapes:
                 _, heads, _, width = details["shape"]

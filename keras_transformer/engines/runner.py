@@ -37,7 +37,7 @@ class Runner:
         job = self._step(graph.prepare, splits_sentences=form.splits_sentences)(texts, options, owners)
         plan = self._step(graph.plan, beam_size=form.beam_size)(job)
         translate_batch = self._step(graph.translate_batch, beam_size=form.beam_size)
-        arguments = job, tf.constant(form.n), graph.engine.prepare()
+        arguments = job, tf.constant(form.n), graph.search.prepare()
         indices, *found = self._map(translate_batch, arguments, plan, (tf.string, tf.float32, tf.bool))
         return self._step(graph.assemble, n=form.n)(job, indices, tuple(found))
 
@@ -46,6 +46,12 @@ class Runner:
         pairs, plan = self._step(self.graph.prepare_pairs)(sources, targets, options)
         indices, *found = self._map(self._step(self.graph.score_batch), (pairs,), plan, (tf.float32,))
         return self._step(self.graph.assemble_scores)(pairs, indices, tuple(found))
+
+    def expected_counts(self, sources: tf.Tensor, targets: tf.Tensor, options: RowOptions) -> tf.Tensor:
+        """The sum of `TextGraph.count_batch` over the pairs."""
+        pairs, plan = self._step(self.graph.prepare_pairs)(sources, targets, options)
+        _, counts = self._map(self._step(self.graph.count_batch), (pairs,), plan, (tf.float32,))
+        return tf.reduce_sum(tf.reshape(counts, (-1, self.graph.tokenizer.vocabulary_size)), 0)
 
     def _step(self, method: Callable[..., Any], **fixed: Any) -> Callable[..., Any]:
         """One of the graph's steps with some arguments fixed. The latest few forms of each are kept."""

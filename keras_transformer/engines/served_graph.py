@@ -35,9 +35,8 @@ class ServedGraph:
         strategy: search.Strategy | None = None,
     ) -> None:
         self._options, self._spelling = options, Spelling(tokenizer)
-        self._graph = TextGraph(
-            IdSearch(engine, tokenizer, rules, strategy), SMALL_MACHINE, options.max_row_tokens
-        )
+        id_search = IdSearch(engine, tokenizer, rules, strategy, options.shortlist)
+        self._graph = TextGraph(id_search, SMALL_MACHINE, options.max_row_tokens)
         self._runner, self._restorer = Runner(self._graph), Restorer(Aligner(self._graph))
         self._glossary = Glossary(options.glossary or {})
         self._best = traced_on_first_call(functools.partial(self._translate, n=1))

@@ -148,6 +148,18 @@ class TextGraph:
         of_labels = tf.gather(tf.nn.log_softmax(logits), labels, batch_dims=2)
         return (tf.reduce_sum(tf.where(tf.equal(labels, self.tokenizer.padding_id), 0.0, of_labels), 1),)
 
+    def count_batch(self, chosen: tf.Tensor, pairs: Pairs) -> tuple[tf.Tensor]:
+        """For each token, how often the targets have it, plus how often the model expects it there.
+
+        It does not count in a pair whose source has it, since a shortlist need not list it for that.
+        """
+        labels, source_ids = self.padded(pairs.targets, chosen), self.padded_sources(pairs.sources, chosen)
+        logits = self.engine.logits(source_ids, self.decoder_inputs(labels))
+        is_real = tf.cast(tf.not_equal(labels, self.tokenizer.padding_id), tf.float32)
+        size = self.tokenizer.vocabulary_size
+        counts = tf.matmul(is_real[:, None], tf.nn.softmax(logits))[:, 0] + _counts(labels, size)
+        return (tf.reduce_sum(tf.where(_counts(source_ids, size) > 0, 0.0, counts), 0),)
+
     def assemble_scores(self, pairs: Pairs, indices: tf.Tensor, found: tuple[tf.Tensor]) -> Scores:
         totals = in_input_order(indices, found[0], tf.size(pairs.is_cut), tf.zeros(()))
         return Scores(totals, pairs.targets.lengths + 1, pairs.is_cut)
@@ -194,6 +206,11 @@ class TextGraph:
             tf.gather_nd(ids, tf.where(ids > NO_TOKEN)), splits, validate=False
         )
         return tf.reshape(one_line(self.tokenizer.detokenize(flat)), tf.shape(lengths))
+
+
+def _counts(ids: tf.Tensor, vocabulary_size: int) -> tf.Tensor:
+    """How often each row of `ids` has each token."""
+    return tf.math.bincount(ids, minlength=vocabulary_size, dtype=tf.float32, axis=-1)
 
 
 def _lengths(job: Job) -> tf.Tensor:

@@ -139,7 +139,25 @@ class ProtectionOptions(Options):
         object.__setattr__(self, "protected_patterns", tuple(self.protected_patterns))
 
 
-class SegmentOptions(BatchOptions, ProtectionOptions, SentenceOptions):
+class ShortlistOptions(Options):
+    shortlist: Any = option(
+        None,
+        "Write only these tokens and the source's, which saves time: a file from the `shortlist` command, "
+        "or a list of pieces.",
+        rule=Rule(
+            "a path, or a list that is not empty",
+            lambda value: value is None or (isinstance(value, str | os.PathLike | list | tuple) and value),
+        ),
+        metavar="FILE",
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if isinstance(self.shortlist, list):
+            object.__setattr__(self, "shortlist", tuple(self.shortlist))
+
+
+class SegmentOptions(BatchOptions, ShortlistOptions, ProtectionOptions, SentenceOptions):
     """The options for texts that are already divided into sentences, as those of a test set are."""
 
 

@@ -25,14 +25,14 @@ class ForcedPrefix(Rule):
 
     def __init__(self, spellings: tf.Tensor, ids: tf.Tensor, texts: tf.Tensor, lengths: tf.Tensor) -> None:
         self._spellings, self._texts, self._lengths = spellings, texts, lengths
-        self._ids = tf.pad(ids, [(0, 0), (0, 1)], constant_values=NO_TOKEN)
+        self.ids = tf.pad(ids, [(0, 0), (0, 1)], constant_values=NO_TOKEN)
         self._last_step = tf.shape(ids)[1] + tf.reduce_max(tf.strings.length(self._unspelt(texts, ids)))
 
     def applies(self, step: Step) -> tf.Tensor:
         return step.index < self._last_step
 
     def __call__(self, log_probabilities: tf.Tensor, step: Step) -> tf.Tensor:
-        forced = step.rows_of(self._ids[:, tf.minimum(step.index, tf.shape(self._ids)[1] - 1)])
+        forced = step.rows_of(self.ids[:, tf.minimum(step.index, tf.shape(self.ids)[1] - 1)])
         is_forced = forced > NO_TOKEN
         is_allowed = tf.equal(tf.range(log_probabilities.shape[1]), forced[:, None]) | ~is_forced[:, None]
         rests = tf.where(is_forced, "", self._unspelt(step.rows_of(self._texts), step.ids))

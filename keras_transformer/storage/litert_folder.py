@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from keras_transformer.engines.litert import LiteModel, import_litert
+from keras_transformer.engines.litert import import_litert
+from keras_transformer.engines.litert_session import LiteModel
 from keras_transformer.errors import InputError
 from keras_transformer.files import StrPath
 from keras_transformer.manifests import read_versioned, write_versioned

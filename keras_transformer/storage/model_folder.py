@@ -138,6 +138,8 @@ def options_from_fields(fields: dict[str, Any]) -> SearchOptions:
     options = SearchOptions.nearest(fields)
     if isinstance(options.glossary, str):  # Loading a model opens no file that the model names.
         raise ValueError("the glossary is not a table of terms")
+    if isinstance(options.shortlist, str):
+        raise ValueError("the shortlist is not a list of pieces")
     return options
 
 

@@ -154,7 +154,8 @@ def _train(
     logger.info(
         f"{model.count_params():,} parameters; {steps:,} steps{replicas}, {steps_per_epoch:,} an epoch."
     )
-    search = (start.options.values() if start else {}) | options.given(BeamOptions)
+    # A shortlist was learnt for the old weights, and would lack the new corpus's words.
+    search = (start.options.values(shortlist=None) if start else {}) | options.given(BeamOptions)
     del start  # Its weights are in the model now.
 
     logs = folder.path / "logs"

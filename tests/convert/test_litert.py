@@ -1,5 +1,6 @@
 """LiteRT exports against the Keras model from which they were converted."""
 
+import dataclasses
 import json
 import pickle
 import shutil
@@ -37,6 +38,16 @@ def folder(model_folder, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
+def shortlist(translator):
+    return translator.learn_shortlist(toy_corpus(300))
+
+
+@pytest.fixture(scope="module")
+def listed_folder(translator, shortlist, tmp_path_factory):
+    return translator.export(tmp_path_factory.mktemp("litert") / "listed", "litert", shortlist=shortlist)
+
+
+@pytest.fixture(scope="module")
 def lite(folder):
     return Translator.load(folder)
 
@@ -52,8 +63,8 @@ def outlier(tokenizer):
     return model, litert._convert(model)
 
 
-def session_of(content):
-    return Session(Interpreter(model_content=content), 0)
+def session_of(converted):
+    return Session(Interpreter(model_content=converted.content), converted)
 
 
 def test_beams_and_scores_are_the_keras_models(lite, translator):
@@ -85,7 +96,7 @@ def test_requests_from_several_threads_share_a_few_interpreters(lite):
 def test_steps_equal_whole_sequences_as_hypotheses_branch_and_end_and_sentences_leave(outlier):
     (model, converted), random = outlier, np.random.default_rng(0)
     sources = np.array([[7, 8, 9, 10, 3], [11, 3, 0, 0, 0], [12, 13, 3, 0, 0]], np.int32)
-    session = session_of(converted.content)
+    session = session_of(converted)
     session.start(sources, np.full((3, 1), 2), 3)
     sentences, ids, is_live = np.arange(3), np.full((3, 3, 1), 2), np.tile([True, False, False], (3, 1))
     for position in range(1, 41):
@@ -108,7 +119,8 @@ def test_int8_is_small_and_close_even_with_outliers_in_the_hidden_vectors(outlie
     assert len(converted.content) - len(content) > matrices
     ids = np.random.default_rng(0).integers(4, 300, (4, 9), np.int32)
     expected = model((ids, ids)).numpy()
-    assert 0 < np.abs(session_of(content).logits(ids, ids) - expected).mean() < 0.05 * expected.std()
+    session = session_of(dataclasses.replace(converted, content=content))
+    assert 0 < np.abs(session.logits(ids, ids) - expected).mean() < 0.05 * expected.std()
 
 
 @pytest.mark.parametrize(
@@ -126,12 +138,30 @@ def test_variants_convert(options, tokenizer, tmp_path):
     assert lite.model.max_length == model.max_length
     ids = np.random.default_rng(0).integers(4, 300, (2, 40), np.int32)
     expected = model((ids, ids)).numpy()
-    assert (
-        0 < np.abs(session_of(lite.model.content).logits(ids, ids) - expected).mean() < 0.05 * expected.std()
-    )
+    assert 0 < np.abs(session_of(lite.model).logits(ids, ids) - expected).mean() < 0.05 * expected.std()
 
 
-def test_the_example_translates_without_tensorflow(folder):
+def test_a_built_in_shortlist_gives_the_keras_models_results(listed_folder, lite, translator, shortlist):
+    listed, texts = Translator.load(listed_folder), SOURCES[:12]
+    assert listed.options.shortlist == tuple(shortlist)
+    for converted, pieces in (
+        (listed, shortlist),
+        (listed, shortlist[5:]),
+        (lite, shortlist),
+        (listed, None),
+    ):
+        options = {"shortlist": pieces, "engine": "eager", "protect": False, "max_extra_tokens": 1}
+        ours, theirs = (each.translate_nbest(texts, 1, **options) for each in (converted, translator))
+        assert [best.translation for (best,) in ours] == [best.translation for (best,) in theirs]
+        assert [best.score for (best,) in ours] == pytest.approx([best.score for (best,) in theirs], abs=1e-3)
+    wrong = TARGETS[::-1]
+    np.testing.assert_allclose(listed.score(SOURCES, wrong), translator.score(SOURCES, wrong), atol=1e-3)
+    assert listed.translate(["Red <b>dog</b> runs."]) == translator.translate(["Red <b>dog</b> runs."])
+
+
+@pytest.mark.parametrize("fixture", ["folder", "listed_folder"])
+def test_the_example_translates_without_tensorflow(fixture, request):
+    folder = request.getfixturevalue(fixture)
     program = (
         "import runpy, sys; sys.modules.update(tensorflow=None, keras=None, keras_transformer=None);"
         f"runpy.run_path({str(EXAMPLE)!r})"
@@ -143,7 +173,7 @@ def test_the_example_translates_without_tensorflow(folder):
 
 
 def test_a_conversion_that_computes_something_else_is_not_published(lite, tokenizer, tmp_path, monkeypatch):
-    monkeypatch.setattr(litert, "_convert", lambda model: lite.model)
+    monkeypatch.setattr(litert, "_convert", lambda *_: lite.model)
     with pytest.raises(RuntimeError, match="disagrees"):
         Translator(toy_model(tokenizer.vocabulary_size), tokenizer).export(tmp_path / "lite", "litert")
     assert not list(tmp_path.iterdir())
