@@ -29,6 +29,7 @@ _SHORT_RUN = Recipe(schedule="warmup_hold_decay", warmup_steps=300, clip_norm=1.
 RECIPES = {
     "paper": Recipe(),
     "small_corpus": _SHORT_RUN.replace(optimizer="muon", weight_decay=0.05),
+    "mini": _SHORT_RUN.replace(optimizer="muon", warmup_steps=100, weight_decay=0.1),
     "fine_tuning": _SHORT_RUN.replace(learning_rate=0.0001),
     "t5_fine_tuning": _SHORT_RUN.replace(learning_rate=0.001),  # T5's weights are larger than most.
 }

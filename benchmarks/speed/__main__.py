@@ -33,7 +33,7 @@ def main() -> None:
     parser.add_argument(
         "--sentences", type=int, default=64, help="in a round of t5; tiny gets 8 times as many"
     )
-    parser.add_argument("--validation", type=int, default=300, help="the sentences on which BLEU is measured")
+    parser.add_argument("--validation", type=int, default=500, help="the sentences on which BLEU is measured")
     parser.add_argument(
         "--keep", type=Path, help="a folder that keeps exports and translations for later runs"
     )

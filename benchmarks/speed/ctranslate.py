@@ -25,11 +25,12 @@ def translate(
     pieces = sentencepiece.SentencePieceProcessor(str(Path(path, "sentencepiece.model")))
     # Our export adds the end token by itself. T5 keeps CTranslate2's default length penalty.
     prefix, end, penalty = (workloads.T5_PREFIX, ["</s>"], 1) if model == "t5" else ("", [], 0.6)
+    has_map = Path(path, "vmap.txt").exists()
 
     def run(sentences: list[str]) -> list[str]:
         tokens = [each + end for each in pieces.encode([prefix + text for text in sentences], out_type=str)]
         results = translator.translate_batch(
-            tokens, beam_size=beam_size, length_penalty=penalty, max_batch_size=batch
+            tokens, beam_size=beam_size, length_penalty=penalty, max_batch_size=batch, use_vmap=has_map
         )
         return pieces.decode([result.hypotheses[0] for result in results])
 

@@ -30,7 +30,7 @@ def train(folder: str, size: str, steps: int, recipe: str = "paper") -> Callable
     return work
 
 
-_load = functools.cache(Translator.load)
+_load = functools.lru_cache(2)(Translator.load)
 _load_saved_model = functools.cache(tf.saved_model.load)
 
 

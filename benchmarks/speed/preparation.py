@@ -12,6 +12,7 @@ import sentencepiece
 from benchmarks.speed import workloads
 from benchmarks.speed.workloads import save
 from keras_transformer import Tokenizer, Translator, load_multi30k, make_dataset, read_corpus
+from keras_transformer.text.shortlists import vocabulary_map
 
 
 def run(job: str, **settings: Any) -> Callable[[], int]:
@@ -61,25 +62,37 @@ def sentences(output: str, folder: str, model: str, multi30k: str | None, news: 
         save(folder, f"{model}-{name}", random.Random(0).sample(pairs, len(pairs)))
 
 
+def shortlist(output: str, folder: str, model: str, skipped: int) -> None:
+    translator = _load(model)
+    pieces = translator.learn_shortlist(workloads.load(folder, f"{model}-validation")[skipped:])
+    save(output, "pieces", pieces)
+    Path(output, "vmap.txt").write_text(vocabulary_map(pieces, translator.tokenizer.pieces), "utf-8")
+
+
 def export(output: str, folder: str, model: str, format: str, precision: str = "int8", **search: Any) -> None:
     """`format` is an export's, or "folder" for the Keras model itself."""
-    languages = {"source_language": "en", "target_language": "de"}
-    options = languages if model == "t5" else {"length_penalty": 0.6}
-    translator = Translator.load(workloads.MODELS[model], **workloads.PLAIN_TEXT, **options, **search)
+    if "shortlist" in search:
+        search["shortlist"] = workloads.load(str(Path(folder, search["shortlist"])), "pieces")
+    translator = _load(model, **search)
     if format == "folder":
         translator.save(output)
     else:
         translator.export(output, format, None if format == "savedmodel" else precision)
 
 
-def their_t5(output: str, folder: str, precision: str) -> None:
+def their_t5(output: str, folder: str, precision: str, shortlist: str | None = None) -> None:
     """T5 as CTranslate2's own converter makes it."""
     import ctranslate2
     import huggingface_hub
 
-    name = workloads.MODELS["t5"]
-    ctranslate2.converters.TransformersConverter(name).convert(output, quantization=precision, force=True)
+    name, vmap = workloads.MODELS["t5"], shortlist and str(Path(folder, shortlist, "vmap.txt"))
+    ctranslate2.converters.TransformersConverter(name).convert(output, vmap, precision, force=True)
     shutil.copy(huggingface_hub.hf_hub_download(name, "spiece.model"), Path(output, "sentencepiece.model"))
+
+
+def _load(model: str, **search: Any) -> Translator:
+    options = {"source_language": "en", "target_language": "de"} if model == "t5" else {"length_penalty": 0.6}
+    return Translator.load(workloads.MODELS[model], **workloads.PLAIN_TEXT, **options, **search)
 
 
 def _download(test_set: str) -> list[str]:

@@ -22,6 +22,7 @@ RATIOS = {  # The contest, and how the names of our contender and of the peers b
     "latency_tiny_int8": ("latency_tiny", "our LiteRT", "CTranslate2"),
     "translate_t5_int8": ("translate_t5", "our LiteRT", "CTranslate2"),
     "translate_t5_equal_quality": ("quality_t5", "our", "CTranslate2"),
+    "translate_t5_equal_quality_vs_vmap": ("quality_t5", "our", "With our shortlist"),
     "savedmodel_t5_equal_quality": ("savedmodel_t5", "our SavedModel", "CTranslate2"),
     "translate_tiny_int8": ("translate_tiny", "our LiteRT", "CTranslate2 int8"),
     "translate_tiny_vs_ctranslate2": ("translate_tiny", "our Keras", "CTranslate2 float32"),
@@ -88,6 +89,7 @@ def chart(rows: Rows, path: Path) -> None:
 
 def _described(settings: Settings) -> str:
     parts = [f"{word} {settings[key]:g}" for key, word in _SHOWN.items() if settings.get(key)]
+    parts += ["shortlist"] * settings.get("shortlisted", False)
     return ", ".join(parts + ["MKL"] * (settings.get("CT2_USE_MKL") == "1"))
 
 

@@ -20,11 +20,14 @@ ONE_THREAD_PER_OP = {"TF_NUM_INTRAOP_THREADS": "1"}  # TF Serving's --tensorflow
 BATCHES = {"tiny": (128, 64, 256), "t5": (16, 32, 8)}
 # The settings among which equal quality is sought, from the least work to the most.
 THEIR_SEARCHES = [{"beam_size": width} for width in (1, 2, 3, 4)]
+MAPPED_SEARCHES = [{**search, "shortlisted": True} for search in THEIR_SEARCHES]
 OUR_SEARCHES = [
-    {"beam_size": 1},
+    {"beam_size": 1, "shortlisted": True},
+    {"beam_size": 2, "beam_margin": 1.0, "shortlisted": True},
+    {"beam_size": 2, "shortlisted": True},
+    {"beam_size": 4, "beam_margin": 1.0, "shortlisted": True},
+    {"beam_size": 4, "shortlisted": True},
     {"beam_size": 2, "beam_margin": 1.0},
-    {"beam_size": 2},
-    {"beam_size": 4, "beam_margin": 1.0},
     {"beam_size": 4},
 ]
 
@@ -57,20 +60,23 @@ def translate(plan: Plan, model: str) -> Rows:
 def quality(plan: Plan, model: str) -> Rows:
     """Each side's fastest search in int8 whose BLEU is good enough. Each row keeps its whole curve."""
     bar, curves = least_bleu(plan, model), []
-    contenders = [_ours(plan, model, "int8"), _theirs(plan, model, "int8", [])]
-    for contender, searches in zip(contenders, (OUR_SEARCHES, THEIR_SEARCHES), strict=True):
+    theirs = _theirs(plan, model, "int8", [])
+    mapped = _untuned(plan, model, "int8", theirs.environment)
+    mapped.name = f"With our shortlist, {mapped.name}"
+    contenders = [_ours(plan, model, "int8"), theirs, mapped]
+    for contender, searches in zip(contenders, (OUR_SEARCHES, THEIR_SEARCHES, MAPPED_SEARCHES), strict=True):
         curve = [
             {
                 "search": search,
                 "bleu": _bleu(plan, contender, search),
-                "rate": contender.run(part="validation", **search)["rate"],
+                "rate": contender.run(part="validation", **_settings(plan, contender, search))["rate"],
             }
             for search in searches
         ]
-        # If rounding to int8 costs too much, no search is of equal quality, and the best one stands in.
+        # If no search is of equal quality, the best one stands in.
         good = [point for point in curve if point["bleu"] >= bar] or [max(curve, key=lambda p: p["bleu"])]
         chosen = max(good, key=lambda point: point["rate"])
-        contender.settings |= chosen["search"]
+        contender.settings |= _settings(plan, contender, chosen["search"])
         contender.tune(_choices(contender, model), chosen["rate"], part="validation")
         curves.append(curve)
     rows = contest(contenders, plan.rounds)
@@ -90,7 +96,7 @@ def prepare_all(plan: Plan) -> None:
     _served(plan, "tiny", {"beam_size": 4}).close()
     _served(plan, "t5", _lightest_searches(plan, "t5")[0]).close()
     sides = _ours(plan, "t5", "int8"), _untuned(plan, "t5", "int8")
-    for contender, searches in zip(sides, (OUR_SEARCHES, THEIR_SEARCHES), strict=True):
+    for contender, searches in zip(sides, (OUR_SEARCHES, THEIR_SEARCHES + MAPPED_SEARCHES), strict=True):
         for search in searches:
             _bleu(plan, contender, search)
         contender.close()
@@ -118,11 +124,28 @@ def _lightest_searches(plan: Plan, model: str) -> list[Settings]:
 def _bleu(plan: Plan, contender: Contender, search: Settings) -> float:
     """The score on the validation sentences. The translations are kept in the folder."""
     model, count = contender.settings["model"], plan.validation
-    path = Path(plan.folder, workloads.label(contender.name, count, **search) + ".json")
+    path = Path(plan.folder, workloads.label(contender.name.rpartition(", ")[2], count, **search) + ".json")
     if not path.exists():
-        path.write_text(json.dumps(contender.run(part="validation", count=count, **search)["done"]))
+        done = contender.run(part="validation", count=count, **_settings(plan, contender, search))["done"]
+        path.write_text(json.dumps(done))
     references = [target for _, target in workloads.pairs(plan.folder, model, "validation", count)]
     return sacrebleu.corpus_bleu(json.loads(path.read_text()), [references]).score
+
+
+def _settings(plan: Plan, contender: Contender, search: Settings) -> Settings:
+    """A search with a shortlist needs a model that has it."""
+    if not search.get("shortlisted"):
+        return search
+    model, list_of = contender.settings["model"], _shortlist(plan, contender.settings["model"])
+    if "CTranslate2" in contender.name:
+        return {**search, "path": plan.prepare("their_t5", precision="int8", **list_of)}
+    format = "litert" if "LiteRT" in contender.name else "folder"
+    return {**search, "path": plan.prepare("export", model=model, format=format, **list_of)}
+
+
+def _shortlist(plan: Plan, model: str) -> Settings:
+    """It is learnt from the validation sentences on which BLEU is not measured."""
+    return {"shortlist": Path(plan.prepare("shortlist", model=model, skipped=plan.validation)).name}
 
 
 def _work(plan: Plan, model: str) -> Settings:
@@ -138,7 +161,9 @@ def _ours(plan: Plan, model: str, precision: str, **settings: Any) -> Contender:
 
 
 def _served(plan: Plan, model: str, search: Settings) -> Contender:
-    path = plan.prepare("export", model=model, format="savedmodel", **search)
+    options = {name: value for name, value in search.items() if name != "shortlisted"}
+    options |= _shortlist(plan, model) if search.get("shortlisted") else {}
+    path = plan.prepare("export", model=model, format="savedmodel", **options)
     work = {**_work(plan, model), **search}
     return Contender("our SavedModel", "ours.saved_model", ONE_THREAD_PER_OP, path=path, **work)
 

@@ -15,7 +15,7 @@ MODELS = {"tiny": "savedmodels/multi30k-en-de", "t5": "google-t5/t5-small"}
 PLAIN_TEXT = {"split_sentences": False, "protect": False}  # The peer does neither.
 T5_PREFIX = "translate English to German: "
 VOCABULARY_SIZE = 8000
-PEER_VOCABULARY_SIZE = 4000  # In the race to a BLEU, where a small one is quicker for the peer as for us.
+PEER_VOCABULARY_SIZE = 6000  # In the race to a BLEU. It is the size that `train` picks.
 DROPOUT = 0.1
 BATCH_TOKENS = 1600
 SIZES = {  # Layers, width, heads, inner width, pre-norm.
@@ -59,9 +59,12 @@ def pairs(folder: str, model: str, part: str, count: int) -> list[list[str]]:
 
 
 def translating(
-    translate: Callable[[list[str]], list[str]], one_by_one: bool = False, **sample: Any
+    translate: Callable[[list[str]], list[str]],
+    one_by_one: bool = False,
+    shortlisted: bool = False,
+    **sample: Any,
 ) -> Callable[[], list[str]]:
-    """A round of translation. A few short sentences warm up every lane first."""
+    """A round of translation. A few short sentences warm up every lane first. A shortlist is in the model."""
     sentences = [source for source, _ in pairs(**sample)]
     calls = [[sentence] for sentence in sentences] if one_by_one else [sentences]
     for _ in range(2):  # A translator's first short call runs op by op, and only its second is traced.

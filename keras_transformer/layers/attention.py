@@ -90,7 +90,9 @@ class MultiHeadAttention(Layer):
         self.to_queries = add_projection(self, "query", query_shape[-1], heads * self.key_dim)
         self.to_keys = add_projection(self, "key", key_shape[-1], shared_heads * self.key_dim)
         self.to_values = add_projection(self, "value", value_shape[-1], shared_heads * self.value_dim)
-        self.to_outputs = add_projection(self, "output", heads * self.value_dim, query_shape[-1])
+        self.to_outputs = add_projection(
+            self, "output", heads * self.value_dim, query_shape[-1], is_last=True
+        )
         if self.relative_bias is not None:
             self.relative_bias.build(query_shape)
 

@@ -35,7 +35,7 @@ class FeedForward(Layer):
         hidden_dim, inner_dim = input_shape[-1], self.options.intermediate_dim
         self.gate = add_projection(self, "gate", hidden_dim, inner_dim) if self.options.gated else None
         self.expand = add_projection(self, "expand", hidden_dim, inner_dim)
-        self.contract = add_projection(self, "contract", inner_dim, hidden_dim)
+        self.contract = add_projection(self, "contract", inner_dim, hidden_dim, is_last=True)
 
     def call(self, inputs: tf.Tensor) -> tf.Tensor:
         if self.gate is None:

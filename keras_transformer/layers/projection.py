@@ -107,9 +107,18 @@ class Projection(Int8Weights, keras.layers.Dense):
         return kernel
 
 
-def add_projection(owner: keras.Layer, name: str, input_dim: Any, units: Any) -> Projection:
-    """A built projection for `owner`, whose options say whether it has a bias."""
-    projection = Projection(units, use_bias=owner.options.use_bias, dtype=owner.dtype_policy, name=name)
+def add_projection(
+    owner: keras.Layer, name: str, input_dim: Any, units: Any, is_last: bool = False
+) -> Projection:
+    """A built projection for `owner`, whose options decide on a bias and on how the last one starts."""
+    initializer = "zeros" if is_last and owner.options.zero_init_output else "glorot_uniform"
+    projection = Projection(
+        units,
+        use_bias=owner.options.use_bias,
+        kernel_initializer=initializer,
+        dtype=owner.dtype_policy,
+        name=name,
+    )
     projection.build((None, input_dim))
     return projection
 

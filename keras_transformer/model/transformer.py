@@ -20,11 +20,11 @@ from keras_transformer.model.fitting import FittingModel
 from keras_transformer.options.arguments import takes_options
 from keras_transformer.options.model import (
     ABSOLUTE_ENCODINGS,
-    PRESETS,
     EmbeddingOptions,
     ModelOptions,
     SinusoidalEmbeddingOptions,
     StackOptions,
+    preset_options,
 )
 from keras_transformer.process import refuse_forked_child
 from keras_transformer.registry import require_tensorflow_backend, serializable
@@ -91,9 +91,8 @@ class Transformer(FittingModel):
 
     @classmethod
     def from_preset(cls, name: str, vocabulary_size: int, **overrides: Any) -> "Transformer":
-        """A new model of a named size: "tiny", "small", "base" or "big"."""
-        require(name in PRESETS, "preset", f"in {tuple(PRESETS)}", name)
-        return cls(vocabulary_size, **{**PRESETS[name], **overrides})
+        """A new model of a named size: "mini", "tiny", "small", "base" or "big"."""
+        return cls(vocabulary_size, **preset_options(name, overrides))
 
     def _make_embedding(self, name: str) -> keras.Layer:
         if self.options.position_encoding == "sinusoidal":

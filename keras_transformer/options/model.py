@@ -5,6 +5,7 @@ a line here and the code that uses it. Its default must keep the behaviour that 
 """
 
 import dataclasses
+from collections.abc import Mapping
 from typing import Any
 
 from keras_transformer.errors import InputError, require
@@ -28,11 +29,16 @@ class LearnedPositionOptions(Options):
     max_positions: int = option(512, "With learned positions, the length of the longest sequence.")
 
 
-class BiasOptions(Options):
+class ProjectionOptions(Options):
     use_bias: bool = option(True, "Give the projections biases.")
+    zero_init_output: bool = option(
+        False,
+        "Start the last projection of attention and of the feed-forward network at zero. Each block then "
+        "starts as the identity, and short runs learn sooner.",
+    )
 
 
-class AttentionOptions(BiasOptions, SinusoidOptions):
+class AttentionOptions(ProjectionOptions, SinusoidOptions):
     num_heads: int = option(8, "The number of attention heads, h.")
     key_dim: int | None = option(
         None, "The width of one head's queries and keys, d_k. The default is hidden_dim / num_heads."
@@ -81,7 +87,7 @@ class AttentionOptions(BiasOptions, SinusoidOptions):
         return key_dim, self.value_dim or key_dim
 
 
-class FeedForwardOptions(BiasOptions):
+class FeedForwardOptions(ProjectionOptions):
     intermediate_dim: int = option(2048, "The inner width of the feed-forward network, d_ff.")
     activation: Any = option(
         "relu", "The feed-forward network's activation: one of Keras's, or gelu_tanh for GELU's tanh form."
@@ -152,7 +158,7 @@ class ModelOptions(StackOptions, EmbeddingOptions):
     recipe: str = option(
         "paper",
         "How compile() trains when it gets no optimizer.",
-        choices=("paper", "small_corpus", "fine_tuning", "t5_fine_tuning"),
+        choices=("paper", "small_corpus", "mini", "fine_tuning", "t5_fine_tuning"),
         is_flag=False,
         may_change=True,
     )
@@ -181,4 +187,26 @@ PRESETS: dict[str, dict[str, Any]] = {
         "normalize_first": True,
         "recipe": "small_corpus",
     },
+    "mini": {
+        "num_layers": 4,
+        "num_decoder_layers": 2,
+        "hidden_dim": 128,
+        "num_heads": 4,
+        "intermediate_dim": 192,
+        "normalize_first": True,
+        "normalization": "rms",
+        "position_encoding": "rotary",
+        "activation": "silu",
+        "gated": True,
+        "use_bias": False,
+        "zero_init_output": True,
+        "recipe": "mini",
+    },
 }
+
+
+def preset_options(name: str, changes: Mapping[str, Any]) -> dict[str, Any]:
+    """A preset's options with `changes`. Given alone, `num_layers` is the depth of both stacks."""
+    require(name in PRESETS, "preset", f"in {tuple(PRESETS)}", name)
+    follows = {"num_decoder_layers": None} if "num_layers" in changes else {}
+    return {**PRESETS[name], **follows, **changes}

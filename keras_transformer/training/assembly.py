@@ -12,7 +12,7 @@ from keras_transformer.losses import SmoothedCrossEntropy
 from keras_transformer.model import Transformer
 from keras_transformer.model.copies import Description, assign_weights, plain_weights
 from keras_transformer.options.configuration import OPTIONS, Configuration
-from keras_transformer.options.model import PRESETS, ModelOptions
+from keras_transformer.options.model import PRESETS, ModelOptions, preset_options
 from keras_transformer.options.search import BeamOptions, SearchOptions
 from keras_transformer.options.training import CheckpointOptions, HardwareOptions, RunOptions
 from keras_transformer.presets import Recipe, recipe_for
@@ -76,7 +76,7 @@ def completed(options: Configuration, start: Stored | None) -> Configuration:
         other = "init_from" if options.init_from else "vocabulary_size"
         raise InputError(f"`sentencepiece_model` and `{other}` both decide the vocabulary. Leave one out.")
     if start is None:
-        model = ModelOptions(**{"vocabulary_size": 1, **PRESETS[options.preset], **given})
+        model = ModelOptions(**{"vocabulary_size": 1, **preset_options(options.preset, given)})
     else:
         if options.init_from:
             _require_same_architecture(options, start.model)

@@ -8,7 +8,7 @@ import tensorflow as tf
 from numpy.testing import assert_allclose, assert_array_equal
 from toys import toy_model
 
-from keras_transformer import InputError, Transformer, make_dataset
+from keras_transformer import InputError, Transformer, layers, make_dataset
 from keras_transformer.layers.dropout import Dropout
 from keras_transformer.losses import SmoothedCrossEntropy
 from keras_transformer.options.model import ModelOptions
@@ -96,6 +96,19 @@ def test_preset_sizes(name, expected):
     names = ("num_layers", "hidden_dim", "num_heads", "intermediate_dim", "normalize_first")
     assert tuple(preset[name] for name in names) == expected
     assert PRESETS["big"]["dropout"] == 0.3
+
+
+def test_mini_has_a_shallow_decoder_unless_one_depth_is_given():
+    for changes, depths in (({}, [4, 2]), ({"num_layers": 1}, [1, 1]), ({"num_decoder_layers": 1}, [4, 1])):
+        model = Transformer.from_preset("mini", 20, hidden_dim=8, **changes)
+        assert [len(stack.blocks) for stack in (model.encoder, model.decoder)] == depths
+
+
+def test_blocks_whose_output_starts_at_zero_start_as_the_identity():
+    block = layers.DecoderBlock(2, 8, normalize_first=True, zero_init_output=True)
+    inputs = np.random.default_rng(0).normal(size=(2, 3, 4)).astype("float32")
+    np.testing.assert_array_equal(block(inputs, inputs), inputs)
+    assert sum(not weight.numpy().any() for weight in block.weights if weight.name == "kernel") == 3
 
 
 def test_tiny_takes_overrides():

@@ -96,7 +96,9 @@ def test_choices_for_a_corpus_of_29000_short_pairs():
     keys = ("vocabulary_size", "batch_tokens", "dropout", "token_dropout")
     assert [short[key] for key in keys] == [8000, 1600, 0.1, 0]
     free = defaults.for_corpus(Configuration(), 667_000, 100)
-    assert free["preset"] == "tiny"
+    assert free["preset"] == "mini"
+    odd_heads = Configuration(hidden_dim=30, num_heads=2)
+    assert defaults.for_corpus(odd_heads, 667_000, 100)["preset"] == "tiny"
     assert free["epochs"] == 10
     recipe = Configuration.read(ROOT / "recipes/multi30k.toml")
     long = defaults.for_corpus(Configuration(epochs=recipe.epochs), 667_000, 100)

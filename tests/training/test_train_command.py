@@ -56,7 +56,7 @@ def test_a_run_from_a_file_and_flags_goes_on_and_refuses_changes(train, corpus):
     result, notices = train(f"{command} --epochs 2 --batch-tokens 900")
     assert result.startswith("The best model in")
     assert result.count("\n") == 1
-    for notice in ("30 pairs", "Picked", "--preset tiny", "Held out", "Step 2 of 2", "left", "Validation at"):
+    for notice in ("30 pairs", "Picked", "--preset mini", "Held out", "Step 2 of 2", "left", "Validation at"):
         assert notice in notices
     first, translator = resolved("run"), Translator.load("run")
     assert (first["hidden_dim"], first["epochs"], first["dropout"], first["optimizer"]) == (
