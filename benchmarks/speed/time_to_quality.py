@@ -19,7 +19,7 @@ from benchmarks.speed.workloads import Plan
 TARGET_BLEU = 36
 FIRST_RELEASE = "fb0feea"
 # Our learning rate falls towards the end of a run, so each version gets the shortest run that is enough.
-EPOCHS = {"ours": 4, FIRST_RELEASE: 6}
+EPOCHS = {"ours": 3, FIRST_RELEASE: 6}
 PATIENCE = 4  # Another contender is stopped once it has taken this many times as long as ours.
 
 _PROJECT = Path(__file__).parents[2]
