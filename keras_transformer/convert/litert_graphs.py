@@ -19,6 +19,7 @@ from keras_transformer.layers.recording import record_attention
 from keras_transformer.model import Transformer
 
 Tensors = dict[str, tf.Tensor]
+Parts = dict[Any, tuple[tf.Tensor, tf.Tensor]]  # For keys or values, their new columns and their past ones.
 
 
 def trace(model: Transformer, shortlist: np.ndarray | None = None) -> list[Any]:
@@ -29,21 +30,23 @@ def trace(model: Transformer, shortlist: np.ndarray | None = None) -> list[Any]:
     histories: Tensors = {}
     listed = None if shortlist is None else output_layer(model, shortlist)
 
-    def logits_of(model_inputs: tuple[tf.Tensor, ...], other_ids: tf.Tensor | None) -> tf.Tensor:
+    def logits_of(model_inputs: tuple[tf.Tensor, ...], other_ids: Any) -> tf.Tensor:
         if listed is None:
             return tf.reshape(model(model_inputs), (-1, model.vocabulary_size))
         hidden = tf.reshape(model.decode(model_inputs), (-1, model.hidden_dim))
-        return tf.concat([listed(hidden), output_layer(model, other_ids)(hidden)], 1)
+        # XNNPACK takes a product with a matrix of unknown size only as a batch of one.
+        others = output_layer(model, other_ids[None])(hidden[None])
+        return tf.concat([listed(hidden), tf.squeeze(others, 0)], 1)
 
     def encode(source_ids: tf.Tensor) -> Tensors:
-        with _LiteOps().in_use(), Cache() as cache:
+        with _LiteOps({}).in_use(), Cache() as cache:
             model((source_ids, tf.zeros((1, 1), tf.int32)))
         histories.update(_named("target", cache.histories))
         return _named("source", cache.memories)
 
     def decode(**inputs: tf.Tensor) -> Tensors:
         cache = _PlacesCache(inputs)
-        with _LiteOps().in_use(), record_attention() as recorded, cache:
+        with _LiteOps(cache.parts).in_use(), record_attention() as recorded, cache:
             model_inputs = tf.gather(inputs["source_ids"], cache.sentences), cache.rows_of("tokens")
             logits = logits_of(model_inputs, inputs.get("other_ids"))
         outputs = {"logits": logits, **_named("new", cache.added)}
@@ -86,6 +89,7 @@ class _PlacesCache(Cache):
         self.next_position = self.rows_of("positions")
         self.histories, self.memories = self._layers("target"), self._layers("source")
         self.added: list[KeysAndValues] = []
+        self.parts: Parts = {}
 
     def rows_of(self, name: str) -> tf.Tensor:
         """An input of the shape `(batch, places)` as `(rows, 1)`."""
@@ -101,8 +105,12 @@ class _PlacesCache(Cache):
         """The caller stores the new columns, so the history is only read."""
         history = self.histories[len(self.added)]
         self.added.append(KeysAndValues(*map(self._to_places, new)))
-        pairs = zip(self.added[-1], history, strict=True)
-        return KeysAndValues(*(tf.concat([_swap(columns), past], 2) for columns, past in pairs))
+        return KeysAndValues(*map(self._joined, map(_swap, self.added[-1]), history))
+
+    def _joined(self, new: tf.Tensor, past: tf.Tensor) -> tf.Tensor:
+        whole = tf.concat([new, past], 2)
+        self.parts[whole.ref()] = new, past
+        return whole
 
     def attend(self, attention: Callable[..., tf.Tensor], *arguments: Any) -> tf.Tensor:
         queries, keys, values, mask, bias = arguments
@@ -131,6 +139,19 @@ def _swap(tensor: tf.Tensor) -> tf.Tensor:
 
 
 class _LiteOps(Ops):
+    def __init__(self, parts: Parts) -> None:
+        self._parts = parts
+
+    def matmul(self, left: tf.Tensor, right: tf.Tensor, transpose_b: bool = False) -> tf.Tensor:
+        """Attention multiplies by the new and the past columns apart, so a step never copies the cache."""
+        if right.ref() not in self._parts:
+            return super().matmul(left, right, transpose_b)
+        new, past = self._parts[right.ref()]
+        if transpose_b:
+            return tf.concat([tf.matmul(left, keys, transpose_b=True) for keys in (new, past)], 3)
+        count = tf.shape(new)[2]
+        return left[..., :count] @ new + left[..., count:] @ past
+
     def project(self, inputs: tf.Tensor, matrix: tf.Tensor, transpose_b: bool = False) -> tf.Tensor:
         """LiteRT's product keeps the leading axes by itself, which saves computing their sizes."""
         return self.matmul(inputs, tf.cast(tf.convert_to_tensor(matrix), inputs.dtype), transpose_b)

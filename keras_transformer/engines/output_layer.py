@@ -17,8 +17,8 @@ def output_layer(model: Transformer, tokens: tf.Tensor) -> Callable[[tf.Tensor],
     """A function from the decoder's output to the logits of `tokens`. Their rows are gathered here, once."""
     rows = tf.cast(tf.gather(model.output_embeddings, tokens), tf.float32)
     if model.output_embeddings.dtype == "int8":
-        rows /= tf.gather(model.source_embedding.embeddings_scale, tokens)[:, None]
-    kernel = tf.transpose(rows)
+        rows /= tf.gather(model.source_embedding.embeddings_scale, tokens)[..., None]
+    kernel = tf.linalg.matrix_transpose(rows)
     bias = None if model.output_bias is None else tf.gather(model.output_bias, tokens)
 
     def logits(hidden: tf.Tensor) -> tf.Tensor:
