@@ -1,21 +1,22 @@
 """A cache that all the hypotheses of a sentence share, so that it is never reordered with the beam.
 
-Every step adds one column of keys and values for each place in the beam. Each hypothesis has its own list
-of the columns' positions, in which the columns that are not its ancestors are `HIDDEN`. The causal mask
-then hides those, and following a parent means copying only that short list.
+Each hypothesis has its own list of the columns' positions, in which the columns that are not its ancestors
+are `HIDDEN`. The causal mask then hides those, and following a parent means copying only that short list.
+
+A step writes each place's keys and values over a column from which no hypothesis descends. TensorFlow does
+that in place, so the cache is copied only when it has to grow.
 """
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import numpy as np
 import tensorflow as tf
 
 from keras_transformer.layers.cache import HIDDEN, Cache, KeysAndValues
 from keras_transformer.layers.masks import as_bias
 from keras_transformer.search.step import Step
 
-_STEPS_BETWEEN_PRUNINGS = 8
+COLUMNS_PER_GROWTH = 12
 
 
 class BeamTensors(NamedTuple):
@@ -36,9 +37,13 @@ class BeamCache(Cache):
     def __init__(self, prompts: Cache, step: Step, tensors: BeamTensors) -> None:
         super().__init__()
         self._prompts, self._step, self._rows = prompts, step, step.rows
-        histories, self._positions = self._pruned(
+        histories, self._positions = _with_room(
             tensors.histories, tf.gather(tensors.positions, step.parents, batch_dims=1)
         )
+        self._columns = tf.math.top_k(
+            _is_free(self._positions), step.rows.beam_size
+        ).indices  # Of each place.
+        self._indices: dict[int, tf.Tensor] = {}
         self.histories, self.memories = list(histories), list(tensors.memories)
         self.constants = [step.rows_of(constant) for constant in prompts.constants]
         start = prompts.next_position
@@ -78,10 +83,14 @@ class BeamCache(Cache):
         return self._rows.from_places(attention(self._rows.to_places(queries), keys, values, None, bias))
 
     def _append(self, history: tf.Tensor, new: tf.Tensor) -> tf.Tensor:
-        """One gather turns `(rows, heads, 1, head_dim)` into `(batch, heads, beam_size, head_dim)`."""
+        """Write `(rows, heads, 1, head_dim)` into the columns that the places have in this step."""
         _, heads, _, head_dim = new.shape
-        vectors = self._rows.row_of_place[:, None] * heads + tf.range(heads)[:, None]
-        return self._add_columns(history, tf.gather(tf.reshape(new, (-1, head_dim)), vectors))
+        if heads not in self._indices:  # They are `(batch, beam_size, heads, 3)`, and the layers share them.
+            columns = tf.tile(self._columns[:, :, None], (1, 1, heads))
+            zeros, sentences = tf.zeros_like(columns), tf.range(tf.shape(columns)[0])[:, None, None]
+            self._indices[heads] = tf.stack([zeros + sentences, zeros + tf.range(heads), columns], 3)
+        places = self._rows.to_places(tf.reshape(new, (-1, heads, head_dim)))
+        return tf.tensor_scatter_nd_update(history, self._indices[heads], places)
 
     def _advance(self) -> None:
         self._positions = self._extended_positions()
@@ -94,29 +103,26 @@ class BeamCache(Cache):
             else tf.where(self._is_real, self.next_position, HIDDEN)
         )
         own = own[None] if own.shape[0] == 1 else self._rows.to_places(own)
-        own += tf.zeros_like(self._step.tokens)[:, :, None]
-        return self._add_columns(
-            self._positions, tf.where(np.eye(self._rows.beam_size, dtype=bool), own, HIDDEN)
-        )
+        is_own = tf.equal(tf.range(tf.shape(self._positions)[2]), self._columns[:, :, None])
+        return tf.where(is_own, own, self._positions)
 
-    def _add_columns(self, buffer: tf.Tensor, columns: tf.Tensor) -> tf.Tensor:
-        return tf.concat([buffer, columns], 2)
 
-    def _pruned(self, histories: Any, positions: tf.Tensor) -> tuple[Any, tf.Tensor]:
-        """Every few steps, drop the columns from which no hypothesis descends.
+def _is_free(positions: tf.Tensor) -> tf.Tensor:
+    """`(batch, columns)`: 1 for a column from which no hypothesis descends, and otherwise 0."""
+    return tf.cast(tf.reduce_min(positions, 1) >= HIDDEN, tf.int32)
 
-        A beam's hypotheses differ only in their last few tokens, so little more than one column is left for
-        each step. A sentence that needs fewer columns than another keeps some unused ones, still hidden.
-        """
 
-        def prune() -> Any:
-            is_used = tf.cast(tf.reduce_min(positions, 1) < HIDDEN, tf.int32)
-            kept = tf.math.top_k(is_used, tf.reduce_max(tf.reduce_sum(is_used, 1))).indices
-            return tf.nest.map_structure(
-                lambda x: tf.gather(x, kept, axis=2, batch_dims=1), (histories, positions)
-            )
+def _with_room(histories: Any, positions: tf.Tensor) -> tuple[Any, tf.Tensor]:
+    """Add columns if a sentence has fewer free ones than places.
 
-        if self._rows.beam_size == 1:
-            return histories, positions
-        is_due = tf.equal((self._step.index + 1) % _STEPS_BETWEEN_PRUNINGS, 0)
-        return tf.cond(is_due, prune, lambda: (histories, positions))
+    A beam's hypotheses differ only in their last few tokens, so a step uses up little more than one column.
+    """
+    beam_size = positions.shape[1]
+
+    def grown() -> Any:
+        more = [(0, 0), (0, 0), (0, max(beam_size, COLUMNS_PER_GROWTH))]
+        longer = tf.nest.map_structure(lambda history: tf.pad(history, [*more, (0, 0)]), histories)
+        return longer, tf.pad(positions, more, constant_values=HIDDEN)
+
+    is_full = tf.reduce_min(tf.reduce_sum(_is_free(positions), 1)) < beam_size
+    return tf.cond(is_full, grown, lambda: (histories, positions))

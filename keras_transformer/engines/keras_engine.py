@@ -7,11 +7,13 @@ import tensorflow as tf
 
 from keras_transformer.engines.beam_cache import BeamCache
 from keras_transformer.engines.engine import Decoding, Engine, Start
+from keras_transformer.engines.onednn import StepOps
 from keras_transformer.engines.output_layer import has_stock_output, output_layer
 from keras_transformer.engines.stepping import Model, Stepper, require_cacheable
 from keras_transformer.layers.recording import WeightsByLayer, record_attention
 from keras_transformer.model import Transformer
 from keras_transformer.model.copies import is_customized, sample_ids
+from keras_transformer.search.rows import Rows
 
 
 class KerasEngine(Engine):
@@ -34,7 +36,10 @@ class KerasEngine(Engine):
 
     def start(self, batch: Start, prepared: tuple[tf.Tensor, ...]) -> Decoding:
         transposed = dict(zip((id(model.output_embeddings) for model in self.models), prepared, strict=False))
-        stepper = Stepper(self._model_for(batch.tokens), batch.source_ids, batch.start_ids, None, transposed)
+        # Code of a user's may project other sequences than the sources, or read what their padding holds.
+        is_real = tf.not_equal(batch.source_ids, self.models[0].padding_id)
+        ops = StepOps(transposed, None if any(map(is_customized, self.models)) else Rows.of(is_real))
+        stepper = Stepper(self._model_for(batch.tokens), batch.source_ids, batch.start_ids, ops=ops)
         return Decoding(stepper.logits, BeamCache.first_tensors(stepper.prompts, batch.beam_size), stepper)
 
     def _model_for(self, tokens: tf.Tensor | None) -> Model:

@@ -1,8 +1,8 @@
 """One LiteRT interpreter, and the batch of sentences that it is decoding.
 
 The keys and values live in the interpreter's input tensors, which keep their content from call to call. The
-hypotheses of a sentence share its columns, as in `beam_cache.py`, and a step writes its new keys and values
-over columns from which no hypothesis descends. So the cache is copied only when its shape changes.
+hypotheses of a sentence share and reuse its columns as in `beam_cache.py`, so the cache is copied only when
+its shape changes.
 """
 
 import dataclasses
@@ -11,10 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from keras_transformer.engines.beam_cache import COLUMNS_PER_GROWTH
 from keras_transformer.layers.cache import HIDDEN
 from keras_transformer.search.step import NO_TOKEN
-
-_COLUMNS_PER_GROWTH = 12
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,7 +54,7 @@ class Session:
     ) -> np.ndarray:
         """Encode a batch for a search, and give its first logits: of the `wanted` tokens, or of all."""
         self._ask_for(wanted)
-        batch, columns = len(source_ids), beam_size + _COLUMNS_PER_GROWTH
+        batch, columns = len(source_ids), beam_size + COLUMNS_PER_GROWTH
         self._read_sources(source_ids, beam_size, columns)
         self._sentences = np.arange(batch)
         self._key_positions = np.full((batch, beam_size, columns), HIDDEN, np.int32)
@@ -76,7 +75,7 @@ class Session:
         is_used = self._key_positions.min(1) < HIDDEN
         free = is_used.argsort(1, kind="stable")[:, :places]
         if is_used[rows, free].any():
-            self._keep(rows[:, 0], max(places, _COLUMNS_PER_GROWTH, is_used.shape[1] // 8))
+            self._keep(rows[:, 0], max(places, COLUMNS_PER_GROWTH, is_used.shape[1] // 8))
             free = (self._key_positions.min(1) < HIDDEN).argsort(1, kind="stable")[:, :places]
 
         own, views = np.where(self._own, position, HIDDEN), self._views

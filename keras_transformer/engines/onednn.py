@@ -7,6 +7,7 @@ shapes in a beam search change at every step, which would make it several times 
 import tensorflow as tf
 
 from keras_transformer.layers.ops import Ops
+from keras_transformer.search.rows import Rows
 
 
 class StepOps(Ops):
@@ -15,10 +16,11 @@ class StepOps(Ops):
     Args:
         transposed: weight matrices that were transposed before the loop, each under the `id` of its variable.
             A product with a few rows is much faster if it need not transpose its matrix.
+        tokens: the sources' real tokens, if every sequence that is projected is a source. Padding is skipped.
     """
 
-    def __init__(self, transposed: dict[int, tf.Tensor]) -> None:
-        self._transposed = transposed
+    def __init__(self, transposed: dict[int, tf.Tensor], tokens: Rows | None = None) -> None:
+        self._transposed, self._tokens = transposed, tokens
 
     def matmul(self, left: tf.Tensor, right: tf.Tensor, transpose_b: bool = False) -> tf.Tensor:
         if left.dtype == tf.float16:  # The op below has no CPU kernel for it.
@@ -31,6 +33,9 @@ class StepOps(Ops):
     def project(self, inputs: tf.Tensor, matrix: tf.Tensor, transpose_b: bool = False) -> tf.Tensor:
         if transpose_b and id(matrix) in self._transposed:
             matrix, transpose_b = self._transposed[id(matrix)], False
-        if inputs.shape.rank != 3 or inputs.shape[1] != 1:  # An encoder's large products gain from oneDNN.
+        if inputs.shape.rank == 3 and inputs.shape[1] == 1:
+            return tf.expand_dims(super().project(tf.squeeze(inputs, 1), matrix, transpose_b), 1)
+        if self._tokens is None:  # An encoder's large products gain from oneDNN.
             return Ops().project(inputs, matrix, transpose_b)
-        return tf.expand_dims(super().project(tf.squeeze(inputs, 1), matrix, transpose_b), 1)
+        rows = tf.gather(tf.reshape(inputs, (-1, inputs.shape[-1])), self._tokens.place_of_row)
+        return self._tokens.to_places(Ops().project(rows, matrix, transpose_b))

@@ -22,7 +22,7 @@ class Stepper:
     Args:
         context: what the model takes before its ids, such as source ids or audio frames, or None.
         prompts: `(batch, length)` ids, padded on the right if `lengths` gives their lengths.
-        transposed: see `StepOps`.
+        ops: the ops with which the model is traced.
 
     Attributes:
         logits: of the token that follows each prompt, `(batch, vocabulary_size)`.
@@ -35,10 +35,10 @@ class Stepper:
         context: Any,
         prompts: tf.Tensor,
         lengths: tf.Tensor | None = None,
-        transposed: dict[int, tf.Tensor] | None = None,
+        ops: StepOps | None = None,
     ) -> None:
         self._model, self._context = model, context
-        self._ops = StepOps(transposed or {})
+        self._ops = ops or StepOps({})
         with self._ops.in_use(), Cache(lengths) as self.prompts:
             logits = _logits(model, context, prompts)
         self.logits = logits[:, -1] if lengths is None else tf.gather(logits, lengths - 1, batch_dims=1)

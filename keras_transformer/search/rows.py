@@ -17,7 +17,7 @@ class Rows(NamedTuple):
     @classmethod
     def of(cls, is_live: tf.Tensor) -> "Rows":
         """A row for each true place of `(batch, beam_size)`. There must be at least one."""
-        flat, beam_size = tf.reshape(is_live, (-1,)), is_live.shape[1]
+        flat, beam_size = tf.reshape(is_live, (-1,)), sizes(is_live)[1]
         places = tf.reshape(tf.where(flat), (-1,))
         rows = tf.reshape(tf.cumsum(tf.cast(flat, tf.int32), exclusive=True), (-1, beam_size))
         # A NaN in another sentence's row would survive masking, so a beam reuses its own row if it has one.

@@ -7,13 +7,14 @@ import tensorflow as tf
 from numpy.testing import assert_allclose
 from toys import VARIANTS, random_options, toy_model
 
-from keras_transformer.engines.beam_cache import BeamCache
+from keras_transformer.engines.beam_cache import COLUMNS_PER_GROWTH, BeamCache
+from keras_transformer.engines.onednn import StepOps
 from keras_transformer.engines.stepping import Stepper
 from keras_transformer.search.rows import Rows
 from keras_transformer.search.step import Step
 
 SOURCE = tf.constant([[5, 6, 7, 8, 3], [9, 4, 3, 0, 0]])
-BEAM_SIZE, STEPS = 3, 18  # Enough for the cache to be pruned twice.
+BEAM_SIZE, STEPS = 3, 18  # Enough for the cache to grow, and to reuse columns.
 MARIAN = {
     "position_layout": "halves",
     "zero_padding_embedding": True,
@@ -38,7 +39,8 @@ def test_step_logits_equal_whole_sequence_logits(options):
     model = reference.randomize(toy_model(11, num_decoder_layers=2, **options), deviation=0.1)
     transposed = {id(model.output_embeddings): tf.transpose(model.output_embeddings.value)}
     ids, parents = np.full((2, BEAM_SIZE, STEPS), 2, "int32"), np.zeros((2, BEAM_SIZE), "int32")
-    stepper = Stepper(model, SOURCE, tf.constant(ids[:, 0, :1]), None, transposed)
+    ops = StepOps(transposed, Rows.of(SOURCE != 0))
+    stepper = Stepper(model, SOURCE, tf.constant(ids[:, 0, :1]), ops=ops)
     cache = BeamCache.first_tensors(stepper.prompts, BEAM_SIZE)
     generator = np.random.default_rng(0)
     for index in range(1, STEPS):
@@ -61,4 +63,5 @@ def test_the_cache_keeps_only_the_columns_of_ancestors():
         _, cache = stepper(
             Step(tf.constant(index), tf.range(2), first, first, Rows.of(tf.equal(first, 0))), cache
         )
-    assert {tensor.shape[2] for tensor in tf.nest.flatten(cache.histories)} == {15 + BEAM_SIZE}
+    (columns,) = {tensor.shape[2] for tensor in tf.nest.flatten(cache.histories)}
+    assert columns < 15 + BEAM_SIZE + COLUMNS_PER_GROWTH < 15 * BEAM_SIZE
