@@ -40,6 +40,7 @@ nav:
       - corpora.md
       - training.md
       - mixtures.md
+      - small-corpora.md
       - translating.md
       - steering.md
       - evaluating.md

@@ -1,6 +1,7 @@
-"""The model in `savedmodels/` is a released export, so every later release must read it alike."""
+"""The versions in `savedmodels/` are released exports, so every later release must read them alike."""
 
 import os
+import random
 import re
 from pathlib import Path
 
@@ -18,16 +19,34 @@ PINNED = {
         "Ein kleines Mädchen in einem roten Kleid füttert die Enten. Ein Hund rennt durch den Schnee."
     ),
 }
+CAPTIONS = (
+    "A runner with the number {} crosses the finish line.",
+    "A crowd of {} people is watching a parade.",
+    "Two women are waiting for bus {} in the rain.",
+    "A man holds a sign that says {}.",
+    "{} children are playing in a park.",
+)
 
 
 @pytest.fixture(scope="module")
 def translator():
-    return Translator.load(FOLDER)
+    return Translator.load(FOLDER / "1")
 
 
 def test_the_rebuilt_model_translates_as_it_did(translator):
     assert translator.translate(PINNED) == list(PINNED.values())
-    assert translator.model.count_params() <= 3_000_000
+
+
+def test_the_newest_version_translates_and_copies_numbers_by_itself():
+    newest, generator = Translator.load(FOLDER, protect=False), random.Random(0)
+    assert newest.model.count_params() <= 3_000_000
+    assert newest.translate(["A dog runs through the snow."]) == ["Ein Hund rennt durch den Schnee."]
+    numbers = [
+        str(generator.randrange(10**power, 10 ** (power + 1))) for power in range(6) for _ in range(20)
+    ]
+    captions = [generator.choice(CAPTIONS).format(number) for number in numbers]
+    found = [re.findall(r"\d+", translation) for translation in newest.translate(captions)]
+    assert sum(each == [number] for each, number in zip(found, numbers, strict=True)) >= 0.9 * len(numbers)
 
 
 def count_loops(translator, texts, **options):
@@ -71,5 +90,6 @@ def test_the_stored_graph_translates_as_it_did():
     assert [text.decode() for text in outputs["translation"].numpy()] == list(PINNED.values())
 
 
-def test_it_is_small_enough_for_a_clone():
-    assert sum(path.stat().st_size for path in FOLDER.rglob("*")) <= 15_000_000
+@pytest.mark.parametrize("version", ["1", "2"])
+def test_each_version_is_small_enough_for_a_clone(version):
+    assert 0 < sum(path.stat().st_size for path in (FOLDER / version).rglob("*")) <= 15_000_000

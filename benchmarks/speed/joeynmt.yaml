@@ -56,7 +56,7 @@ model:
     num_layers: 4
     num_heads: 4
     hidden_size: 128
-    ff_size: 256
+    ff_size: 288  # As many weights as our gated network has.
     dropout: 0.1
     layer_norm: pre
     embeddings: {embedding_dim: 128, scale: true}

@@ -11,6 +11,7 @@ import numpy as np
 
 from benchmarks.speed.contest import run_once
 
+# "tiny" stands for the shipped model here.
 MODELS = {"tiny": "savedmodels/multi30k-en-de", "t5": "google-t5/t5-small"}
 PLAIN_TEXT = {"split_sentences": False, "protect": False}  # The peer does neither.
 T5_PREFIX = "translate English to German: "
