@@ -26,7 +26,7 @@ keras.utils.set_random_seed(0)
 corpus = load_multi30k(arguments.folder)
 tokenizer = Tokenizer.train(corpus.train, vocabulary_size=8000)
 
-model = Transformer.from_preset("tiny", vocabulary_size=tokenizer.vocabulary_size)
+model = Transformer.from_preset("mini", vocabulary_size=tokenizer.vocabulary_size)
 model.compile()
 model.fit(
     make_dataset(corpus.train, tokenizer),

@@ -60,9 +60,9 @@ def reshape_positions(sequences: tf.Tensor, *shape: int) -> tf.Tensor:
 
 
 def for_each(items: tf.Tensor, update: Callable[[tf.Tensor, State], State], state: State) -> State:
-    """A loop over a vector, in which `update(item, state)` gives the next state."""
+    """A loop over a tensor's first axis, in which `update(item, state)` gives the next state."""
     return tf.while_loop(
-        lambda index, _: index < tf.size(items),
+        lambda index, _: index < tf.shape(items)[0],
         lambda index, state: (index + 1, update(items[index], state)),
         (0, state),
         parallel_iterations=1,

@@ -128,7 +128,11 @@ class Translator:
         chosen = with_terms_read(
             stored_options.replace(**options), task.source_language, task.target_language
         )
-        return cls(model, for_task(tokenizer, task), **steering, **chosen.values())
+        tasked = for_task(tokenizer, task)
+        if stored_options.shortlist and "shortlist" not in options and tasked.prefix != tokenizer.prefix:
+            logger.warning("The model's shortlist was stored for another task, so it is not used.")
+            chosen = chosen.replace(shortlist=None)
+        return cls(model, tasked, **steering, **chosen.values())
 
     def translate(
         self, texts: Iterable[str], *, prefixes: Iterable[str] | None = None, **options: Any

@@ -29,7 +29,7 @@ _ACTIVATIONS = {
 _EXPORTED = {
     *("vocabulary_size", "hidden_dim", "padding_id", "zero_padding_embedding"),
     *("tie_embeddings", "tie_output", "output_bias", "num_layers", "num_decoder_layers"),
-    *("num_heads", "key_dim", "use_bias", "intermediate_dim", "activation", "gated"),
+    *("num_heads", "key_dim", "use_bias", "intermediate_dim", "activation", "gated", "zero_init_output"),
     *("normalize_first", "normalization", "normalization_epsilon"),
     *("position_encoding", "position_layout", "max_positions", "rotary_base"),
     *("relative_buckets", "relative_max_distance"),

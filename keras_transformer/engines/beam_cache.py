@@ -40,9 +40,8 @@ class BeamCache(Cache):
         histories, self._positions = _with_room(
             tensors.histories, tf.gather(tensors.positions, step.parents, batch_dims=1)
         )
-        self._columns = tf.math.top_k(
-            _is_free(self._positions), step.rows.beam_size
-        ).indices  # Of each place.
+        # The column into which each place writes: (batch, beam_size).
+        self._columns = tf.math.top_k(_is_free(self._positions), step.rows.beam_size).indices
         self._indices: dict[int, tf.Tensor] = {}
         self.histories, self.memories = list(histories), list(tensors.memories)
         self.constants = [step.rows_of(constant) for constant in prompts.constants]

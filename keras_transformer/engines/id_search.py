@@ -15,7 +15,7 @@ from keras_transformer.machine import Machine
 from keras_transformer.search.beam_search import BeamSearch, Bounds, Finished
 from keras_transformer.search.shortlist import Shortlist
 from keras_transformer.search.steering import Steering
-from keras_transformer.search.step import NO_TOKEN
+from keras_transformer.search.step import NO_TOKEN, token_mask
 from keras_transformer.tensors import sizes
 from keras_transformer.text.shortlists import shortlist_ids
 from keras_transformer.text.tokenizer import Tokenizer
@@ -77,8 +77,8 @@ class IdSearch:
         sources = tf.where(is_text, sentences, NO_TOKEN)
         shortlist = None
         if self._shortlist is not None:
-            own_ids = tf.concat([sources, prefix.ids], 1)
-            shortlist = Shortlist(self._shortlist, own_ids, tokenizer.vocabulary_size)
+            is_own = token_mask(sources, tokenizer.vocabulary_size) | prefix.needed_tokens()
+            shortlist = Shortlist(self._shortlist, is_own)
         start_ids = tf.fill((sizes(source_ids)[0], 1), tokenizer.start_id)
         start = Start(source_ids, start_ids, beam_size, shortlist.tokens if shortlist else None)
         decoding = self.engine.start(start, prepared)

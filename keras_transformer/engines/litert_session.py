@@ -101,11 +101,16 @@ class Session:
 
     def _ask_for(self, wanted: np.ndarray | None) -> None:
         """Choose the model's `other_ids`, and the columns of its logits that are then the wanted ones."""
-        self._columns: Any = slice(None) if wanted is None else wanted
-        if (listed := self._shortlist) is not None:
-            wanted = np.arange(self._model.vocabulary_size) if wanted is None else wanted
-            shared = len(listed) if np.array_equal(wanted[: len(listed)], listed) else 0
-            self._other_ids, self._columns = wanted[shared:], slice(len(listed) - shared, None)
+        self._columns: Any
+        if self._shortlist is None:
+            self._columns = slice(None) if wanted is None else wanted
+            return
+        tokens = np.arange(self._model.vocabulary_size) if wanted is None else wanted
+        count = len(self._shortlist)
+        if len(tokens) > count and np.array_equal(tokens[:count], self._shortlist):
+            self._other_ids, self._columns = tokens[count:], slice(None)
+        else:  # The model's own list is of no use, so all the tokens are asked for after it.
+            self._other_ids, self._columns = tokens, slice(count, None)
 
     def _decode(self, tokens: np.ndarray, positions: np.ndarray | int) -> np.ndarray:
         self._views["tokens"]()[:] = tokens

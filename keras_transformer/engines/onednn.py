@@ -16,11 +16,12 @@ class StepOps(Ops):
     Args:
         transposed: weight matrices that were transposed before the loop, each under the `id` of its variable.
             A product with a few rows is much faster if it need not transpose its matrix.
-        tokens: the sources' real tokens, if every sequence that is projected is a source. Padding is skipped.
+        source_rows: a row for each source token that is not padding. Give it only if every sequence that is
+            projected is a source.
     """
 
-    def __init__(self, transposed: dict[int, tf.Tensor], tokens: Rows | None = None) -> None:
-        self._transposed, self._tokens = transposed, tokens
+    def __init__(self, transposed: dict[int, tf.Tensor], source_rows: Rows | None = None) -> None:
+        self._transposed, self._source_rows = transposed, source_rows
 
     def matmul(self, left: tf.Tensor, right: tf.Tensor, transpose_b: bool = False) -> tf.Tensor:
         if left.dtype == tf.float16:  # The op below has no CPU kernel for it.
@@ -35,7 +36,7 @@ class StepOps(Ops):
             matrix, transpose_b = self._transposed[id(matrix)], False
         if inputs.shape.rank == 3 and inputs.shape[1] == 1:
             return tf.expand_dims(super().project(tf.squeeze(inputs, 1), matrix, transpose_b), 1)
-        if self._tokens is None:  # An encoder's large products gain from oneDNN.
+        if self._source_rows is None:  # An encoder's large products gain from oneDNN.
             return Ops().project(inputs, matrix, transpose_b)
-        rows = tf.gather(tf.reshape(inputs, (-1, inputs.shape[-1])), self._tokens.place_of_row)
-        return self._tokens.to_places(Ops().project(rows, matrix, transpose_b))
+        rows = tf.gather(tf.reshape(inputs, (-1, inputs.shape[-1])), self._source_rows.place_of_row)
+        return self._source_rows.to_places(Ops().project(rows, matrix, transpose_b))

@@ -10,7 +10,7 @@ from keras_transformer.engines.row_options import RowOptions
 from keras_transformer.engines.target_prefixes import TargetPrefixes, share_out
 from keras_transformer.machine import Machine
 from keras_transformer.search.beam_search import Finished
-from keras_transformer.search.step import NO_TOKEN
+from keras_transformer.search.step import NO_TOKEN, token_mask
 from keras_transformer.text.markers import any_in, sum_before
 from keras_transformer.text.sentences import is_blank, join_sentences, one_line, split_sentences
 from keras_transformer.text.tokenizer import valid_utf8
@@ -149,7 +149,7 @@ class TextGraph:
         return (tf.reduce_sum(tf.where(tf.equal(labels, self.tokenizer.padding_id), 0.0, of_labels), 1),)
 
     def count_batch(self, chosen: tf.Tensor, pairs: Pairs) -> tuple[tf.Tensor]:
-        """For each token, how often the targets have it, plus how often the model expects it there.
+        """For each token, how many of the targets have it, plus how often the model expects it in them.
 
         It does not count in a pair whose source has it, since a shortlist need not list it for that.
         """
@@ -157,8 +157,9 @@ class TextGraph:
         logits = self.engine.logits(source_ids, self.decoder_inputs(labels))
         is_real = tf.cast(tf.not_equal(labels, self.tokenizer.padding_id), tf.float32)
         size = self.tokenizer.vocabulary_size
-        counts = tf.matmul(is_real[:, None], tf.nn.softmax(logits))[:, 0] + _counts(labels, size)
-        return (tf.reduce_sum(tf.where(_counts(source_ids, size) > 0, 0.0, counts), 0),)
+        counts = tf.matmul(is_real[:, None], tf.nn.softmax(logits))[:, 0]
+        counts += tf.cast(token_mask(labels, size), tf.float32)
+        return (tf.reduce_sum(tf.where(token_mask(source_ids, size), 0.0, counts), 0),)
 
     def assemble_scores(self, pairs: Pairs, indices: tf.Tensor, found: tuple[tf.Tensor]) -> Scores:
         totals = in_input_order(indices, found[0], tf.size(pairs.is_cut), tf.zeros(()))
@@ -206,11 +207,6 @@ class TextGraph:
             tf.gather_nd(ids, tf.where(ids > NO_TOKEN)), splits, validate=False
         )
         return tf.reshape(one_line(self.tokenizer.detokenize(flat)), tf.shape(lengths))
-
-
-def _counts(ids: tf.Tensor, vocabulary_size: int) -> tf.Tensor:
-    """How often each row of `ids` has each token."""
-    return tf.math.bincount(ids, minlength=vocabulary_size, dtype=tf.float32, axis=-1)
 
 
 def _lengths(job: Job) -> tf.Tensor:

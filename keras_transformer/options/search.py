@@ -143,18 +143,17 @@ class ShortlistOptions(Options):
     shortlist: Any = option(
         None,
         "Write only these tokens and the source's, which saves time: a file from the `shortlist` command, "
-        "or a list of pieces.",
+        "or a list of pieces. An empty one, as in --shortlist '', turns a stored one off.",
         rule=Rule(
-            "a path, or a list that is not empty",
-            lambda value: value is None or (isinstance(value, str | os.PathLike | list | tuple) and value),
+            "a path or a list", lambda value: isinstance(value, str | os.PathLike | list | tuple | None)
         ),
         metavar="FILE",
     )
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if isinstance(self.shortlist, list):
-            object.__setattr__(self, "shortlist", tuple(self.shortlist))
+        pieces = tuple(self.shortlist) if isinstance(self.shortlist, list) else self.shortlist
+        object.__setattr__(self, "shortlist", pieces or None)
 
 
 class SegmentOptions(BatchOptions, ShortlistOptions, ProtectionOptions, SentenceOptions):

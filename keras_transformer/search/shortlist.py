@@ -4,7 +4,7 @@ import numpy as np
 import tensorflow as tf
 
 from keras_transformer.search.selection import CHUNK
-from keras_transformer.search.step import NO_TOKEN, Step
+from keras_transformer.search.step import Step
 from keras_transformer.tensors import IMPOSSIBLE, sizes
 
 
@@ -15,22 +15,23 @@ class Shortlist:
 
     Args:
         shared: the ids that every sentence may use, in ascending order.
-        own_ids: `(batch, length)`, padded with -1. These are the sentence's source and its prefix.
+        is_own: `(batch, vocabulary_size)`, true for the tokens of a sentence's source and of its prefix.
 
     Attributes:
         tokens: the id of each column of the logits. The shared ones come first.
     """
 
-    def __init__(self, shared: np.ndarray, own_ids: tf.Tensor, vocabulary_size: int) -> None:
-        self.shared, self._vocabulary_size = shared, vocabulary_size
-        is_shared = np.isin(np.arange(NO_TOKEN, vocabulary_size), [NO_TOKEN, *shared])
-        others = tf.unique(tf.gather_nd(own_ids, tf.where(~tf.gather(is_shared, own_ids - NO_TOKEN)))).y
+    def __init__(self, shared: np.ndarray, is_own: tf.Tensor) -> None:
+        self.shared, self._vocabulary_size = shared, is_own.shape[1]
+        is_shared = np.isin(np.arange(self._vocabulary_size), shared)
+        others = tf.cast(tf.where(tf.reduce_any(is_own, 0) & ~is_shared)[:, 0], tf.int32)
         self._listed = tf.concat([shared, others], 0)
         padding = CHUNK - tf.size(self._listed) % CHUNK
         self.tokens = tf.pad(self._listed, [(0, padding)])
 
-        is_own = tf.reduce_any(tf.equal(own_ids[:, :, None], others), 1)
-        bias = tf.pad(tf.where(is_own, 0.0, IMPOSSIBLE), [(0, 0), (len(shared), 0)])
+        bias = tf.pad(
+            tf.where(tf.gather(is_own, others, axis=1), 0.0, IMPOSSIBLE), [(0, 0), (len(shared), 0)]
+        )
         self._bias = tf.pad(bias, [(0, 0), (0, padding)], constant_values=IMPOSSIBLE)
 
     def masked(self, logits: tf.Tensor, step: Step) -> tf.Tensor:

@@ -9,6 +9,12 @@ from keras_transformer.search.rows import Rows
 NO_TOKEN = -1
 
 
+def token_mask(ids: tf.Tensor, vocabulary_size: int) -> tf.Tensor:
+    """`(batch, vocabulary_size)`: whether each row of `ids`, which is padded with -1, has each token."""
+    counts = tf.math.bincount(ids - NO_TOKEN, minlength=vocabulary_size + 1, axis=-1)
+    return tf.ensure_shape(counts[:, 1:] > 0, (None, vocabulary_size))
+
+
 class Step(NamedTuple):
     """Where a search stands when it asks for the next token. Each live hypothesis is one row.
 

@@ -6,7 +6,7 @@ Both take `spellings`, `(vocabulary_size,)`: the bytes of each token, with a spa
 import tensorflow as tf
 
 from keras_transformer.search.rules import Rule
-from keras_transformer.search.step import NO_TOKEN, Continuations, Step
+from keras_transformer.search.step import NO_TOKEN, Continuations, Step, token_mask
 from keras_transformer.tensors import IMPOSSIBLE, for_each
 
 _CANDIDATES = 128
@@ -25,14 +25,14 @@ class ForcedPrefix(Rule):
 
     def __init__(self, spellings: tf.Tensor, ids: tf.Tensor, texts: tf.Tensor, lengths: tf.Tensor) -> None:
         self._spellings, self._texts, self._lengths = spellings, texts, lengths
-        self.ids = tf.pad(ids, [(0, 0), (0, 1)], constant_values=NO_TOKEN)
+        self._ids = tf.pad(ids, [(0, 0), (0, 1)], constant_values=NO_TOKEN)
         self._last_step = tf.shape(ids)[1] + tf.reduce_max(tf.strings.length(self._unspelt(texts, ids)))
 
     def applies(self, step: Step) -> tf.Tensor:
         return step.index < self._last_step
 
     def __call__(self, log_probabilities: tf.Tensor, step: Step) -> tf.Tensor:
-        forced = step.rows_of(self.ids[:, tf.minimum(step.index, tf.shape(self.ids)[1] - 1)])
+        forced = step.rows_of(self._ids[:, tf.minimum(step.index, tf.shape(self._ids)[1] - 1)])
         is_forced = forced > NO_TOKEN
         is_allowed = tf.equal(tf.range(log_probabilities.shape[1]), forced[:, None]) | ~is_forced[:, None]
         rests = tf.where(is_forced, "", self._unspelt(step.rows_of(self._texts), step.ids))
@@ -51,6 +51,19 @@ class ForcedPrefix(Rule):
         best = tf.reduce_max(chosen.log_probabilities, 1, keepdims=True)
         is_free = (step.index < tf.gather(self._lengths, step.sentences))[:, None] & (best > IMPOSSIBLE / 2)
         return chosen._replace(log_probabilities=chosen.log_probabilities - tf.where(is_free, best, 0.0))
+
+    def needed_tokens(self) -> tf.Tensor:
+        """`(batch, vocabulary_size)`: each token by which a hypothesis could follow its prefix."""
+        rests = tf.strings.regex_replace(self._unspelt(self._texts, self._ids), " $", "")
+        lengths = tf.strings.length(rests)
+
+        def add(place: tf.Tensor, is_needed: tf.Tensor) -> tf.Tensor:
+            sentence, start = tf.unstack(tf.cast(place, tf.int32))
+            fitting = is_needed[sentence] | self._fitting(after_bytes(rests[sentence], start))
+            return tf.tensor_scatter_nd_update(is_needed, [[sentence]], fitting[None])
+
+        places = tf.where(tf.range(tf.reduce_max(lengths)) < lengths[:, None])
+        return for_each(places, add, token_mask(self._ids, self._spellings.shape[0]))
 
     def _unspelt(self, texts: tf.Tensor, ids: tf.Tensor) -> tf.Tensor:
         return after_bytes(texts, tf.strings.length(spell(self._spellings, ids)))

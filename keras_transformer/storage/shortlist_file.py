@@ -24,6 +24,6 @@ def with_shortlist_read(options: SearchOptions) -> SearchOptions:
     if not (path := Path(options.shortlist)).is_file():
         raise InputError(f"There is no file {path}. The `shortlist` command writes one.")
     fields, _ = read_versioned(path.parent, path.name, FORMAT_VERSION)
-    if not isinstance(fields.get("shortlist"), list):
+    if not (fields.get("shortlist") and isinstance(fields["shortlist"], list)):
         raise InputError(f"{path} holds no shortlist. The `shortlist` command writes one.")
     return options.replace(shortlist=fields["shortlist"])

@@ -65,7 +65,7 @@ class Tokenizer:
     ) -> "Tokenizer":
         """Learn a vocabulary from (source, target) pairs. A small corpus may give a smaller one.
 
-        Each of `tags`, such as ">>de<<", becomes one token, as do the tags of a corpus from `mix`.
+        Each of `tags`, such as ">>de<<", becomes one token, as does any tag with which sources begin.
         """
         return cls(learn_vocabulary(corpus, vocabulary_size, _full_tags(tags)))
 

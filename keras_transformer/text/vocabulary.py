@@ -42,6 +42,7 @@ def learn_vocabulary(pairs: Iterable[tuple[str, str]], size: int, tags: Sequence
     sample = (
         pairs.weighted_sample(SAMPLE_PAIRS) if isinstance(pairs, Mixed) else sample_pairs(pairs, SAMPLE_PAIRS)
     )
+    tags = sorted({*tags, *filter(None, (split_tag(source)[0] for source, _ in sample))})
     sentences = [
         unicodedata.normalize("NFC", (split_tag(text)[1] if tags else text)[:SAMPLE_CHARACTERS])
         for text in itertools.chain.from_iterable(sample)

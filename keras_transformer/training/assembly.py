@@ -76,6 +76,8 @@ def completed(options: Configuration, start: Stored | None) -> Configuration:
         other = "init_from" if options.init_from else "vocabulary_size"
         raise InputError(f"`sentencepiece_model` and `{other}` both decide the vocabulary. Leave one out.")
     if start is None:
+        if options.freeze:  # A frozen sublayer that started at zero would never do anything.
+            given = {"zero_init_output": False, **given}
         model = ModelOptions(**{"vocabulary_size": 1, **preset_options(options.preset, given)})
     else:
         if options.init_from:

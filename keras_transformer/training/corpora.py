@@ -5,12 +5,13 @@ import logging
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from keras_transformer.cleaning import CleanedCorpus, clean_corpus
+from keras_transformer.cleaning import clean_corpus
 from keras_transformer.data.mixture import Mixture, mix
 from keras_transformer.data.readers.options import Pair
 from keras_transformer.errors import InputError
 from keras_transformer.options.configuration import Configuration
 from keras_transformer.options.corpora import (
+    CLEANING_RULES,
     CleaningChoice,
     CleaningOptions,
     CorpusFiles,
@@ -59,25 +60,28 @@ class Corpora:
             self._require_trained_tag(each, pairs)
             self.valid[each.name or ""] = pairs
         tests = [pairs_of(CorpusFiles(**reading | table)) for table in options.exclude or ()]
+        self._has_tests = bool(tests)
         self._excluded = list(itertools.chain(*self.valid.values(), *tests))
 
     def for_training(self, cache: Path | None) -> Iterable[Pair] | Mixture:
-        corpora = [
-            self._cleaned(pairs, entry, cache) if entry.clean else pairs
-            for pairs, entry in zip(self._corpora, self._entries, strict=True)
-        ]
+        corpora = [self._cleaned(*each, cache) for each in zip(self._corpora, self._entries, strict=True)]
         if not self._is_mixture:
             return corpora[0]
         weights = [entry.weight for entry in self._entries if entry.weight]
         return mix(corpora, weights=weights or None, tags=[entry.tag for entry in self._entries])
 
-    def _cleaned(self, pairs: Iterable[Pair], entry: MixedCorpus, cache: Path | None) -> CleanedCorpus:
-        scorer = None
-        if entry.score_model is not None:
-            scorer = Translator.load(entry.score_model, **entry.values(LanguageOptions))
+    def _cleaned(self, pairs: Iterable[Pair], entry: MixedCorpus, cache: Path | None) -> Iterable[Pair]:
+        if not entry.clean:
+            if not self._has_tests:
+                return pairs
+            # Test data is kept out of every corpus, also of one that is otherwise left as it is.
+            entry = entry.replace(skip_rules=list(CLEANING_RULES), score_model=None, min_score=None)
+        scorer = None if entry.score_model is None else _scorer(entry.score_model, entry)
         cleaned = clean_corpus(
             pairs, exclude=self._excluded, translator=scorer, cache=cache, **entry.values(CleaningOptions)
         )
+        if not cleaned.kept and entry.max_dropped >= 1:
+            raise InputError(f"{cleaned.summary()} That leaves nothing to train on.")
         if cleaned.dropped_share > entry.max_dropped:
             raise InputError(
                 f"{cleaned.summary()} That is more than {entry.max_dropped:.0%}, so the corpus may be "
@@ -98,6 +102,15 @@ class Corpora:
                 f"The validation set {' and '.join(validation.files or ())} needs a tag that the training "
                 f"corpora have: {tags}. Give it as in --valid-set FILE tag=de."
             )
+
+
+def _scorer(path: str, entry: MixedCorpus) -> Translator:
+    """A model that knows the corpus's tag gets it before each source."""
+    scorer = Translator.load(path, **entry.values(LanguageOptions))
+    tag = entry.tag and full_tag(entry.tag)
+    if tag and any(piece.endswith(tag) for piece in scorer.tokenizer.pieces):
+        return Translator(scorer.model, scorer.tokenizer.with_prefix(tag), **scorer.options.values())
+    return scorer
 
 
 def _require_cleaning(given: dict[str, object], is_cleaned: bool) -> None:

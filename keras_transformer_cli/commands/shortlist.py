@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from keras_transformer.data.line_stream import read_line_batches
-from keras_transformer.errors import InputError
+from keras_transformer.errors import InputError, require
 from keras_transformer.options.search import BatchOptions
 from keras_transformer.storage.shortlist_file import shortlist_json
 from keras_transformer_cli.commands.models import load_translator
@@ -20,6 +20,7 @@ logger = logging.getLogger("keras_transformer")
 def run(arguments: argparse.Namespace) -> None:
     if bool(arguments.corpus) == bool(arguments.sources):
         raise InputError("Give either a CORPUS, or with --sources a file for the model to translate.")
+    require(arguments.output.endswith(".json"), "output", "a name that ends in .json", arguments.output)
     examples: Iterable[Any]
     if arguments.sources:
         batches = read_line_batches(arguments.sources, encoding=arguments.encoding)

@@ -9,6 +9,7 @@ from toys import VARIANTS, toy_corpus, toy_model
 
 from keras_transformer import InputError, Translator
 from keras_transformer.layers import FeedForward
+from keras_transformer.presets import PRESETS
 
 SOURCES, TARGETS = map(list, zip(*toy_corpus(60, seed=1), strict=True))
 
@@ -49,6 +50,14 @@ def test_a_trained_model_translates_and_scores_alike(translator, tmp_path):
     assert_same_scores(translator, folder, SOURCES, TARGETS)
 
 
+def test_a_shortlist_becomes_a_vocabulary_map(translator, tmp_path):
+    shortlist = translator.learn_shortlist(toy_corpus(200), 8)
+    folder = translator.export(tmp_path / "export", "ctranslate2", shortlist=shortlist)
+    hypotheses, pieces = greedy(folder, SOURCES[:1], use_vmap=True, max_decoding_length=10)
+    assert set(hypotheses[0]) <= {*shortlist, *pieces.encode(SOURCES[0], out_type=str)}
+    assert hypotheses != greedy(folder, SOURCES[:1])[0]
+
+
 def test_int8_is_small_and_close_and_leaves_the_model_alone(translator, tmp_path):
     before = [weight.copy() for weight in translator.model.get_weights()]
     full, small = (translator.export(tmp_path / name, "ctranslate2", name) for name in ("float32", "int8"))
@@ -63,6 +72,7 @@ def test_int8_is_small_and_close_and_leaves_the_model_alone(translator, tmp_path
     "options",
     [
         {"num_layers": 2, "num_decoder_layers": 1},
+        {**PRESETS["mini"], "num_layers": 1, "hidden_dim": 32},
         {"normalize_first": True, "tie_embeddings": False, "activation": "gelu", "num_decoder_layers": 2},
         {
             "activation": "swish",

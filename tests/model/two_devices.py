@@ -86,6 +86,11 @@ for name, strategy in (("two", two), ("one", one)):
     results[f"exchanges_muon_{name}"] = exchanges_per_step(model, 3)
 
 model, dataset = build(two, lambda: Muon(0.003), jit_compile=True, dropout=0.2, dtype="mixed_float16")
+long_pair = tuple(" ".join(side) for side in zip(*corpus[:12], strict=True))
+dataset = make_dataset(
+    [*toy_corpus(400), long_pair], tokenizer, batch_tokens=200, row_widths=2, upper_case=0.1
+)
+assert len(dataset.batches.layout.widths) == 2
 model.fit(dataset, steps_per_epoch=6, verbose=0, callbacks=[Checkpoints(folder / "run", every=4)])
 results["exchanges_scaled"] = exchanges_per_step(model, 6)
 results["unbroken"], results["second_replica"] = flat(model), flat(model, 1)

@@ -50,6 +50,22 @@ def test_each_sentence_is_searched_among_the_list_and_its_own_tokens(kind, token
         assert_same(hypotheses, plain.translate_nbest([text], prefixes=[prefix])[0])
 
 
+@pytest.mark.parametrize("beam_size", [1, 3])
+def test_a_prefix_that_ends_inside_a_word_is_completed_with_unlisted_tokens(beam_size, translator):
+    options = {"prefixes": ["Katz", "Grün hu"], "beam_size": beam_size, "engine": "eager", "protect": False}
+    texts, listed = ["Cat runs.", "Green dog runs."], translator.tokenizer.encode("Hier rennt.")
+    found = translator.translate(texts, shortlist=[translator.tokenizer.pieces[t] for t in listed], **options)
+    assert found[0] == "Katze rennt."
+    assert found[1].startswith("Grün hund")
+
+
+def test_a_stored_shortlist_can_be_turned_off_and_does_not_follow_another_task(translator, tmp_path):
+    Translator(translator.model, translator.tokenizer, shortlist=["<0x41>"]).save(tmp_path / "saved")
+    assert Translator.load(tmp_path / "saved").options.shortlist == ("<0x41>",)
+    assert Translator.load(tmp_path / "saved", shortlist="").options.shortlist is None
+    assert Translator.load(tmp_path / "saved", prefix="big: ").options.shortlist is None
+
+
 def test_an_ensemble_takes_a_shortlist(translator, tokenizer):
     options = {"shortlist": tokenizer.pieces[300:], "engine": "eager", **PLAIN}
     twice = Translator([translator.model] * 2, tokenizer, **options)
@@ -62,7 +78,7 @@ def test_tokens_are_ranked_by_their_count_and_probability_outside_the_source(tra
         source, target = tokenizer.encode(source), tokenizer.encode(target)
         source_ids = np.array([[*source, tokenizer.end_id]])
         logits = translator.model((source_ids, np.array([[tokenizer.start_id, *target]])))[0].numpy()
-        of_pair = np.exp(reference.log_softmax(logits)).sum(0) + np.bincount(target, minlength=len(counts))
+        of_pair = np.exp(reference.log_softmax(logits)).sum(0) + np.isin(np.arange(len(counts)), target)
         of_pair[source_ids] = 0
         counts += of_pair
     found = [tokenizer.pieces.index(piece) for piece in translator.learn_shortlist(PAIRS[:8], 40)]
@@ -91,7 +107,7 @@ def test_the_command_learns_from_either_input_and_the_list_is_stored(model_folde
     ("content", "message"),
     [
         ('{"format_version": 1, "shortlist": ["▁unheard"]}', "'▁unheard', which this model's vocabulary"),
-        ('{"format_version": 1, "shortlist": []}', "not empty"),
+        ('{"format_version": 1, "shortlist": []}', "holds no shortlist"),
         ('{"format_version": 1}', "holds no shortlist"),
         ('{"format_version": 2}', "newer"),
         ("dog\ncat\n", r"list\.json is damaged"),

@@ -220,6 +220,7 @@ def test_a_sentencepiece_model_without_padding_frozen_layers_and_attention_image
     assert after.tokenizer.encode("Red dog.") == sentencepiece.SentencePieceProcessor("own.model").encode(
         "Red dog."
     )
+    assert after.model.named_weights()["encoder/block_0/feed_forward/network/contract/kernel"].numpy().any()
     assert after.model.padding_id == after.tokenizer.padding_id == 36
     for name, weight in after.model.named_weights().items():
         is_frozen = name.startswith("encoder/") or "/feed_forward/" in name
