@@ -23,8 +23,8 @@ THEIR_SEARCHES = [{"beam_size": width} for width in (1, 2, 3, 4)]
 MAPPED_SEARCHES = [{**search, "shortlisted": True} for search in THEIR_SEARCHES]
 OUR_SEARCHES = [
     {"beam_size": 1, "shortlisted": True},
+    {"beam_size": 1},
     {"beam_size": 2, "beam_margin": 1.0, "shortlisted": True},
-    {"beam_size": 2, "shortlisted": True},
     {"beam_size": 4, "beam_margin": 1.0, "shortlisted": True},
     {"beam_size": 4, "shortlisted": True},
     {"beam_size": 2, "beam_margin": 1.0},

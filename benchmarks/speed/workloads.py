@@ -41,7 +41,8 @@ class Plan(NamedTuple):
     def prepare(self, job: str, **settings: Any) -> str:
         """The folder that a function of `preparation.py` has filled. It runs only once for these settings."""
         named = {name: value for name, value in settings.items() if name not in ("multi30k", "news")}
-        path, partial = Path(self.folder, label(job, **named)), Path(self.folder, "partial")
+        path = Path(self.folder, label(job, **named))
+        partial = path.with_name(f"{path.name}.partial")
         if not path.exists():
             shutil.rmtree(partial, ignore_errors=True)
             partial.mkdir()

@@ -14,13 +14,19 @@ def gelu_tanh(inputs: tf.Tensor) -> tf.Tensor:
     return keras.activations.gelu(inputs, approximate=True)
 
 
+def silu(inputs: tf.Tensor) -> tf.Tensor:
+    """Keras's has a custom gradient, about which TensorFlow would warn whenever an export is loaded."""
+    return inputs * tf.sigmoid(inputs)
+
+
 def get_activation(identifier: Any) -> Callable[[tf.Tensor], tf.Tensor]:
     try:
-        return gelu_tanh if identifier == "gelu_tanh" else keras.activations.get(identifier)
+        function = gelu_tanh if identifier == "gelu_tanh" else keras.activations.get(identifier)
     except ValueError as error:
         raise InputError(
             f"`activation` must be a Keras activation or 'gelu_tanh'. Received: activation={identifier!r}"
         ) from error
+    return silu if function is keras.activations.silu else function
 
 
 def stored_values(options: Options) -> dict[str, Any]:
@@ -28,5 +34,6 @@ def stored_values(options: Options) -> dict[str, Any]:
     values = options.values()
     if "activation" in values:
         function = get_activation(values["activation"])
-        values["activation"] = "gelu_tanh" if function is gelu_tanh else keras.activations.serialize(function)
+        is_own = function in (gelu_tanh, silu)
+        values["activation"] = function.__name__ if is_own else keras.activations.serialize(function)
     return values
