@@ -19,7 +19,9 @@ def shortlist_ids(pieces: Sequence[str] | None, tokenizer: Tokenizer) -> np.ndar
                 f"The shortlist has the piece {piece!r}, which this model's vocabulary lacks. Learn a "
                 "shortlist with the model that is to use it."
             )
-    return np.unique(np.int32([*map(id_of.get, pieces), tokenizer.end_id, *tokenizer.banned_ids]))
+    return np.unique([*(id_of[piece] for piece in pieces), tokenizer.end_id, *tokenizer.banned_ids]).astype(
+        np.int32
+    )
 
 
 def vocabulary_map(shortlist: Sequence[str], vocabulary: Sequence[str]) -> str:
