@@ -76,6 +76,7 @@ def test_the_weights_are_stored_once(version, translator):
     assert sum(path.read_bytes().count(row) for path in version.rglob("*") if path.is_file()) == 1
 
 
+@pytest.mark.end_to_end
 def test_options_and_a_half_precision_model_become_a_float32_export(translator, version):
     half = Transformer(**translator.model.architecture(), dtype="mixed_bfloat16")
     half.set_weights(translator.model.get_weights())
@@ -93,6 +94,7 @@ def test_options_and_a_half_precision_model_become_a_float32_export(translator, 
     assert outputs["truncated"].numpy().tolist() == [False, True]
 
 
+@pytest.mark.end_to_end
 def test_racing_exports_both_survive_and_a_killed_one_leaves_no_version(model_folder, tmp_path):
     folder = tmp_path / "served"
     command = [sys.executable, "-c", PAUSING_EXPORTS, model_folder, folder]

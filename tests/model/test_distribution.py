@@ -20,6 +20,7 @@ from keras_transformer_cli import main
 PATIENCE = 600
 
 
+@pytest.mark.end_to_end
 def test_two_devices(tmp_path, tokenizer):
     tokenizer.save(tmp_path)
     script = Path(__file__).with_name("two_devices.py")

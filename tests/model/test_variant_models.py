@@ -28,6 +28,7 @@ def test_packed_rows_equal_padded_ones_and_the_reference(seed):
 
 
 @pytest.mark.parametrize("variant", VARIANTS)
+@pytest.mark.end_to_end
 def test_it_trains_under_xla_and_exports(variant, tokenizer, tmp_path):
     model = toy_model(tokenizer.vocabulary_size, **VARIANTS[variant])
     before = {name: weight.numpy() for name, weight in model.named_weights().items()}

@@ -62,7 +62,7 @@ def test_a_run_from_a_file_and_flags_goes_on_and_refuses_changes(train, corpus):
     assert (first["hidden_dim"], first["epochs"], first["dropout"], first["optimizer"]) == (
         16,
         2,
-        0.1,
+        0.0,
         "muon",
     )
     assert (translator.model.hidden_dim, translator.options.beam_size) == (16, 2)

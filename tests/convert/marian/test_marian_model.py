@@ -38,6 +38,7 @@ def test_marian_beam_search_follows_the_tag_in_every_sentence(imported):
     assert imported.translate(texts) == ["Rot hund. Groß katze.", "Red dog. Big cat.", ""]
 
 
+@pytest.mark.end_to_end
 def test_marian_saved_model_agrees(imported, hugging_face, tmp_path):
     version = imported.export(tmp_path, beam_size=1, stop_loops=False)
     with tf.Graph().as_default(), tf.compat.v1.Session() as session:  # The loader that TF Serving uses.
