@@ -36,7 +36,7 @@ _load_saved_model = functools.cache(tf.saved_model.load)
 
 def translate(path: str, **settings: Any) -> Callable[[], list[str]]:
     options = {name: settings.pop(name) for name in SearchOptions.among(settings)}
-    translator = _load(path, **workloads.PLAIN_TEXT)
+    translator = _load(path, engine="graph", **workloads.PLAIN_TEXT)  # So the warm-up does the tracing.
     return workloads.translating(
         lambda texts: [best.translation for (best,) in translator.translate_nbest(texts, 1, **options)],
         **settings,

@@ -75,15 +75,16 @@ def chart(rows: Rows, path: Path) -> None:
     axes = figure.subplots()
     for row, color, marker in zip(rows, ("#d1495b", "#52606d", "#9aa5b1"), "os^", strict=False):
         rates, scores = ([point[key] for point in row["curve"]] for key in ("rate", "bleu"))
-        axes.scatter(rates, scores, color=color, marker=marker, label=row["name"])
+        faces = ["none" if point["search"].get("shortlisted") else color for point in row["curve"]]
+        axes.scatter(rates, scores, facecolors=faces, edgecolors=color, marker=marker, label=row["name"])
         for point, place in zip(row["curve"], zip(rates, scores, strict=True), strict=True):
-            text = _described(point["search"])
+            text = _described({**point["search"], "shortlisted": False})
             axes.annotate(text, place, (5, 3), textcoords="offset points", color=color, fontsize=8)
     axes.axhline(rows[0]["least_bleu"], color="#444444", linestyle=":", label="The bar for equal quality")
     axes.margins(0.15)
     axes.set(xlabel="Sentences a second", ylabel="BLEU on a sample of newstest2013", xlim=(0, None))
     axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(frameon=False)
+    axes.legend(frameon=False, title="Hollow marks have a shortlist.")
     figure.savefig(path, dpi=110)
 
 

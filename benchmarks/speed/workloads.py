@@ -69,8 +69,7 @@ def translating(
     """A round of translation. A few short sentences warm up every lane first. A shortlist is in the model."""
     sentences = [source for source, _ in pairs(**sample)]
     calls = [[sentence] for sentence in sentences] if one_by_one else [sentences]
-    for _ in range(2):  # A translator's first short call runs op by op, and only its second is traced.
-        translate(["A dog runs."] * min(len(calls[0]), 4))
+    translate(["A dog runs."] * min(len(calls[0]), 4))
     return lambda: [translation for call in calls for translation in translate(call)]
 
 
