@@ -10,7 +10,7 @@ from keras_transformer.convert.ctranslate2_spec import ban_on_padding, make_spec
 from keras_transformer.errors import InputError, require
 from keras_transformer.files import StrPath, atomic_folder, plain_name
 from keras_transformer.model import Transformer
-from keras_transformer.model.copies import custom_layers, plain_model
+from keras_transformer.model.copies import custom_layers, overridden, plain_model
 from keras_transformer.options.search import SearchOptions
 from keras_transformer.storage.model_folder import Stored
 from keras_transformer.text.shortlists import vocabulary_map
@@ -57,12 +57,7 @@ def _import_ctranslate2() -> ModuleType:
 
 def _require_stock_code(model: Transformer) -> None:
     """CTranslate2 gets only the weights, and runs its own code on them."""
-    kind = type(model)
-    changed = [
-        f"{kind.__name__}.{name}"
-        for name in _FORWARD_PASS
-        if getattr(kind, name) is not getattr(Transformer, name)
-    ]
+    changed = [f"{type(model).__name__}.{name}" for name in overridden(model, *_FORWARD_PASS)]
     if changed := [*changed, *custom_layers(model)]:
         raise InputError(
             f"CTranslate2 cannot run your own code in {', '.join(changed)}. Export a SavedModel, which can."

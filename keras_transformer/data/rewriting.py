@@ -7,9 +7,8 @@ from collections.abc import Callable
 
 from keras_transformer.data.readers.options import Pair
 
-_HAS_FIXED_CASE = re.compile(
-    r"[%{}<>$&_@=\\\[]|://|\bwww\."
-)  # A placeholder, a tag, an entity or an address.
+# A placeholder, a tag, an entity or an address.
+_HAS_FIXED_CASE = re.compile(r"[%{}<>$&_@=\\\[]|://|\bwww\.")
 _FIRST_LETTER = re.compile(r"^\W*\w")
 _NUMBER = re.compile(r"(?<![\w.,:%{$-])\d+(?![\w%}-]|[.,:]\d)", re.ASCII)
 _CLOSING_MARKS = ".!?…。！？:"

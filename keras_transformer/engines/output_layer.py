@@ -6,11 +6,12 @@ import tensorflow as tf
 
 from keras_transformer.layers.ops import ops
 from keras_transformer.model import Transformer
+from keras_transformer.model.copies import overridden
 
 
 def has_stock_output(model: Transformer) -> bool:
     """Whether the logits are the decoder's output times the output matrix, as no subclass has changed it."""
-    return all(getattr(type(model), name) is getattr(Transformer, name) for name in ("call", "logits"))
+    return not overridden(model, "call", "logits")
 
 
 def output_layer(model: Transformer, tokens: tf.Tensor) -> Callable[[tf.Tensor], tf.Tensor]:

@@ -96,6 +96,11 @@ def custom_layers(model: keras.Layer) -> tuple[str, ...]:
     return tuple(sorted(map(keras.saving.get_registered_name, foreign)))
 
 
+def overridden(model: Transformer, *methods: str) -> list[str]:
+    """Those of the named methods that the model's class has replaced."""
+    return [name for name in methods if getattr(type(model), name) is not getattr(Transformer, name)]
+
+
 def is_customized(model: Transformer) -> bool:
     """Whether any of the model's code is a user's."""
     return type(model) is not Transformer or bool(custom_layers(model))

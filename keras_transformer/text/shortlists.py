@@ -19,9 +19,8 @@ def shortlist_ids(pieces: Sequence[str] | None, tokenizer: Tokenizer) -> np.ndar
                 f"The shortlist has the piece {piece!r}, which this model's vocabulary lacks. Learn a "
                 "shortlist with the model that is to use it."
             )
-    return np.unique([*(id_of[piece] for piece in pieces), tokenizer.end_id, *tokenizer.banned_ids]).astype(
-        np.int32
-    )
+    ids = [*(id_of[piece] for piece in pieces), tokenizer.end_id, *tokenizer.banned_ids]
+    return np.unique(ids).astype(np.int32)
 
 
 def vocabulary_map(shortlist: Sequence[str], vocabulary: Sequence[str]) -> str:
