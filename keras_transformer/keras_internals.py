@@ -4,11 +4,12 @@
 meaning. Run those tests before raising the cap on either library in `pyproject.toml`.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import keras
 import tensorflow as tf
+from tensorflow.python.eager import context
 
 
 def all_layers(layer: keras.Layer) -> list[keras.Layer]:
@@ -32,6 +33,31 @@ def keep_scales_apart(converter: Any) -> None:
     The scale is what tames T5's outliers. Without it, a product's input could not be rounded to int8.
     """
     converter._experimental_disable_fuse_mul_and_fc = True
+
+
+def traced_as_written(function: Callable[..., Any], specs: Any = None) -> Callable[..., Any]:
+    """A `tf.function` whose arithmetic is neither fused nor regrouped, so that it rounds as eager ops do.
+
+    The public switches for that hold for the whole process.
+    """
+    # With these attributes it stays a call, which the optimiser of an enclosing graph does not look into.
+    attributes = {"_noinline": True, "_tf_data_function": True}
+    traced = tf.function(
+        lambda *arguments: function(*arguments), specs, autograph=False, experimental_attributes=attributes
+    )
+
+    def call(*arguments: Any) -> Any:
+        usual = context.context().function_call_options  # They belong to this thread.
+        config = tf.compat.v1.ConfigProto.FromString(usual.config_proto_serialized)
+        rewrites = config.graph_options.rewrite_options
+        rewrites.remapping = rewrites.arithmetic_optimization = rewrites.constant_folding = rewrites.OFF
+        context.context().function_call_options = context.FunctionCallOptions(config_proto=config)
+        try:
+            return traced(*arguments)
+        finally:
+            context.context().function_call_options = usual
+
+    return call
 
 
 def learning_rate_schedule(optimizer: keras.optimizers.Optimizer) -> Any:

@@ -7,6 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from keras_transformer.keras_internals import traced_as_written
 from keras_transformer.text.protection.restoring import Align, restore
 from keras_transformer.text.protection.stand_ins import find_lost
 
@@ -25,13 +26,15 @@ def _traced_when_busy(function: Callable[..., Any], eager_calls: float) -> Calla
     calls = itertools.count()
 
     @functools.cache
-    def traced(*signature: Any) -> Any:
+    def traced(is_inlined: bool, *signature: Any) -> Any:
+        if not is_inlined:
+            return traced_as_written(function, signature)
         return tf.function(lambda *arguments: function(*arguments), signature, autograph=False)
 
     def run(*arguments: Any) -> Any:
         if tf.executing_eagerly() and next(calls) < eager_calls:
             return function(*arguments)
         signature = tf.nest.map_structure(lambda t: tf.TensorSpec([None] * t.shape.rank, t.dtype), arguments)
-        return traced(*signature)(*arguments)
+        return traced(not tf.executing_eagerly(), *signature)(*arguments)
 
     return run
