@@ -33,6 +33,10 @@ class Engine(abc.ABC):
     max_length: int | None = None  # The longest sequence that the model can read.
     cache_bytes_per_token: int
 
+    def most_sentences(self, lengths: tf.Tensor, beam_size: int) -> tf.Tensor | None:
+        """How many sentences of each of these lengths are worth putting into a batch, if it has a view."""
+        return None
+
     def expect(self, batches: int) -> None:  # noqa: B027
         """Python calls this, untraced, with the number of batches that it is about to run."""
 

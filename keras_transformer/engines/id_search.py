@@ -58,6 +58,8 @@ class IdSearch:
         tokens = lengths + self.limits(lengths, options) * beam_size
         affordable = machine.decoding_cache_bytes // self.engine.cache_bytes_per_token // tokens
         derived = tf.minimum(affordable, machine.decoding_hypotheses // beam_size)
+        if (most := self.engine.most_sentences(lengths, beam_size)) is not None:
+            derived = tf.minimum(derived, most)
         return tf.where((asked := options.number("batch_size")) > 0, asked, derived)
 
     def __call__(

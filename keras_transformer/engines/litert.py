@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from keras_transformer.engines.beam_cache import COLUMNS_PER_GROWTH
 from keras_transformer.engines.engine import Decoding, Engine, Start
 from keras_transformer.engines.litert_session import LiteModel, Session
 from keras_transformer.errors import InputError
@@ -19,6 +20,7 @@ from keras_transformer.search.step import NO_TOKEN, Step
 
 # With fewer weights in bytes, a step's ops are too short to gain from a second thread.
 _BYTES_PER_THREAD = 2**23
+_LEAST_BATCH_BYTES, _COPIES_OF_LOGITS = 56 * 2**20, 8
 
 
 def import_litert() -> ModuleType:
@@ -37,12 +39,21 @@ class LiteEngine(Engine):
     def __init__(self, model: LiteModel) -> None:
         self._model, self._litert = model, import_litert()
         self.max_length = model.max_length
-        self.cache_bytes_per_token = 2 * model.cache_bytes_per_token  # A cache that grows exists twice.
+        self.cache_bytes_per_token = model.cache_bytes_per_token
+        # A step reads the weights and the cache once each. When the cache is the larger, a bigger batch
+        # gains little for its memory.
+        self._batch_bytes = max(_LEAST_BATCH_BYTES, len(model.content) // 2)
         self._machine = this_machine()._replace(gpus=0)
         self._threads = 1
         self._idle: dict[int, list[Session]] = {}  # By their number of threads.
         self._lent: dict[int, tuple[int, Session]] = {}  # By the handle that the search holds.
         self._handles, self._lock = itertools.count(), threading.Lock()
+
+    def most_sentences(self, lengths: tf.Tensor, beam_size: int) -> tf.Tensor:
+        """A sentence usually has a column for each token of its source and of a longer translation."""
+        columns = tf.cast(lengths, tf.float32) * 2.5 + 2 * COLUMNS_PER_GROWTH
+        logits_bytes = _COPIES_OF_LOGITS * beam_size * 4 * self._model.vocabulary_size
+        return tf.cast(self._batch_bytes / (columns * self.cache_bytes_per_token + logits_bytes), tf.int32)
 
     def expect(self, batches: int) -> None:
         """A lone batch gets all the cores."""
@@ -100,6 +111,7 @@ class LiteEngine(Engine):
         if session is None:
             interpreter = self._litert.Interpreter(model_content=self._model.content, num_threads=threads)
             session = Session(interpreter, self._model)
+            session.reserve(2 * self._batch_bytes // self.cache_bytes_per_token)
         self._lent[handle] = threads, session
         return handle
 

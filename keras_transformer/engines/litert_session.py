@@ -49,6 +49,14 @@ class Session:
             (self._views[name], self._views[name.replace("target", "new")]) for name in self._histories
         ]
 
+    def reserve(self, columns: int) -> None:
+        """Allocate the cache in one piece. If it grew bit by bit, each earlier piece would be left as a gap.
+
+        The system provides the memory only as it is used.
+        """
+        self._ask_for(None)
+        self._resize(np.zeros((1, 1)), 1, columns)
+
     def start(
         self, source_ids: np.ndarray, start_ids: np.ndarray, beam_size: int, wanted: np.ndarray | None = None
     ) -> np.ndarray:
