@@ -37,7 +37,6 @@ def main() -> None:
     parser.add_argument(
         "--keep", type=Path, help="a folder that keeps exports and translations for later runs"
     )
-    parser.add_argument("--prepare", action="store_true", help="only fill that folder, and time nothing")
     parser.add_argument(
         "--output", type=Path, default=Path("runs/benchmark"), help="for results and the chart"
     )
@@ -51,18 +50,19 @@ def main() -> None:
         folder = (arguments.keep or Path(temporary)).absolute()
         folder.mkdir(parents=True, exist_ok=True)
         plan = Plan(str(folder), *(getattr(arguments, name) for name in Plan._fields[1:]))
-        if arguments.prepare:
-            return translation.prepare_all(plan)
+        if "quality_t5" in arguments.only and "translate_tiny" in arguments.only:
+            translation.export_all(plan)
         for name in arguments.only:
             job, model = name.split("_")
             results[name] = JOBS[job](plan, model)
+            print(f"{(time.perf_counter() - started) / 60:.1f} minutes so far.", file=sys.stderr)
             print(report.table(name, results[name]), flush=True)
             (arguments.output / f"{name}.json").write_text(json.dumps(results[name], indent=1))
     if "quality_t5" in results:
         report.chart(results["quality_t5"], arguments.output / "speed.png")
     minutes = (time.perf_counter() - started) / 60
     print(f"It took {minutes:.0f} minutes. The results are in {arguments.output}.", file=sys.stderr)
-    return print(json.dumps(report.ratios(results)))
+    print(json.dumps(report.ratios(results)))
 
 
 if __name__ == "__main__":

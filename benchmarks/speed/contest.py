@@ -57,14 +57,18 @@ class Contender:
             print(f"{self.name} {changes or ''}: {reply['rate']:.2f} a second", file=sys.stderr)
         return reply
 
+    def best_rate(self, **changes: Any) -> float:
+        """The better of two rounds, since the first has yet to get its memory."""
+        return max(self.run(**changes)["rate"] for _ in range(2))
+
     def tune(self, choices: Sequence[Sequence[Settings]], best: float = 0, **work: Any) -> None:
         """Keep the fastest of each list of `choices`, one list after another.
 
         A list begins with the setting that is in force, whose rate `best` may be known already.
         """
-        best = best or self.run(**work)["rate"]
+        best = best or self.best_rate(**work)
         for changes in (changes for alternatives in choices for changes in alternatives[1:]):
-            if (rate := self.run(**work, **changes)["rate"]) > best:
+            if (rate := self.best_rate(**work, **changes)) > best:
                 best, self.settings = rate, {**self.settings, **changes}
 
     def close(self) -> None:

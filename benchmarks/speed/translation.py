@@ -2,6 +2,8 @@
 
 import json
 import os
+import statistics
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -18,18 +20,17 @@ LEAST_AGREEMENT = 0.99
 BACKENDS = ({"CT2_USE_MKL": "1", "CT2_PACKED_GEMM": "1"}, {"CT2_USE_MKL": "0"})
 ONE_THREAD_PER_OP = {"TF_NUM_INTRAOP_THREADS": "1"}  # TF Serving's --tensorflow_intra_op_parallelism=1.
 BATCHES = {"tiny": (128, 64, 256), "t5": (16, 32, 8)}
-# The settings among which equal quality is sought, from the least work to the most.
+# The settings among which equal quality is sought. Float32 is slow, so there only the lightest are tried.
 THEIR_SEARCHES = [{"beam_size": width} for width in (1, 2, 3, 4)]
-MAPPED_SEARCHES = [{**search, "shortlisted": True} for search in THEIR_SEARCHES]
+MAPPED_SEARCHES = [{"beam_size": width, "shortlisted": True} for width in (1, 2, 4)]
 OUR_SEARCHES = [
     {"beam_size": 1, "shortlisted": True},
     {"beam_size": 1},
     {"beam_size": 2, "beam_margin": 1.0, "shortlisted": True},
-    {"beam_size": 4, "beam_margin": 1.0, "shortlisted": True},
     {"beam_size": 4, "shortlisted": True},
-    {"beam_size": 2, "beam_margin": 1.0},
     {"beam_size": 4},
 ]
+FLOAT32_SEARCHES = OUR_SEARCHES[:3], THEIR_SEARCHES[:2]
 
 
 def latency(plan: Plan, model: str) -> Rows:
@@ -37,17 +38,16 @@ def latency(plan: Plan, model: str) -> Rows:
     work = {"count": plan.count(model) // 4, "one_by_one": True}
     likeliest_first = (1, CORES) if model == "tiny" else (CORES, 1)
     threads = [{"workers": 1, "threads": count, "batch": 1} for count in likeliest_first]
-    ours = _ours(plan, model, "int8", **work)
-    ours.run(part="validation")
+    ours = _warm_ours(plan, model, "int8", **work)
     return contest([ours, _theirs(plan, model, "int8", [threads], **work)], plan.rounds)
 
 
 def translate(plan: Plan, model: str) -> Rows:
     """All the sentences in one call, with beam 4 and no approximation."""
-    contenders = [_tuned_ours(plan, model, "int8"), _tuned_theirs(plan, model, "int8")]
+    contenders = [_warm_ours(plan, model, "int8"), _tuned_theirs(plan, model, "int8")]
     if model == "tiny":
         contenders += [
-            _tuned_ours(plan, model, "float32"),
+            _warm_ours(plan, model, "float32"),
             _served(plan, model, {"beam_size": 4}),
             _tuned_theirs(plan, model, "float32"),
         ]
@@ -59,47 +59,52 @@ def translate(plan: Plan, model: str) -> Rows:
 
 def quality(plan: Plan, model: str) -> Rows:
     """Each side's fastest search in int8 whose BLEU is good enough. Each row keeps its whole curve."""
-    bar, curves = least_bleu(plan, model), []
-    theirs = _theirs(plan, model, "int8", [])
+    bar, theirs = least_bleu(plan, model), _theirs(plan, model, "int8", [])
     mapped = _untuned(plan, model, "int8", theirs.environment)
     mapped.name = f"With our shortlist, {mapped.name}"
     contenders = [_ours(plan, model, "int8"), theirs, mapped]
-    for contender, searches in zip(contenders, (OUR_SEARCHES, THEIR_SEARCHES, MAPPED_SEARCHES), strict=True):
-        curve = [
-            {
-                "search": search,
-                "bleu": _bleu(plan, contender, search),
-                "rate": contender.run(part="validation", **_settings(plan, contender, search))["rate"],
-            }
-            for search in searches
-        ]
-        # If no search is of equal quality, the best one stands in.
-        good = [point for point in curve if point["bleu"] >= bar] or [max(curve, key=lambda p: p["bleu"])]
-        chosen = max(good, key=lambda point: point["rate"])
-        contender.settings |= _settings(plan, contender, chosen["search"])
-        contender.tune(_choices(contender, model), chosen["rate"], part="validation")
-        curves.append(curve)
+    curves = _curves(plan, contenders, [OUR_SEARCHES, THEIR_SEARCHES, MAPPED_SEARCHES])
+    for contender, curve in zip(contenders, curves, strict=True):
+        contender.settings |= _settings(plan, contender, _fastest_search(curve, bar))
+        if contender is not contenders[0]:  # Our threads and batches follow from the machine.
+            contender.tune(_their_choices(model), part="validation")
     rows = contest(contenders, plan.rounds)
     return [{**row, "curve": curve, "least_bleu": bar} for row, curve in zip(rows, curves, strict=True)]
 
 
 def savedmodel(plan: Plan, model: str) -> Rows:
-    """The same for the portable export, against CTranslate2 in float32."""
-    ours, theirs = _lightest_searches(plan, model)
+    """The same for the portable export, against CTranslate2 in float32.
+
+    An export takes minutes, so our search is chosen with the Keras model, which runs the same graph.
+    """
+    bar, sides = least_bleu(plan, model), [_ours(plan, model, "float32"), _untuned(plan, model, "float32")]
+    good = [
+        [search for search in searches if _bleu(plan, side, search) >= bar] or [{"beam_size": 4}]
+        for side, searches in zip(sides, FLOAT32_SEARCHES, strict=True)
+    ]
+    ours, theirs = (_fastest_search(curve, bar) for curve in _curves(plan, sides, good))
+    for side in sides:
+        side.close()
     return contest([_served(plan, model, ours), _tuned_theirs(plan, model, "float32", **theirs)], plan.rounds)
 
 
-def prepare_all(plan: Plan) -> None:
-    """Do all that is not timed, so that a later run with the same folder has only to measure."""
-    for precision in ("int8", "float32"):
-        _ours(plan, "tiny", precision).close()
-    _served(plan, "tiny", {"beam_size": 4}).close()
-    _served(plan, "t5", _lightest_searches(plan, "t5")[0]).close()
-    sides = _ours(plan, "t5", "int8"), _untuned(plan, "t5", "int8")
-    for contender, searches in zip(sides, (OUR_SEARCHES, THEIR_SEARCHES + MAPPED_SEARCHES), strict=True):
-        for search in searches:
-            _bleu(plan, contender, search)
-        contender.close()
+def export_all(plan: Plan) -> None:
+    """An export keeps only one core busy, so those that are sure to be needed are made side by side."""
+    _work(plan, "t5"), _work(plan, "tiny")
+
+    def shortlisted() -> None:
+        for format in ("litert", "folder"):
+            plan.prepare("export", model="t5", format=format, **_shortlist(plan, "t5"))
+
+    def whole() -> None:
+        plan.prepare("export", model="tiny", format="savedmodel", beam_size=4)
+        for model in ("t5", "tiny"):
+            plan.prepare("export", model=model, format="litert")
+
+    plan.prepare("export", model="t5", format="folder")  # It downloads the model for the others.
+    with ThreadPoolExecutor() as pool:
+        for job in [pool.submit(shortlisted), pool.submit(whole)]:
+            job.result()
 
 
 def least_bleu(plan: Plan, model: str) -> float:
@@ -111,14 +116,25 @@ def least_bleu(plan: Plan, model: str) -> float:
     return min(scores) - BLEU_TOLERANCE
 
 
-def _lightest_searches(plan: Plan, model: str) -> list[Settings]:
-    """For each side in float32, the first of its searches whose BLEU is good enough."""
-    bar, found = least_bleu(plan, model), []
-    sides = _ours(plan, model, "float32"), _untuned(plan, model, "float32")
-    for contender, searches in zip(sides, (OUR_SEARCHES, THEIR_SEARCHES), strict=True):
-        found.append(next(search for search in searches if _bleu(plan, contender, search) >= bar))
-        contender.close()
-    return found
+def _curves(plan: Plan, contenders: list[Contender], searches: list[list[Settings]]) -> list[Rows]:
+    """For each contender, the BLEU and the median speed of each of its searches, which are timed in turn."""
+    curves = [
+        [{"search": search, "bleu": _bleu(plan, contender, search), "rates": []} for search in own]
+        for contender, own in zip(contenders, searches, strict=True)
+    ]
+    for _ in range(plan.rounds):
+        for contender, curve in zip(contenders, curves, strict=True):
+            for point in curve:
+                reply = contender.run(part="validation", **_settings(plan, contender, point["search"]))
+                point["rates"].append(reply["rate"])
+                point["rate"] = statistics.median(point["rates"])
+    return curves
+
+
+def _fastest_search(curve: Rows, bar: float) -> Settings:
+    """If no search is of equal quality, the best one stands in."""
+    good = [point for point in curve if point["bleu"] >= bar] or [max(curve, key=lambda point: point["bleu"])]
+    return max(good, key=lambda point: point["rate"])["search"]
 
 
 def _bleu(plan: Plan, contender: Contender, search: Settings) -> float:
@@ -165,7 +181,9 @@ def _served(plan: Plan, model: str, search: Settings) -> Contender:
     options |= _shortlist(plan, model) if search.get("shortlisted") else {}
     path = plan.prepare("export", model=model, format="savedmodel", **options)
     work = {**_work(plan, model), **search}
-    return Contender("our SavedModel", "ours.saved_model", ONE_THREAD_PER_OP, path=path, **work)
+    contender = Contender("our SavedModel", "ours.saved_model", ONE_THREAD_PER_OP, path=path, **work)
+    contender.run(part="validation")  # Every other contender warms up while it is tuned.
+    return contender
 
 
 def _untuned(
@@ -184,7 +202,7 @@ def _theirs(plan: Plan, model: str, precision: str, choices: list, **settings: A
     first = {name: value for alternatives in choices for name, value in alternatives[0].items()}
     contenders = [_untuned(plan, model, precision, backend, **first, **settings) for backend in BACKENDS]
     (_, slower), (rate, faster) = sorted(
-        ((contender.run(part="validation")["rate"], contender) for contender in contenders),
+        ((contender.best_rate(part="validation"), contender) for contender in contenders),
         key=lambda p: p[0],
     )
     slower.close()
@@ -192,20 +210,14 @@ def _theirs(plan: Plan, model: str, precision: str, choices: list, **settings: A
     return faster
 
 
-def _tuned_ours(plan: Plan, model: str, precision: str) -> Contender:
-    contender = _ours(plan, model, precision)
-    contender.tune(_choices(contender, model), part="validation")
+def _warm_ours(plan: Plan, model: str, precision: str, **settings: Any) -> Contender:
+    contender = _ours(plan, model, precision, **settings)
+    contender.run(part="validation")  # A first round is slow, since it has yet to get its memory.
     return contender
 
 
 def _tuned_theirs(plan: Plan, model: str, precision: str, **search: Any) -> Contender:
     return _theirs(plan, model, precision, _their_choices(model), **search)
-
-
-def _choices(contender: Contender, model: str) -> list[list[Settings]]:
-    """Our threads follow from the machine, so only our batch size is tuned."""
-    ours = [[{"batch_size": size} for size in (None, BATCHES[model][1])]]
-    return ours if contender.name.startswith("our") else _their_choices(model)
 
 
 def _their_choices(model: str) -> list[list[Settings]]:
