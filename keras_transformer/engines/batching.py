@@ -80,7 +80,9 @@ def map_batches(
         # Grappler would take an empty constant for the loop's result, so its size is left unknown.
         nothing = [tf.zeros(tf.shape(plan.order[:0]), dtype) for dtype in (tf.int32, *dtypes)]
         shapes = (tf.TensorShape(()), [tf.TensorShape([None])] * len(nothing))
-        return tf.while_loop(lambda index, _: index < tf.size(groups), run_batch, (0, nothing), shapes, 1)[1]
+        return tf.while_loop(
+            lambda index, _: index < tf.size(groups), run_batch, (0, nothing), shapes, 1, name="lane"
+        )[1]
 
     # TensorFlow never overlaps the iterations of a loop that reads variables, so each lane has its own loop.
     return _concatenate(*map(run_lane, range(lanes)))

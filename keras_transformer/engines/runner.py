@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from keras_transformer.engines.batching import Plan, map_batches
 from keras_transformer.engines.row_options import RowOptions
-from keras_transformer.engines.text_graph import Scores, TextGraph, Translations
+from keras_transformer.engines.text_graph import FOUND_DTYPES, Found, Scores, TextGraph, Translations
 from keras_transformer.tensors import traced_on_first_call
 
 _KEPT_TRACES = 3  # Of each step. That of a search takes tens of megabytes.
@@ -38,8 +38,8 @@ class Runner:
         plan = self._step(graph.plan, beam_size=form.beam_size)(job)
         translate_batch = self._step(graph.translate_batch, beam_size=form.beam_size)
         arguments = job, tf.constant(form.n), graph.search.prepare()
-        indices, *found = self._map(translate_batch, arguments, plan, (tf.string, tf.float32, tf.bool))
-        return self._step(graph.assemble, n=form.n)(job, indices, tuple(found))
+        indices, *found = self._map(translate_batch, arguments, plan, FOUND_DTYPES)
+        return self._step(graph.assemble, n=form.n)(job, indices, Found(*found))
 
     def score(self, sources: tf.Tensor, targets: tf.Tensor, options: RowOptions) -> Scores:
         """How likely the model finds each target, given its source."""

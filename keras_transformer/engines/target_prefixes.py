@@ -68,11 +68,11 @@ class TargetPrefixes(NamedTuple):
         ids = tf.where(places < forced[:, None], ids, NO_TOKEN)[:, : tf.reduce_max(forced)]
         return ForcedPrefix(spellings, ids, texts, lengths)
 
-    def put_back(
-        self, spellings: tf.Tensor, chosen: tf.Tensor, ids: tf.Tensor, translations: tf.Tensor
-    ) -> tf.Tensor:
-        """What follows the prefix in `(batch, n)` translations, whose tokens are `(batch, n, length)`."""
-        has_prefix = tf.gather(self.tokens.lengths, chosen)[:, None] > 0
+    def is_given(self, chosen: tf.Tensor) -> tf.Tensor:
+        return tf.gather(self.tokens.lengths, chosen) > 0
+
+    def rests(self, spellings: tf.Tensor, chosen: tf.Tensor, ids: tf.Tensor) -> tf.Tensor:
+        """What follows a given prefix in `(batch, n)` translations, whose tokens are `(batch, n, length)`."""
 
         def rests() -> tf.Tensor:
             whole = spell(spellings, ids)
@@ -81,9 +81,9 @@ class TargetPrefixes(NamedTuple):
             )
             # `one_line` would strip the space with which the rest may begin.
             lines = one_line("." + valid_utf8(after_bytes(whole, counts)))
-            return tf.where(has_prefix, tf.strings.substr(lines, 1, -1), translations)
+            return tf.strings.substr(lines, 1, -1)
 
-        return tf.cond(tf.reduce_any(has_prefix), rests, lambda: translations)
+        return tf.cond(tf.reduce_any(self.is_given(chosen)), rests, lambda: tf.fill(tf.shape(ids)[:2], ""))
 
     def _spelt(self, spellings: tf.Tensor, chosen: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         ids = self.tokens.padded(chosen, NO_TOKEN, NO_TOKEN)

@@ -45,6 +45,19 @@ class Job(NamedTuple):
     is_cut: tf.Tensor
 
 
+class Found(NamedTuple):
+    """The n best hypotheses of some sentences. Each field is flat."""
+
+    ids: tf.Tensor  # Of one hypothesis after another, without end tokens.
+    lengths: tf.Tensor
+    rests: tf.Tensor  # What follows a prefix, where there is one.
+    scores: tf.Tensor
+    hit_limit: tf.Tensor  # For each sentence, whether its best hypothesis has no end token.
+
+
+FOUND_DTYPES = tf.int32, tf.int32, tf.string, tf.float32, tf.bool
+
+
 class Pairs(NamedTuple):
     """Pairs to score."""
 
@@ -111,19 +124,24 @@ class TextGraph:
     def translate_batch(
         self, chosen: tf.Tensor, job: Job, n: tf.Tensor, prepared: tuple, *, beam_size: int
     ) -> tuple[tf.Tensor, ...]:
-        """The texts and the scores of the n best hypotheses, and whether the best has no end token."""
+        """The fields of `Found`."""
         finished = self.finish(chosen, job, n, prepared, beam_size)
         is_end = tf.equal(finished.ids[:, :n], self.tokenizer.end_id)
         ids = tf.where(is_end, NO_TOKEN, finished.ids[:, :n])
-        texts = job.prefixes.put_back(self.search.spellings.texts, chosen, ids, self.texts(ids))
-        scores = finished.scores[:, :n]
-        return tf.reshape(texts, (-1,)), tf.reshape(scores, (-1,)), ~tf.reduce_any(is_end[:, 0], 1)
+        rests = job.prefixes.rests(self.search.spellings.texts, chosen, ids)
+        lengths = tf.reduce_sum(tf.cast(ids > NO_TOKEN, tf.int32), -1)
+        columns = (tf.reshape(column, (-1,)) for column in (lengths, rests, finished.scores[:, :n]))
+        return tf.gather_nd(ids, tf.where(ids > NO_TOKEN)), *columns, ~tf.reduce_any(is_end[:, 0], 1)
 
-    def assemble(self, job: Job, indices: tf.Tensor, found: tuple[tf.Tensor, ...], *, n: int) -> Translations:
+    def assemble(self, job: Job, indices: tf.Tensor, found: Found, *, n: int) -> Translations:
+        # TensorFlow takes any use of the tokenizer for a write. In the batches, it would make the lanes of
+        # an export wait for each other.
+        texts = self.texts(found.ids, found.lengths)
+        texts = tf.where(tf.repeat(job.prefixes.is_given(indices), n), found.rests, texts)
         count, defaults = tf.size(job.rows), (tf.fill((n,), ""), tf.zeros(n), tf.constant(False))
         texts, scores, hit_limit = (
             in_input_order(indices, column, count, default)
-            for column, default in zip(found, defaults, strict=True)
+            for column, default in zip((texts, found.scores, found.hit_limit), defaults, strict=True)
         )
         texts, scores = join_sentences(job.prefixes.shares.written[:, None] + texts, scores, job.rows)
         return Translations(texts, scores, any_in(job.is_cut | hit_limit, job.rows, tf.shape(texts)[0]))
@@ -199,14 +217,12 @@ class TextGraph:
     def decoder_inputs(self, labels: tf.Tensor) -> tf.Tensor:
         return tf.pad(labels[:, :-1], [(0, 0), (1, 0)], constant_values=self.tokenizer.start_id)
 
-    def texts(self, ids: tf.Tensor) -> tf.Tensor:
-        """From `(..., length)` ids, padded with -1, to `(...)` lines."""
-        lengths = tf.reduce_sum(tf.cast(ids > NO_TOKEN, tf.int64), -1)
-        splits = tf.pad(tf.cumsum(tf.reshape(lengths, (-1,))), [(1, 0)])
-        flat = tf.RaggedTensor.from_row_splits(
-            tf.gather_nd(ids, tf.where(ids > NO_TOKEN)), splits, validate=False
+    def texts(self, ids: tf.Tensor, lengths: tf.Tensor) -> tf.Tensor:
+        """The lines that flat `ids` spell, if each has this many of them."""
+        splits = tf.pad(tf.cumsum(tf.cast(lengths, tf.int64)), [(1, 0)])
+        return one_line(
+            self.tokenizer.detokenize(tf.RaggedTensor.from_row_splits(ids, splits, validate=False))
         )
-        return tf.reshape(one_line(self.tokenizer.detokenize(flat)), tf.shape(lengths))
 
 
 def _lengths(job: Job) -> tf.Tensor:

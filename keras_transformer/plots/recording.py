@@ -57,7 +57,7 @@ def _record_one(
         return np.stack([weights[residual.sublayer][0].numpy() for residual in residuals]).astype(np.float32)
 
     return Attention(
-        graph.texts(target_ids).numpy()[0].decode(),
+        graph.texts(target_ids[0], [target_ids.size]).numpy()[0].decode(),
         readable_tokens(tokenizer, source_ids.numpy()[0].tolist()),
         readable_tokens(tokenizer, target_ids[0].tolist()),
         encoder=stack([block.self_attention for block in model.encoder.blocks]),
