@@ -12,19 +12,14 @@ import numpy as np
 from keras_transformer.convert import exporting
 from keras_transformer.convert.importing import open_ensemble
 from keras_transformer.convert.prefixes import for_task
-from keras_transformer.data.terms import with_terms_read
 from keras_transformer.engines.execution import Executor
-from keras_transformer.engines.id_search import IdSearch
-from keras_transformer.engines.keras_engine import KerasEngine
-from keras_transformer.engines.litert import LiteEngine
+from keras_transformer.engines.keeping import KeptExecutor
 from keras_transformer.engines.litert_session import LiteModel
 from keras_transformer.engines.protector import Protector
 from keras_transformer.engines.row_options import RowOptions
 from keras_transformer.engines.runner import Form
-from keras_transformer.engines.text_graph import TextGraph
 from keras_transformer.errors import InputError, require, require_positive
 from keras_transformer.files import StrPath, atomic_folder
-from keras_transformer.machine import this_machine
 from keras_transformer.model import Transformer
 from keras_transformer.options.languages import TaskOptions
 from keras_transformer.options.search import SearchOptions
@@ -34,13 +29,13 @@ from keras_transformer.process import refuse_forked_child
 from keras_transformer.search import Rule, Strategy
 from keras_transformer.storage.litert_folder import LIMITS, is_litert_folder, load_litert_folder
 from keras_transformer.storage.model_folder import Stored, save_model_folder
-from keras_transformer.storage.shortlist_file import with_shortlist_read
+from keras_transformer.storage.option_files import with_files_read
 from keras_transformer.text.shortlists import shortlist_ids
 from keras_transformer.text.tokenizer import Tokenizer, as_strings
 from keras_transformer.text.vocabulary import checked_pair
 
 _ROWS_PER_CALL = 2000
-_TRACED = ("_protector", "_traces")
+_TRACED = ("_protector", "_executors")
 
 logger = logging.getLogger(__name__)
 
@@ -55,13 +50,6 @@ class PairScore(NamedTuple):
     log_probability: float
     token_count: int  # The target's tokens and the end token.
     truncated: bool
-
-
-class _Basis(NamedTuple):
-    """What a translator's traces have built in."""
-
-    revisions: list[int]  # Quantising or LoRA replaces a model's weights.
-    shortlist: tuple[str, ...] | None
 
 
 class Translator:
@@ -125,7 +113,7 @@ class Translator:
         steering = {name: options.pop(name) for name in ("rules", "strategy") if name in options}
         paths: Any = path if isinstance(path, list | tuple) else [path]
         model, tokenizer, stored_options = _open(paths, checkpoint)
-        chosen = with_terms_read(
+        chosen = with_files_read(
             stored_options.replace(**options), task.source_language, task.target_language
         )
         tasked = for_task(tokenizer, task)
@@ -174,7 +162,7 @@ class Translator:
             for text in sources:
                 require(isinstance(text, str), "texts", "strings", text)
             row_options = RowOptions.of_input(chosen, beginnings, len(results))
-            executor = self._executor_with(chosen.shortlist)
+            executor = self._executors.with_shortlist(chosen.shortlist)
             found = self._protector.translate(executor, sources, row_options, form, chosen)
             columns = (column.numpy().tolist() for column in found)
             for translations, scores, truncated in zip(*columns, strict=True):
@@ -207,7 +195,7 @@ class Translator:
         require(isinstance(sentence, str) and sentence.strip(), "sentence", "a string with text", sentence)
         chosen = self._options(options)
         model = self._stored(chosen).only_model("Drawing attention")
-        return record(self._executor_with(chosen.shortlist).graph, model, sentence, chosen)
+        return record(self._executors.with_shortlist(chosen.shortlist).graph, model, sentence, chosen)
 
     def learn_shortlist(self, examples: Iterable[str | Sequence[str]], size: int | None = None) -> list[str]:
         """The pieces that this model's translations are likeliest to need, for the option `shortlist`.
@@ -271,7 +259,9 @@ class Translator:
 
     def _forget_traces(self) -> None:
         self._protector = Protector(self.tokenizer)
-        self._traces: tuple[_Basis, Executor] | None = None
+        self._executors = KeptExecutor(
+            [self.model, *self._others], self.tokenizer, self._rules, self._strategy
+        )
 
     def _stored(self, options: SearchOptions) -> Stored:
         if isinstance(self.model, LiteModel):
@@ -280,25 +270,14 @@ class Translator:
 
     def _options(self, overrides: dict[str, Any]) -> SearchOptions:
         refuse_forked_child()  # Every method that runs the model begins here.
-        options = with_shortlist_read(with_terms_read(self.options.replace(**overrides)))
+        options = with_files_read(self.options.replace(**overrides))
         if "shortlist" in overrides:
             shortlist_ids(options.shortlist, self.tokenizer)  # It refuses that of another vocabulary.
         self._protector.require_valid(options)
         return options
 
     def _executor(self) -> Executor:
-        """For what does not search, so that any shortlist will do."""
-        return self._executor_with(self._traces[0].shortlist if self._traces else self.options.shortlist)
-
-    def _executor_with(self, shortlist: tuple[str, ...] | None) -> Executor:
-        models = [] if isinstance(self.model, LiteModel) else [self.model, *self._others]
-        basis, traces = _Basis([model.revision for model in models], shortlist), self._traces
-        if traces is None or traces[0] != basis:
-            engine = KerasEngine(models) if models else LiteEngine(self.model)
-            search = IdSearch(engine, self.tokenizer, self._rules, self._strategy, shortlist)
-            machine = this_machine() if models else this_machine()._replace(gpus=0)  # LiteRT runs on the CPU.
-            traces = self._traces = basis, Executor(TextGraph(search, machine))
-        return traces[1]
+        return self._executors.with_any_shortlist(self.options.shortlist)
 
 
 def _open(paths: Sequence[StrPath], checkpoint: str | None) -> tuple[Any, Tokenizer, SearchOptions]:

@@ -6,6 +6,7 @@ from keras_transformer.options.base import Options
 from keras_transformer.options.configuration import GROUPS
 from keras_transformer.options.corpora import CleaningOptions, CorpusOptions, ExclusionOptions
 from keras_transformer.options.documents import DocumentOptions
+from keras_transformer.options.exports import EXPORT_FORMATS, QUANTIZATIONS
 from keras_transformer.options.languages import PrefixOptions, TaskOptions
 from keras_transformer.options.search import BatchOptions, SearchOptions, SegmentOptions, TextOptions
 from keras_transformer.options.training import RunOptions
@@ -74,8 +75,8 @@ def make_parser() -> argparse.ArgumentParser:
 
     export = command("export", "Write a model for TF Serving, LiteRT or CTranslate2.")
     export.add_argument("folder", metavar="FOLDER", help="a SavedModel becomes its next numbered version")
-    export.add_argument("--format", choices=("savedmodel", "litert", "ctranslate2"), default="savedmodel")
-    export.add_argument("--quantization", choices=("float32", "int8"), help="for LiteRT and CTranslate2")
+    export.add_argument("--format", choices=EXPORT_FORMATS, default="savedmodel")
+    export.add_argument("--quantization", choices=QUANTIZATIONS, help="for LiteRT and CTranslate2")
     _add_search_options(export, SearchOptions)
 
     shortlist = command("shortlist", "Learn which tokens a model's translations need, for --shortlist.")

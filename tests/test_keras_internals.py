@@ -114,3 +114,17 @@ def test_skipped_steps_neither_train_nor_read_data_nor_call_back():
     only_two = tf.data.Dataset.from_tensor_slices(DATA).batch(4).filter(lambda *_: True)  # Of unknown length.
     model.fit(only_two, steps_per_epoch=5, callbacks=callbacks, shuffle=False, verbose=0)
     assert (sorted(seen), int(model.optimizer.iterations)) == ([3, 4], 2)
+
+
+def test_a_function_that_is_traced_as_written_rounds_as_eager_ops_do_and_changes_no_other():
+    def regroupable(values):
+        return (values + 1e8) - 1e8 + values / 3.0
+
+    def inside_a_graph(function):
+        return tf.function(lambda values: function(values), autograph=False)(values).numpy().tolist()
+
+    values = tf.range(1.0, 50.0)
+    eager = regroupable(values).numpy().tolist()
+    assert inside_a_graph(internals.traced_as_written(regroupable)) == eager
+    assert internals.traced_as_written(regroupable)(values).numpy().tolist() == eager
+    assert inside_a_graph(regroupable) != eager

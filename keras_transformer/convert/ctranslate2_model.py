@@ -11,12 +11,12 @@ from keras_transformer.errors import InputError, require
 from keras_transformer.files import StrPath, atomic_folder, plain_name
 from keras_transformer.model import Transformer
 from keras_transformer.model.copies import custom_layers, overridden, plain_model
+from keras_transformer.options.exports import QUANTIZATIONS
 from keras_transformer.options.search import SearchOptions
 from keras_transformer.storage.model_folder import Stored
 from keras_transformer.text.shortlists import vocabulary_map
 from keras_transformer.text.tokenizer import Tokenizer
 
-QUANTIZATIONS = ("float32", "int8")
 _FORWARD_PASS = ("call", "encode", "decode", "logits", "padding_mask")
 _SAMPLE = "A dog runs through the snow. Zwei Männer lesen."
 

@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 
-from keras_transformer.convert.ctranslate2_model import QUANTIZATIONS
 from keras_transformer.convert.litert_graphs import trace
 from keras_transformer.engines.keras_engine import KerasEngine
 from keras_transformer.engines.litert import import_litert
@@ -18,6 +17,7 @@ from keras_transformer.files import StrPath, atomic_folder
 from keras_transformer.keras_internals import keep_scales_apart
 from keras_transformer.model import Transformer
 from keras_transformer.model.copies import is_customized, plain_model
+from keras_transformer.options.exports import QUANTIZATIONS
 from keras_transformer.storage.litert_folder import save_litert_folder
 from keras_transformer.storage.model_folder import Stored
 from keras_transformer.text.shortlists import shortlist_ids

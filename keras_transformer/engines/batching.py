@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+import numpy as np
 import tensorflow as tf
 
 
@@ -29,36 +30,47 @@ class Sentences(NamedTuple):
 
 
 class Plan(NamedTuple):
-    """Items in groups of similar length. A group is dealt out like cards, as one batch for each lane."""
+    """Items in batches of similar length, which give each lane about the same work."""
 
     order: tf.Tensor  # The items' indices, longest first.
-    bounds: tf.Tensor  # Where each group starts in that order, and where the last one ends.
+    bounds: tf.Tensor  # Where each batch starts in that order, and where the last one ends.
+    lanes: tf.Tensor  # The lane of each batch.
 
-    def batches(self, lanes: int) -> list[tf.Tensor]:
+    def batches(self) -> list[tf.Tensor]:
         """In Python, the indices of each batch."""
         order = self.order.numpy()
-        return [
-            tf.constant(order[first:end:lanes])
-            for start, end in itertools.pairwise(self.bounds.numpy())
-            for first in range(start, min(start + lanes, end))
-        ]
+        return [tf.constant(order[start:end]) for start, end in itertools.pairwise(self.bounds.numpy())]
 
 
-def plan_batches(lengths: tf.Tensor, batch_sizes: tf.Tensor, lanes: int) -> Plan:
-    """Items of length 0 are left out. Each item's batch size holds for a batch in which it is the longest."""
+def plan_batches(lengths: tf.Tensor, batch_sizes: tf.Tensor, lanes: int, exponent: float = 1) -> Plan:
+    """Items of length 0 are left out. Each item's batch size holds for a batch in which it is the longest.
+
+    The work on an item is taken to grow as its length to the power of `exponent`.
+    """
     descending, order = tf.math.top_k(lengths, tf.size(lengths))
+    work = tf.cast(descending, tf.float64) ** exponent
+    work_before = tf.pad(tf.cumsum(work), [(1, 0)])
 
-    def add_group(bounds: tf.Tensor) -> tuple[tf.Tensor]:
-        start = bounds[-1]
+    def add_batch(bounds: tf.Tensor, chosen_lanes: tf.Tensor, loads: tf.Tensor) -> tuple[tf.Tensor, ...]:
+        """The least busy lane gets it. A lane that has had its share has an infinite load."""
+        start, lane = bounds[-1], tf.argmin(loads, output_type=tf.int32)
+        open_loads = tf.gather_nd(loads, tf.where(loads < np.inf))
+        work_left = work_before[-1] - work_before[start]
+        share = tf.reduce_mean(open_loads) + work_left / tf.cast(tf.size(open_loads), tf.float64)
+        # An item still belongs to the lane's share if half of it fits.
+        fills_lane = _count(work_before[:-1] + work / 2 < work_before[start] + share - loads[lane])
         # A much shorter item waits for a later batch, so that it is not padded to this one's length.
-        alike = tf.reduce_sum(tf.cast(descending > tf.maximum(descending[start] // 2 - 8, 0), tf.int32))
-        end = tf.minimum(start + lanes * tf.maximum(batch_sizes[order[start]], 1), alike)
-        return (tf.concat([bounds, [end]], 0),)
+        alike = _count(descending > tf.maximum(descending[start] // 2 - 8, 0))
+        end = tf.maximum(tf.reduce_min([fills_lane, alike, start + batch_sizes[order[start]]]), start + 1)
+        added = tf.where(end < fills_lane, work_before[end] - work_before[start], np.float64(np.inf))
+        loads += tf.one_hot(lane, lanes, added)
+        return tf.concat([bounds, [end]], 0), tf.concat([chosen_lanes, [lane]], 0), loads
 
-    count = tf.reduce_sum(tf.sign(descending))
-    shapes = (tf.TensorShape([None]),)
-    (bounds,) = tf.while_loop(lambda bounds: bounds[-1] < count, add_group, (tf.zeros(1, tf.int32),), shapes)
-    return Plan(order, bounds)
+    count = _count(descending > 0)
+    first = tf.zeros(1, tf.int32), tf.zeros_like(order[:0]), tf.zeros(lanes, tf.float64)
+    shapes = (tf.TensorShape([None]),) * 3
+    bounds, chosen_lanes, _ = tf.while_loop(lambda bounds, *_: bounds[-1] < count, add_batch, first, shapes)
+    return Plan(order, bounds, chosen_lanes)
 
 
 def map_batches(
@@ -71,17 +83,17 @@ def map_batches(
     """
 
     def run_lane(lane: int) -> list[tf.Tensor]:
-        groups = tf.where(plan.bounds[:-1] + lane < plan.bounds[1:])[:, 0]
+        batches = tf.where(tf.equal(plan.lanes, lane))[:, 0]
 
         def run_batch(index: tf.Tensor, results: list[tf.Tensor]) -> tuple[tf.Tensor, list[tf.Tensor]]:
-            chosen = plan.order[plan.bounds[groups[index]] + lane : plan.bounds[groups[index] + 1] : lanes]
+            chosen = plan.order[plan.bounds[batches[index]] : plan.bounds[batches[index] + 1]]
             return index + 1, _concatenate(results, [chosen, *function(chosen)])
 
         # Grappler would take an empty constant for the loop's result, so its size is left unknown.
         nothing = [tf.zeros(tf.shape(plan.order[:0]), dtype) for dtype in (tf.int32, *dtypes)]
         shapes = (tf.TensorShape(()), [tf.TensorShape([None])] * len(nothing))
         return tf.while_loop(
-            lambda index, _: index < tf.size(groups), run_batch, (0, nothing), shapes, 1, name="lane"
+            lambda index, _: index < tf.size(batches), run_batch, (0, nothing), shapes, 1, name="lane"
         )[1]
 
     # TensorFlow never overlaps the iterations of a loop that reads variables, so each lane has its own loop.
@@ -92,6 +104,10 @@ def in_input_order(indices: tf.Tensor, values: tf.Tensor, count: tf.Tensor, defa
     """Put results back in the order of the `count` items, with `default` for those that were left out."""
     values = tf.concat([default[None], tf.reshape(values, (-1, *default.shape))], 0)
     return tf.gather(values, tf.math.unsorted_segment_sum(tf.range(tf.size(indices)) + 1, indices, count))
+
+
+def _count(is_true: tf.Tensor) -> tf.Tensor:
+    return tf.reduce_sum(tf.cast(is_true, tf.int32))
 
 
 def _concatenate(*results: Sequence[tf.Tensor]) -> list[tf.Tensor]:

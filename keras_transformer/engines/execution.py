@@ -50,7 +50,7 @@ class Executor(Runner):
         self, function: Any, arguments: tuple, plan: Plan, dtypes: Sequence[tf.DType]
     ) -> list[tf.Tensor]:
         machine = self.graph.machine
-        batches = plan.batches(machine.decoding_lanes)
+        batches = plan.batches()
         if not batches:
             return [tf.zeros((0,), dtype) for dtype in (tf.int32, *dtypes)]
         self.graph.engine.expect(len(batches))

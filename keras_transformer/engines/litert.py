@@ -14,13 +14,14 @@ from keras_transformer.engines.beam_cache import COLUMNS_PER_GROWTH
 from keras_transformer.engines.engine import Decoding, Engine, Start
 from keras_transformer.engines.litert_session import LiteModel, Session
 from keras_transformer.errors import InputError
-from keras_transformer.machine import this_machine
+from keras_transformer.machine import Machine
 from keras_transformer.search.beam_search import Finished
 from keras_transformer.search.step import NO_TOKEN, Step
 
 # With fewer weights in bytes, a step's ops are too short to gain from a second thread.
 _BYTES_PER_THREAD = 2**23
-_LEAST_BATCH_BYTES, _COPIES_OF_LOGITS = 56 * 2**20, 8
+_LEAST_CACHE_BYTES = 44 * 2**20
+_MOST_LOGITS = 2**20  # In one step. A search holds about eight copies of them.
 
 
 def import_litert() -> ModuleType:
@@ -36,14 +37,14 @@ def import_litert() -> ModuleType:
 class LiteEngine(Engine):
     """Each search that is running has an interpreter to itself. Idle ones are kept for the next."""
 
-    def __init__(self, model: LiteModel) -> None:
+    def __init__(self, model: LiteModel, machine: Machine) -> None:
         self._model, self._litert = model, import_litert()
         self.max_length = model.max_length
         self.cache_bytes_per_token = model.cache_bytes_per_token
         # A step reads the weights and the cache once each. When the cache is the larger, a bigger batch
         # gains little for its memory.
-        self._batch_bytes = max(_LEAST_BATCH_BYTES, len(model.content) // 2)
-        self._machine = this_machine()._replace(gpus=0)
+        self._batch_columns = max(_LEAST_CACHE_BYTES, len(model.content) // 2) // self.cache_bytes_per_token
+        self._machine = machine
         self._threads = 1
         self._idle: dict[int, list[Session]] = {}  # By their number of threads.
         self._lent: dict[int, tuple[int, Session]] = {}  # By the handle that the search holds.
@@ -51,9 +52,9 @@ class LiteEngine(Engine):
 
     def most_sentences(self, lengths: tf.Tensor, beam_size: int) -> tf.Tensor:
         """A sentence usually has a column for each token of its source and of a longer translation."""
-        columns = tf.cast(lengths, tf.float32) * 2.5 + 2 * COLUMNS_PER_GROWTH
-        logits_bytes = _COPIES_OF_LOGITS * beam_size * 4 * self._model.vocabulary_size
-        return tf.cast(self._batch_bytes / (columns * self.cache_bytes_per_token + logits_bytes), tf.int32)
+        columns = 5 * lengths // 2 + 2 * COLUMNS_PER_GROWTH
+        logits = beam_size * len(self._model.shortlist or range(self._model.vocabulary_size))
+        return tf.minimum(self._batch_columns // columns, _MOST_LOGITS // logits)
 
     def expect(self, batches: int) -> None:
         """A lone batch gets all the cores."""
@@ -111,7 +112,7 @@ class LiteEngine(Engine):
         if session is None:
             interpreter = self._litert.Interpreter(model_content=self._model.content, num_threads=threads)
             session = Session(interpreter, self._model)
-            session.reserve(2 * self._batch_bytes // self.cache_bytes_per_token)
+            session.reserve(2 * self._batch_columns)
         self._lent[handle] = threads, session
         return handle
 

@@ -26,15 +26,15 @@ def _traced_when_busy(function: Callable[..., Any], eager_calls: float) -> Calla
     calls = itertools.count()
 
     @functools.cache
-    def traced(is_inlined: bool, *signature: Any) -> Any:
-        if not is_inlined:
+    def traced(is_eager: bool, *signature: Any) -> Any:
+        if is_eager:  # Its results must not change when it gets busy.
             return traced_as_written(function, signature)
         return tf.function(lambda *arguments: function(*arguments), signature, autograph=False)
 
     def run(*arguments: Any) -> Any:
-        if tf.executing_eagerly() and next(calls) < eager_calls:
+        if (is_eager := tf.executing_eagerly()) and next(calls) < eager_calls:
             return function(*arguments)
         signature = tf.nest.map_structure(lambda t: tf.TensorSpec([None] * t.shape.rank, t.dtype), arguments)
-        return traced(not tf.executing_eagerly(), *signature)(*arguments)
+        return traced(is_eager, *signature)(*arguments)
 
     return run

@@ -13,14 +13,13 @@ from typing import Any
 import numpy as np
 
 from keras_transformer.data.batches import Batches
-from keras_transformer.data.terms import with_terms_read
 from keras_transformer.errors import InputError, require_positive
 from keras_transformer.files import StrPath
 from keras_transformer.model.copies import assign_weights, weights_of
 from keras_transformer.model.fitting import Resuming
 from keras_transformer.options.search import SearchOptions
 from keras_transformer.storage.model_folder import Stored, load_weights
-from keras_transformer.storage.shortlist_file import with_shortlist_read
+from keras_transformer.storage.option_files import with_files_read
 from keras_transformer.storage.training_folder import Record, TrainingFolder, read_optimizer, read_record
 from keras_transformer.training.distribution import from_every_worker
 from keras_transformer.training.identity import identity_of, require_same_run
@@ -62,7 +61,7 @@ class Checkpoints(Periodic, Resuming):
         require_positive(keep=keep, average=average)
         self._folder = folder if isinstance(folder, TrainingFolder) else TrainingFolder(folder)
         self._keep, self._average = max(keep, average), average
-        self._options = with_shortlist_read(with_terms_read(SearchOptions().replace(**options)))
+        self._options = with_files_read(SearchOptions().replace(**options))
         self._signals = DeferredSignals()
 
     @contextlib.contextmanager

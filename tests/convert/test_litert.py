@@ -23,6 +23,7 @@ from keras_transformer.convert.litert_int8 import quantized
 from keras_transformer.engines.keras_engine import KerasEngine
 from keras_transformer.engines.litert import LiteEngine
 from keras_transformer.engines.litert_session import Session
+from keras_transformer.machine import SMALL_MACHINE
 from keras_transformer.manifests import read_versioned, write_versioned
 from keras_transformer_cli import main
 
@@ -80,7 +81,9 @@ def test_beams_and_scores_are_the_keras_models(lite, translator):
 def test_cross_attention_is_the_keras_models(lite, translator):
     pair = tf.constant([[270, 280, 290, 3]]), tf.constant([[2, 300, 310]])
     expected = KerasEngine([translator.model]).cross_attention(*pair)
-    np.testing.assert_allclose(LiteEngine(lite.model).cross_attention(*pair), expected, atol=1e-5)
+    np.testing.assert_allclose(
+        LiteEngine(lite.model, SMALL_MACHINE).cross_attention(*pair), expected, atol=1e-5
+    )
 
 
 def test_requests_from_several_threads_share_a_few_interpreters(lite):

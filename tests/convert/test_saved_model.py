@@ -77,19 +77,22 @@ def test_the_weights_are_stored_once(version, translator):
 
 
 @pytest.mark.end_to_end
-def test_options_and_a_half_precision_model_become_a_float32_export(translator, version):
+def test_options_a_shortlist_and_a_half_precision_model_become_a_float32_export(translator, version):
     half = Transformer(**translator.model.architecture(), dtype="mixed_bfloat16")
     half.set_weights(translator.model.get_weights())
     version.rename(version.with_name("9"))
     (version.parent / "notes").mkdir()
     options = {"beam_size": 2, "split_sentences": False, "max_row_tokens": 4, "protect": False}
+    options |= {"beam_margin": 30.0, "shortlist": translator.tokenizer.pieces[300:]}
     path = Translator(half, translator.tokenizer).export(version.parent, **options)
 
     assert path == version.with_name("10")
     assert Translator.load(version.parent).options == translator.options.replace(**options)  # 10 is after 9.
     loaded = tf.saved_model.load(str(path))
     outputs = loaded.translate_nbest(["Red dog runs.", "Red dog runs. Big cat."])
-    expected = translator.translate_nbest(["Red dog runs."], beam_size=2)[0]
+    expected = translator.translate_nbest(["Red dog runs."], **options)[0]
+    unlisted = translator.translate_nbest(["Red dog runs."], beam_size=2)[0]
+    assert expected[0].score > unlisted[0].score + 0.001  # The listed tokens share all the probability.
     np.testing.assert_allclose(outputs["scores"], [[found.score for found in expected]] * 2, atol=1e-4)
     assert outputs["truncated"].numpy().tolist() == [False, True]
 

@@ -48,7 +48,18 @@ def test_batches_are_full_but_bounded():
 
 
 def test_a_much_shorter_item_is_not_padded_to_a_long_one():
-    assert sorted(batches_of([1, 30, 1, 30])) == [[1], [1], [30], [30]]
+    assert sorted(batches_of([1, 30, 1, 30])) == [[1, 1], [30], [30]]
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_no_lane_has_much_more_than_its_share_of_the_work(seed):
+    random = np.random.default_rng(seed)
+    lanes, lengths = int(random.integers(1, 9)), random.integers(0, 90, random.integers(1, 200), "int32")
+    plan = plan_batches(tf.constant(lengths), tf.fill([len(lengths)], 1 + 5 * seed), lanes, exponent=1.5)
+    work = lengths**1.5
+    loads = np.bincount(plan.lanes, [work[batch.numpy()].sum() for batch in plan.batches()])
+    assert loads.sum() == pytest.approx(work.sum())
+    assert loads.max() <= work.sum() / lanes + 2 * work.max()
 
 
 @pytest.mark.parametrize("lanes", [1, 3, 8])
@@ -56,6 +67,6 @@ def test_python_and_a_graph_take_the_same_batches(lanes):
     lengths, in_graph = tf.constant(np.random.default_rng(lanes).integers(0, 60, 70), "int32"), []
     plan = plan_batches(lengths, tf.fill([70], 4), lanes)
     map_batches(lambda chosen: in_graph.append(chosen.numpy().tolist()) or (), plan, lanes, ())
-    assert sorted(batch.numpy().tolist() for batch in plan.batches(lanes)) == sorted(in_graph)
+    assert sorted(batch.numpy().tolist() for batch in plan.batches()) == sorted(in_graph)
     assert sorted(np.concatenate(in_graph)) == np.flatnonzero(lengths).tolist()
     assert max(map(len, in_graph)) <= 4

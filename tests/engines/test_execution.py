@@ -1,9 +1,9 @@
-"""Running the steps from Python on made-up machines."""
+"""Running the steps from Python: op by op or traced, and on made-up machines."""
 
 import pytest
 from toys import toy_corpus
 
-from keras_transformer import Translator
+from keras_transformer import InputError, Transformer, Translator, search
 from keras_transformer.engines.batching import Plan
 from keras_transformer.machine import GIB, Machine
 
@@ -25,14 +25,14 @@ def test_a_machine_and_the_batch_size_change_the_batches_but_no_result(
         sizes.clear()
         return translator.translate(SOURCES, **options), scores, scored
 
-    def noted(plan, lanes):
-        sizes.extend(map(len, found := take(plan, lanes)))
+    def noted(plan):
+        sizes.extend(map(len, found := take(plan)))
         return found
 
     sizes, take = [], Plan.batches
     monkeypatch.setattr(Plan, "batches", noted)
     texts, scores, _ = run(translator)
-    monkeypatch.setattr("keras_transformer.translator.this_machine", lambda: machine)
+    monkeypatch.setattr("keras_transformer.engines.keeping.this_machine", lambda: machine)
     other = Translator(translator.model, translator.tokenizer)
 
     found, found_scores, scored = run(other)
@@ -41,3 +41,27 @@ def test_a_machine_and_the_batch_size_change_the_batches_but_no_result(
     found, found_scores, scored = run(other, batch_size=30)
     assert (found, found_scores) == (texts, pytest.approx(scores, abs=1e-3))
     assert max(sizes) == max(scored) == 30
+
+
+def test_op_by_op_and_as_a_graph_give_the_same_bits(tokenizer):
+    """The model is wide enough for a product to be shared among threads, and has ops that could be fused."""
+    widths = {"num_layers": 1, "hidden_dim": 256, "num_heads": 4, "intermediate_dim": 1024}
+    model = Transformer(tokenizer.vocabulary_size, **widths, activation="silu", gated=True)
+    translator = Translator(model, tokenizer, beam_size=2, max_output_tokens=4)
+
+    def results(engine):
+        found = [translator.translate_nbest(SOURCES[:count], engine=engine) for count in (1, 5)]
+        return found, translator.score(SOURCES[:5], TARGETS[:5], engine=engine)
+
+    assert results("eager") == results("graph")
+
+
+def test_op_by_op_a_rule_raises_its_own_error(translator):
+    class Refusing(search.Rule):
+        def __call__(self, log_probabilities, step):
+            raise InputError("Not today.")
+
+    with pytest.raises(InputError, match=r"^Not today\.$"):
+        Translator(translator.model, translator.tokenizer, rules=[Refusing()]).translate(
+            ["Dog."], engine="eager"
+        )

@@ -59,6 +59,15 @@ def test_a_decoding_step_has_no_product_that_onednn_would_take(meta_graph):
     assert [ops & {"MatMul", "BatchMatMulV2"} for ops in steps] == [set()] * len(steps)
 
 
+def test_no_lane_waits_for_another(nodes):
+    lanes = [node for node in nodes if node.op == "While" and "lane" in node.name.rpartition("/")[2]]
+    assert len(lanes) >= 6
+    for lane in lanes:  # TensorFlow orders the loops that may write to one resource.
+        resources = list(lane.attr["T"].list.type).count(tf.resource.as_datatype_enum)
+        assert len(lane.attr["_read_only_resource_inputs"].list.i) == resources
+        assert [name for name in lane.input if name.startswith("^") and "lane" in name] == []
+
+
 def test_no_custom_gradient_is_left_to_warn_about(nodes):
     assert [node.name for node in nodes if "_gradient_op_type" in node.attr] == []
 
