@@ -9,7 +9,6 @@ from typing import Any
 
 import keras
 import tensorflow as tf
-from tensorflow.python.eager import context
 
 
 def all_layers(layer: keras.Layer) -> list[keras.Layer]:
@@ -35,27 +34,29 @@ def keep_scales_apart(converter: Any) -> None:
     converter._experimental_disable_fuse_mul_and_fc = True
 
 
-def traced_as_written(function: Callable[..., Any], specs: Any = None) -> Callable[..., Any]:
-    """A `tf.function` whose arithmetic is neither fused nor regrouped, so that it rounds as eager ops do.
+def traced_as_written(function: Callable[..., Any], specs: Any) -> Callable[..., Any]:
+    """A traced function whose arithmetic is neither fused nor regrouped, so that it rounds as eager ops do.
 
-    The public switches for that hold for the whole process.
+    The usual switches for that hold for the whole process, so the op that calls it is given its own.
     """
     # With these attributes it stays a call, which the optimiser of an enclosing graph does not look into.
     attributes = {"_noinline": True, "_tf_data_function": True}
     traced = tf.function(
-        lambda *arguments: function(*arguments), specs, autograph=False, experimental_attributes=attributes
-    )
+        lambda *arguments: function(*arguments), autograph=False, experimental_attributes=attributes
+    ).get_concrete_function(*specs)
+    config = tf.compat.v1.ConfigProto(allow_soft_placement=True)
+    rewrites = config.graph_options.rewrite_options
+    rewrites.remapping = rewrites.arithmetic_optimization = rewrites.constant_folding = rewrites.OFF
 
     def call(*arguments: Any) -> Any:
-        usual = context.context().function_call_options  # They belong to this thread.
-        config = tf.compat.v1.ConfigProto.FromString(usual.config_proto_serialized)
-        rewrites = config.graph_options.rewrite_options
-        rewrites.remapping = rewrites.arithmetic_optimization = rewrites.constant_folding = rewrites.OFF
-        context.context().function_call_options = context.FunctionCallOptions(config_proto=config)
-        try:
-            return traced(*arguments)
-        finally:
-            context.context().function_call_options = usual
+        traced.add_to_graph()
+        outputs = tf.raw_ops.StatefulPartitionedCall(
+            args=[*tf.nest.flatten(arguments), *traced.captured_inputs],
+            Tout=[output.dtype for output in traced.outputs],
+            f=traced,
+            config_proto=config.SerializeToString(),
+        )
+        return tf.nest.pack_sequence_as(traced.structured_outputs, outputs)
 
     return call
 

@@ -123,8 +123,8 @@ def test_a_function_that_is_traced_as_written_rounds_as_eager_ops_do_and_changes
     def inside_a_graph(function):
         return tf.function(lambda values: function(values), autograph=False)(values).numpy().tolist()
 
-    values = tf.range(1.0, 50.0)
+    values, specs = tf.range(1.0, 50.0), [tf.TensorSpec((None,))]
     eager = regroupable(values).numpy().tolist()
-    assert inside_a_graph(internals.traced_as_written(regroupable)) == eager
-    assert internals.traced_as_written(regroupable)(values).numpy().tolist() == eager
+    assert inside_a_graph(internals.traced_as_written(regroupable, specs)) == eager
+    assert internals.traced_as_written(regroupable, specs)(values).numpy().tolist() == eager
     assert inside_a_graph(regroupable) != eager

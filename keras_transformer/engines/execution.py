@@ -109,7 +109,7 @@ def _call_on_next(function: Callable[..., Any], specs: tuple, waiting: collectio
     tensors = tf.py_function(lambda: waiting.popleft(), [], [spec.dtype for spec in flat_specs])
     shaped = [tf.ensure_shape(tensor, spec.shape) for tensor, spec in zip(tensors, flat_specs, strict=True)]
     arguments = tf.nest.pack_sequence_as(specs, shaped)
-    return arguments[0], *traced_as_written(function)(*arguments)
+    return arguments[0], *traced_as_written(function, specs)(*arguments)
 
 
 def _threads_per_op(machine: Machine) -> int | None:

@@ -51,6 +51,8 @@ def test_op_by_op_and_as_a_graph_give_the_same_bits(tokenizer):
 
     def results(engine):
         found = [translator.translate_nbest(SOURCES[:count], engine=engine) for count in (1, 5)]
+        steered = {"prefixes": ["Ro", ""], "temperature": 0.7, "top_p": 0.9, "seed": 1}
+        found.append(translator.translate_nbest(SOURCES[:2], engine=engine, **steered))
         return found, translator.score(SOURCES[:5], TARGETS[:5], engine=engine)
 
     assert results("eager") == results("graph")
