@@ -13,7 +13,7 @@ from keras_transformer.convert import exporting
 from keras_transformer.convert.importing import open_ensemble
 from keras_transformer.convert.prefixes import for_task
 from keras_transformer.engines.execution import Executor
-from keras_transformer.engines.keeping import KeptExecutor
+from keras_transformer.engines.keeping import Basis, KeptExecutor
 from keras_transformer.engines.litert_session import LiteModel
 from keras_transformer.engines.protector import Protector
 from keras_transformer.engines.row_options import RowOptions
@@ -162,7 +162,7 @@ class Translator:
             for text in sources:
                 require(isinstance(text, str), "texts", "strings", text)
             row_options = RowOptions.of_input(chosen, beginnings, len(results))
-            executor = self._executors.with_shortlist(chosen.shortlist)
+            executor = self._executors.get(self._basis(chosen))
             found = self._protector.translate(executor, sources, row_options, form, chosen)
             columns = (column.numpy().tolist() for column in found)
             for translations, scores, truncated in zip(*columns, strict=True):
@@ -195,7 +195,7 @@ class Translator:
         require(isinstance(sentence, str) and sentence.strip(), "sentence", "a string with text", sentence)
         chosen = self._options(options)
         model = self._stored(chosen).only_model("Drawing attention")
-        return record(self._executors.with_shortlist(chosen.shortlist).graph, model, sentence, chosen)
+        return record(self._executors.get(self._basis(chosen)).graph, model, sentence, chosen)
 
     def learn_shortlist(self, examples: Iterable[str | Sequence[str]], size: int | None = None) -> list[str]:
         """The pieces that this model's translations are likeliest to need, for the option `shortlist`.
@@ -259,9 +259,7 @@ class Translator:
 
     def _forget_traces(self) -> None:
         self._protector = Protector(self.tokenizer)
-        self._executors = KeptExecutor(
-            [self.model, *self._others], self.tokenizer, self._rules, self._strategy
-        )
+        self._executors = KeptExecutor()
 
     def _stored(self, options: SearchOptions) -> Stored:
         if isinstance(self.model, LiteModel):
@@ -277,7 +275,11 @@ class Translator:
         return options
 
     def _executor(self) -> Executor:
-        return self._executors.with_any_shortlist(self.options.shortlist)
+        return self._executors.with_any_shortlist(self._basis(self.options))
+
+    def _basis(self, options: SearchOptions) -> Basis:
+        models = [self.model, *self._others]
+        return Basis(models, self.tokenizer, self._rules, self._strategy, options.shortlist)
 
 
 def _open(paths: Sequence[StrPath], checkpoint: str | None) -> tuple[Any, Tokenizer, SearchOptions]:

@@ -1,8 +1,10 @@
 """The contests in translation. Settings are chosen on validation sentences, and timed on test sentences."""
 
+import itertools
 import json
 import os
 import statistics
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -20,9 +22,9 @@ LEAST_AGREEMENT = 0.99
 BACKENDS = ({"CT2_USE_MKL": "1", "CT2_PACKED_GEMM": "1"}, {"CT2_USE_MKL": "0"})
 ONE_THREAD_PER_OP = {"TF_NUM_INTRAOP_THREADS": "1"}  # TF Serving's --tensorflow_intra_op_parallelism=1.
 BATCHES = {"tiny": (128, 64, 256), "t5": (16, 32, 8)}
-# The settings among which equal quality is sought. Float32 is slow, so there only the lightest are tried.
+# The settings among which equal quality is sought, from the least work to the most.
 THEIR_SEARCHES = [{"beam_size": width} for width in (1, 2, 3, 4)]
-MAPPED_SEARCHES = [{"beam_size": width, "shortlisted": True} for width in (1, 2, 4)]
+MAPPED_SEARCHES = [{**search, "shortlisted": True} for search in THEIR_SEARCHES]
 OUR_SEARCHES = [
     {"beam_size": 1, "shortlisted": True},
     {"beam_size": 1},
@@ -30,7 +32,6 @@ OUR_SEARCHES = [
     {"beam_size": 4, "shortlisted": True},
     {"beam_size": 4},
 ]
-FLOAT32_SEARCHES = OUR_SEARCHES[:3], THEIR_SEARCHES[:2]
 
 
 def latency(plan: Plan, model: str) -> Rows:
@@ -78,11 +79,10 @@ def savedmodel(plan: Plan, model: str) -> Rows:
     An export takes minutes, so our search is chosen with the Keras model, which runs the same graph.
     """
     bar, sides = least_bleu(plan, model), [_ours(plan, model, "float32"), _untuned(plan, model, "float32")]
-    good = [
-        [search for search in searches if _bleu(plan, side, search) >= bar] or [{"beam_size": 4}]
-        for side, searches in zip(sides, FLOAT32_SEARCHES, strict=True)
-    ]
-    ours, theirs = (_fastest_search(curve, bar) for curve in _curves(plan, sides, good))
+    # A narrower beam is always faster, but a shortlist with a wider one may beat it.
+    candidates = list(itertools.islice(_good_searches(plan, sides[0], OUR_SEARCHES, bar), 2))
+    ours = _fastest_search(_curves(plan, sides[:1], [candidates])[0], bar)
+    theirs = next(_good_searches(plan, sides[1], THEIR_SEARCHES, bar))
     for side in sides:
         side.close()
     return contest([_served(plan, model, ours), _tuned_theirs(plan, model, "float32", **theirs)], plan.rounds)
@@ -129,6 +129,10 @@ def _curves(plan: Plan, contenders: list[Contender], searches: list[list[Setting
                 point["rates"].append(reply["rate"])
                 point["rate"] = statistics.median(point["rates"])
     return curves
+
+
+def _good_searches(plan: Plan, side: Contender, searches: list[Settings], bar: float) -> Iterator[Settings]:
+    return (search for search in searches if _bleu(plan, side, search) >= bar)
 
 
 def _fastest_search(curve: Rows, bar: float) -> Settings:

@@ -34,7 +34,7 @@ class Engine(abc.ABC):
     cache_bytes_per_token: int
 
     def most_sentences(self, lengths: tf.Tensor, beam_size: int) -> tf.Tensor | None:
-        """How many sentences of each of these lengths are worth putting into a batch, if it has a view."""
+        """How many sentences of each length are worth putting into a batch, or None for no limit."""
         return None
 
     def expect(self, batches: int) -> None:  # noqa: B027

@@ -1,7 +1,4 @@
-"""Running the text graph from Python, either traced or op by op.
-
-On a CPU the two give the same bits, since they run the same ops on the same batches with the same threads.
-"""
+"""Running the text graph from Python."""
 
 import collections
 import concurrent.futures
@@ -38,10 +35,11 @@ class Executor(Runner):
         self._characters = 0
 
     def runner_for(self, texts: Sequence[str], engine: str | None) -> Runner:
-        """This executor, or for the first few short texts a runner that need not wait for a trace."""
+        """The runner for `engine`. Without one, a few short texts need not wait for a trace."""
+        if engine == "eager":
+            return Runner(self.graph)
         self._characters += sum(len(text) + _CHARACTERS_PER_TEXT for text in texts)
-        is_short_start = self._characters < _EAGER_CHARACTERS
-        return _OpByOp(self.graph) if engine == "eager" or (engine is None and is_short_start) else self
+        return _HeadStart(self.graph) if engine is None and self._characters < _EAGER_CHARACTERS else self
 
     def _traced(self, function: Callable[..., Any]) -> Callable[..., Any]:
         return _Trace(function)
@@ -58,7 +56,9 @@ class Executor(Runner):
         return [tf.concat(parts, 0) for parts in zip(*results, strict=True)]
 
 
-class _OpByOp(Runner):
+class _HeadStart(Runner):
+    """Runs op by op with an executor's batches and threads, so that on a CPU it gives the same bits."""
+
     def _map(
         self, function: Any, arguments: tuple, plan: Plan, dtypes: Sequence[tf.DType]
     ) -> list[tf.Tensor]:
@@ -88,9 +88,8 @@ class _Trace:
         """For each call, in any order, its first argument and its results."""
         with self._lock:
             if self._results is None:
-                call = functools.partial(
-                    _call_on_next, self._function, growing_specs(calls[0]), self._waiting
-                )
+                specs = growing_specs(calls[0])
+                call = functools.partial(_call_on_next, self._function, specs, self._waiting)
                 self._results = graph_calls(call, _threads_per_op(machine))
             self._waiting.clear()  # An interrupt may have left some.
             self._waiting.extend(map(tf.nest.flatten, calls))

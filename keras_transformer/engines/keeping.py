@@ -1,7 +1,7 @@
 """Giving a model its engine, and keeping the traces for as long as they are valid."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from keras_transformer.engines.execution import Executor
 from keras_transformer.engines.id_search import IdSearch
@@ -14,43 +14,39 @@ from keras_transformer.model import Transformer
 from keras_transformer.search import Rule, Strategy
 from keras_transformer.text.tokenizer import Tokenizer
 
-Pieces = tuple[str, ...] | None
 
+class Basis(NamedTuple):
+    """What an executor's traces have built in."""
 
-class _Kept(NamedTuple):
-    """An executor, and what its traces have built in."""
-
-    executor: Executor
-    revisions: list[int]  # Quantising or LoRA replaces a model's weights.
-    shortlist: Pieces
+    models: list[Any]  # One `LiteModel`, or one or more Keras models.
+    tokenizer: Tokenizer
+    rules: Sequence[Rule]
+    strategy: Strategy | None
+    shortlist: tuple[str, ...] | None
 
 
 class KeptExecutor:
-    """`models` are one `LiteModel`, or one or more Keras models."""
+    """Keeps the latest executor, since its traces take seconds to make and tens of megabytes to hold."""
 
-    def __init__(
-        self,
-        models: Sequence[Transformer | LiteModel],
-        tokenizer: Tokenizer,
-        rules: Sequence[Rule],
-        strategy: Strategy | None,
-    ) -> None:
-        self._converted = models[0] if isinstance(models[0], LiteModel) else None
-        self._models = [model for model in models if isinstance(model, Transformer)]
-        self._search_arguments = tokenizer, rules, strategy
-        self._kept: _Kept | None = None
+    def __init__(self) -> None:
+        self._kept: tuple[Basis, list[int], Executor] | None = None
 
-    def with_shortlist(self, shortlist: Pieces) -> Executor:
-        revisions, kept = [model.revision for model in self._models], self._kept
-        if kept is None or (kept.revisions, kept.shortlist) != (revisions, shortlist):
-            kept = self._kept = _Kept(self._new_executor(shortlist), revisions, shortlist)
-        return kept.executor
+    def get(self, basis: Basis) -> Executor:
+        # Quantising or LoRA replaces a model's weights, and gives it a new revision.
+        revisions = [model.revision for model in basis.models if isinstance(model, Transformer)]
+        if (kept := self._kept) is None or kept[:2] != (basis, revisions):
+            kept = self._kept = basis, revisions, _new_executor(basis)
+        return kept[2]
 
-    def with_any_shortlist(self, likeliest: Pieces) -> Executor:
+    def with_any_shortlist(self, basis: Basis) -> Executor:
         """For what does not search."""
-        return self.with_shortlist(self._kept.shortlist if self._kept else likeliest)
+        return self.get(basis._replace(shortlist=self._kept[0].shortlist) if self._kept else basis)
 
-    def _new_executor(self, shortlist: Pieces) -> Executor:
-        machine = this_machine()._replace(gpus=0) if self._converted else this_machine()
-        engine = LiteEngine(self._converted, machine) if self._converted else KerasEngine(self._models)
-        return Executor(TextGraph(IdSearch(engine, *self._search_arguments, shortlist), machine))
+
+def _new_executor(basis: Basis) -> Executor:
+    models = basis.models
+    is_converted = isinstance(models[0], LiteModel)
+    machine = this_machine()._replace(gpus=0) if is_converted else this_machine()
+    engine = LiteEngine(models[0], machine) if is_converted else KerasEngine(models)
+    search = IdSearch(engine, basis.tokenizer, basis.rules, basis.strategy, basis.shortlist)
+    return Executor(TextGraph(search, machine))

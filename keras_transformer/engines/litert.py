@@ -20,7 +20,7 @@ from keras_transformer.search.step import NO_TOKEN, Step
 
 # With fewer weights in bytes, a step's ops are too short to gain from a second thread.
 _BYTES_PER_THREAD = 2**23
-_LEAST_CACHE_BYTES = 44 * 2**20
+_LEAST_CACHE_BYTES = 44 * 2**20  # Of a batch. With less, the fixed cost of a step begins to tell.
 _MOST_LOGITS = 2**20  # In one step. A search holds about eight copies of them.
 
 
@@ -41,8 +41,8 @@ class LiteEngine(Engine):
         self._model, self._litert = model, import_litert()
         self.max_length = model.max_length
         self.cache_bytes_per_token = model.cache_bytes_per_token
-        # A step reads the weights and the cache once each. When the cache is the larger, a bigger batch
-        # gains little for its memory.
+        # A step reads the weights and the cache once each. Once the cache takes half as much as the
+        # weights, a bigger batch gains little for its memory.
         self._batch_columns = max(_LEAST_CACHE_BYTES, len(model.content) // 2) // self.cache_bytes_per_token
         self._machine = machine
         self._threads = 1
@@ -112,7 +112,7 @@ class LiteEngine(Engine):
         if session is None:
             interpreter = self._litert.Interpreter(model_content=self._model.content, num_threads=threads)
             session = Session(interpreter, self._model)
-            session.reserve(2 * self._batch_columns)
+            session.reserve(2 * self._batch_columns)  # Translations may be longer than usual.
         self._lent[handle] = threads, session
         return handle
 

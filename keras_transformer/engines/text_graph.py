@@ -113,7 +113,8 @@ class TextGraph:
     def plan(self, job: Job, *, beam_size: int) -> Plan:
         lengths = tf.where(job.sources.lengths > 0, _lengths(job), 0)
         sizes = self.search.batch_sizes(lengths, job.options, beam_size, self.machine)
-        # A long sentence also keeps its batch going, and every step reads all the weights.
+        # A long sentence also keeps its batch going, and every step reads all the weights. So its work
+        # grows faster than its length, by an exponent that was found by timing.
         return plan_batches(lengths, sizes, self.machine.decoding_lanes, exponent=1.5)
 
     def finish(self, chosen: tf.Tensor, job: Job, n: tf.Tensor, prepared: tuple, beam_size: int) -> Finished:

@@ -6,6 +6,7 @@ tf.data can set it for one function, so the function runs as the map of an endle
 """
 
 import concurrent.futures
+import contextvars
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
@@ -22,14 +23,15 @@ def graph_calls(function: Callable[[], Any], threads: int | None) -> Iterator[An
 
 
 def eager_call(function: Callable[[], Result], threads: int | None) -> Result:
-    """Run `function` op by op."""
+    """Run `function` op by op, in another thread that has the caller's context variables."""
     if threads is None:
         return function()
     outcome: concurrent.futures.Future[Result] = concurrent.futures.Future()
+    context = contextvars.copy_context()
 
     def run() -> bool:
         try:
-            outcome.set_result(function())
+            outcome.set_result(context.run(function))
         except BaseException as error:  # TensorFlow would turn it into an error of its own.
             outcome.set_exception(error)
         return True

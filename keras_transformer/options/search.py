@@ -99,7 +99,7 @@ class BatchOptions(Options):
 
     engine: str | None = option(
         None,
-        "A traced graph, or op by op; on a CPU they agree exactly. Without it, the graph takes over once it pays.",
+        "A graph that is traced at once, or op by op. Without it, the graph is traced only once that pays.",
         choices=("graph", "eager"),
     )
     batch_size: int | None = option(

@@ -1,9 +1,10 @@
 """Running the steps from Python: op by op or traced, and on made-up machines."""
 
 import pytest
-from toys import toy_corpus
+from toys import toy_corpus, toy_model
 
 from keras_transformer import InputError, Transformer, Translator, search
+from keras_transformer.engines import execution
 from keras_transformer.engines.batching import Plan
 from keras_transformer.machine import GIB, Machine
 
@@ -43,7 +44,7 @@ def test_a_machine_and_the_batch_size_change_the_batches_but_no_result(
     assert max(sizes) == max(scored) == 30
 
 
-def test_op_by_op_and_as_a_graph_give_the_same_bits(tokenizer):
+def test_the_first_sentences_get_the_bits_of_the_graph_without_a_trace(tokenizer, monkeypatch):
     """The model is wide enough for a product to be shared among threads, and has ops that could be fused."""
     widths = {"num_layers": 1, "hidden_dim": 256, "num_heads": 4, "intermediate_dim": 1024}
     model = Transformer(tokenizer.vocabulary_size, **widths, activation="silu", gated=True)
@@ -55,15 +56,27 @@ def test_op_by_op_and_as_a_graph_give_the_same_bits(tokenizer):
         found.append(translator.translate_nbest(SOURCES[:2], engine=engine, **steered))
         return found, translator.score(SOURCES[:5], TARGETS[:5], engine=engine)
 
-    assert results("eager") == results("graph")
+    with monkeypatch.context() as patch:
+        patch.setattr(execution, "_EAGER_CHARACTERS", 10_000)
+        patch.setattr(execution, "_Trace", None)
+        first = results(None)
+    assert first == results("graph")
 
 
-def test_op_by_op_a_rule_raises_its_own_error(translator):
+def test_a_rule_raises_its_own_error_from_the_first_sentence(translator):
     class Refusing(search.Rule):
         def __call__(self, log_probabilities, step):
             raise InputError("Not today.")
 
     with pytest.raises(InputError, match=r"^Not today\.$"):
-        Translator(translator.model, translator.tokenizer, rules=[Refusing()]).translate(
-            ["Dog."], engine="eager"
-        )
+        Translator(translator.model, translator.tokenizer, rules=[Refusing()]).translate(["Dog."])
+
+
+def test_a_translator_follows_a_model_that_is_put_in_place_of_its_own(translator):
+    swapped, other = (
+        Translator(translator.model, translator.tokenizer),
+        toy_model(translator.model.vocabulary_size),
+    )
+    pair = SOURCES[:1], TARGETS[:1]
+    before, swapped.model = swapped.score(*pair), other
+    assert before != swapped.score(*pair) == Translator(other, translator.tokenizer).score(*pair)
