@@ -61,12 +61,12 @@ class Contender:
         """The better of two rounds, since the first has yet to get its memory."""
         return max(self.run(**changes)["rate"] for _ in range(2))
 
-    def tune(self, choices: Sequence[Sequence[Settings]], best: float = 0, **work: Any) -> None:
+    def tune(self, choices: Sequence[Sequence[Settings]], **work: Any) -> None:
         """Keep the fastest of each list of `choices`, one list after another.
 
-        A list begins with the setting that is in force, whose rate `best` may be known already.
+        A list begins with the setting that is in force.
         """
-        best = best or self.best_rate(**work)
+        best = self.best_rate(**work) if choices else 0
         for changes in (changes for alternatives in choices for changes in alternatives[1:]):
             if (rate := self.best_rate(**work, **changes)) > best:
                 best, self.settings = rate, {**self.settings, **changes}

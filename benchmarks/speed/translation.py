@@ -39,16 +39,17 @@ def latency(plan: Plan, model: str) -> Rows:
     work = {"count": plan.count(model) // 4, "one_by_one": True}
     likeliest_first = (1, CORES) if model == "tiny" else (CORES, 1)
     threads = [{"workers": 1, "threads": count, "batch": 1} for count in likeliest_first]
-    ours = _warm_ours(plan, model, "int8", **work)
+    ours = _ours(plan, model, "int8", **work)
+    ours.run(part="validation")  # The peer warms up while it is tuned.
     return contest([ours, _theirs(plan, model, "int8", [threads], **work)], plan.rounds)
 
 
 def translate(plan: Plan, model: str) -> Rows:
     """All the sentences in one call, with beam 4 and no approximation."""
-    contenders = [_warm_ours(plan, model, "int8"), _tuned_theirs(plan, model, "int8")]
+    contenders = [_tuned_ours(plan, model, "int8"), _tuned_theirs(plan, model, "int8")]
     if model == "tiny":
         contenders += [
-            _warm_ours(plan, model, "float32"),
+            _tuned_ours(plan, model, "float32"),
             _served(plan, model, {"beam_size": 4}),
             _tuned_theirs(plan, model, "float32"),
         ]
@@ -67,8 +68,9 @@ def quality(plan: Plan, model: str) -> Rows:
     curves = _curves(plan, contenders, [OUR_SEARCHES, THEIR_SEARCHES, MAPPED_SEARCHES])
     for contender, curve in zip(contenders, curves, strict=True):
         contender.settings |= _settings(plan, contender, _fastest_search(curve, bar))
-        if contender is not contenders[0]:  # Our threads and batches follow from the machine.
-            contender.tune(_their_choices(model), part="validation")
+        contender.tune(
+            _our_choices(model) if contender is contenders[0] else _their_choices(model), part="validation"
+        )
     rows = contest(contenders, plan.rounds)
     return [{**row, "curve": curve, "least_bleu": bar} for row, curve in zip(rows, curves, strict=True)]
 
@@ -191,7 +193,7 @@ def _served(plan: Plan, model: str, search: Settings) -> Contender:
 
 
 def _untuned(
-    plan: Plan, model: str, precision: str, backend: Settings = BACKENDS[0], **settings: Any
+    plan: Plan, model: str, precision: str, backend: Settings | None = None, **settings: Any
 ) -> Contender:
     if model == "t5":
         path = plan.prepare("their_t5", precision=precision)
@@ -205,23 +207,26 @@ def _theirs(plan: Plan, model: str, precision: str, choices: list, **settings: A
     """CTranslate2 with the faster matrix library, and then with the best of `choices`."""
     first = {name: value for alternatives in choices for name, value in alternatives[0].items()}
     contenders = [_untuned(plan, model, precision, backend, **first, **settings) for backend in BACKENDS]
-    (_, slower), (rate, faster) = sorted(
-        ((contender.best_rate(part="validation"), contender) for contender in contenders),
-        key=lambda p: p[0],
-    )
+    sample = {"part": "validation", "count": contenders[0].settings["count"] // 2}  # One may be very slow.
+    slower, faster = sorted(contenders, key=lambda contender: contender.best_rate(**sample))
     slower.close()
-    faster.tune(choices, rate, part="validation")
+    faster.tune(choices, part="validation")
     return faster
 
 
-def _warm_ours(plan: Plan, model: str, precision: str, **settings: Any) -> Contender:
-    contender = _ours(plan, model, precision, **settings)
-    contender.run(part="validation")  # A first round is slow, since it has yet to get its memory.
+def _tuned_ours(plan: Plan, model: str, precision: str) -> Contender:
+    contender = _ours(plan, model, precision)
+    contender.tune(_our_choices(model), part="validation")
     return contender
 
 
 def _tuned_theirs(plan: Plan, model: str, precision: str, **search: Any) -> Contender:
     return _theirs(plan, model, precision, _their_choices(model), **search)
+
+
+def _our_choices(model: str) -> list[list[Settings]]:
+    """Our threads follow from the machine, so only our batch size is tuned."""
+    return [[{"batch_size": size} for size in (None, BATCHES[model][0])]]
 
 
 def _their_choices(model: str) -> list[list[Settings]]:

@@ -126,12 +126,12 @@ class Session:
         if self._shortlist is not None:
             self._views["other_ids"]()[:] = self._other_ids
         self._interpreter.invoke()
-        return self._views["logits"]()[:, self._columns].copy()
+        return _aligned_copy(self._views["logits"]()[:, self._columns])
 
     def _read_sources(self, source_ids: np.ndarray, places: int, columns: int) -> None:
         """Each sentence is encoded alone, so no work is done on padding."""
         self._resize(source_ids, places, columns)
-        for name in self._histories + self._memories:  # A hidden column still has to be finite.
+        for name in self._histories:  # A hidden column still has to be finite.
             self._views[name]().fill(0)
         self._views["source_ids"]()[:] = source_ids
         encode = self._interpreter.get_signature_runner("encode")
@@ -139,6 +139,7 @@ class Session:
             length = np.flatnonzero(ids != self._model.padding_id)[-1] + 1
             for name, memory in encode(source_ids=ids[None, :length]).items():
                 self._views[name]()[index, :, :length] = memory[0]
+                self._views[name]()[index, :, length:] = 0
 
     def _keep(self, kept: np.ndarray, more_columns: int) -> None:
         """Go on with some of the sentences, and with room for more columns."""
@@ -171,3 +172,11 @@ class Session:
                 shapes[name] = (batch, heads, columns if name in self._histories else source_length, width)
             self._interpreter.resize_tensor_input(details["index"], shapes[name])
         self._interpreter.allocate_tensors()
+
+
+def _aligned_copy(array: np.ndarray) -> np.ndarray:
+    """TensorFlow would copy it a second time, unless it begins at a multiple of 64 bytes."""
+    buffer = np.empty(array.nbytes + 64, np.uint8)
+    copy = buffer[-buffer.ctypes.data % 64 :][: array.nbytes].view(array.dtype).reshape(array.shape)
+    copy[:] = array
+    return copy
