@@ -18,6 +18,8 @@ JOBS = {
     "quality": translation.quality,
     "savedmodel": translation.savedmodel,
 }
+# The race in training takes nearly as long as all the others, so it runs only when it is named.
+USUAL_PARTS = [name for name in report.TITLES if name != "learn_multi30k"]
 
 
 def main() -> None:
@@ -28,7 +30,7 @@ def main() -> None:
         nargs=4,
         help="newstest2013 and 2014, each in English and German; the default downloads them",
     )
-    parser.add_argument("--only", nargs="+", choices=report.TITLES, default=report.TITLES, metavar="PART")
+    parser.add_argument("--only", nargs="+", choices=report.TITLES, default=USUAL_PARTS, metavar="PART")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument(
         "--sentences", type=int, default=64, help="in a round of t5; tiny gets 8 times as many"
