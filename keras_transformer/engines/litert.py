@@ -21,7 +21,7 @@ from keras_transformer.search.step import NO_TOKEN, Step
 # With fewer weights in bytes, a step's ops are too short to gain from a second thread.
 _BYTES_PER_THREAD = 2**23
 _LEAST_CACHE_BYTES = 44 * 2**20  # Of a batch. With less, the fixed cost of a step begins to tell.
-_MOST_LOGITS = 2**20  # In one step. A search holds about eight copies of them.
+_MOST_LOGITS = 2**20  # In one step. A search holds several copies of them.
 
 
 def import_litert() -> ModuleType:

@@ -74,7 +74,7 @@ class TargetPrefixes(NamedTuple):
     def rests(self, spellings: tf.Tensor, chosen: tf.Tensor, ids: tf.Tensor) -> tf.Tensor:
         """What follows a given prefix in `(batch, n)` translations, whose tokens are `(batch, n, length)`."""
 
-        def rests() -> tf.Tensor:
+        def after_prefix() -> tf.Tensor:
             whole = spell(spellings, ids)
             counts = tf.strings.length(self._spelt(spellings, chosen)[1])[:, None] + tf.zeros_like(
                 whole, tf.int32
@@ -83,7 +83,9 @@ class TargetPrefixes(NamedTuple):
             lines = one_line("." + valid_utf8(after_bytes(whole, counts)))
             return tf.strings.substr(lines, 1, -1)
 
-        return tf.cond(tf.reduce_any(self.is_given(chosen)), rests, lambda: tf.fill(tf.shape(ids)[:2], ""))
+        return tf.cond(
+            tf.reduce_any(self.is_given(chosen)), after_prefix, lambda: tf.fill(tf.shape(ids)[:2], "")
+        )
 
     def _spelt(self, spellings: tf.Tensor, chosen: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         ids = self.tokens.padded(chosen, NO_TOKEN, NO_TOKEN)
