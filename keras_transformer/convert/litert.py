@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from keras_transformer.convert.litert_graphs import trace
+from keras_transformer.engines.engine import Start
 from keras_transformer.engines.keras_engine import KerasEngine
 from keras_transformer.engines.litert import import_litert
 from keras_transformer.engines.litert_session import LiteModel, Session
@@ -85,7 +86,7 @@ def _check_agreement(converted: LiteModel, model: Transformer, tokenizer: Tokeni
     wanted = np.arange(model.vocabulary_size)
     wanted = np.concatenate([converted.shortlist or wanted[:0], wanted])  # A shortlist has its own matrix.
     expected = expected[..., wanted]
-    steps = [session.start(sources, targets[:, :1], 1, wanted)]
+    steps = [session.start(Start(sources, targets[:, :1], 1, wanted))]
     steps += [session.step(index, sentences, targets[:, [index]], parents) for index in range(1, length)]
     for found in (np.stack(steps, 1), session.logits(sources, targets, wanted)):
         errors = found - expected

@@ -1,8 +1,9 @@
 """Working through sentences in batches of similar length, as graph ops."""
 
+import concurrent.futures
 import itertools
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -36,10 +37,10 @@ class Plan(NamedTuple):
     bounds: tf.Tensor  # Where each batch starts in that order, and where the last one ends.
     lanes: tf.Tensor  # The lane of each batch.
 
-    def batches(self) -> list[tf.Tensor]:
+    def batches(self) -> list[np.ndarray]:
         """In Python, the indices of each batch."""
         order = self.order.numpy()
-        return [tf.constant(order[start:end]) for start, end in itertools.pairwise(self.bounds.numpy())]
+        return [order[start:end] for start, end in itertools.pairwise(self.bounds.numpy())]
 
 
 def plan_batches(lengths: tf.Tensor, batch_sizes: tf.Tensor, lanes: int, exponent: float = 1) -> Plan:
@@ -98,6 +99,17 @@ def map_batches(
 
     # TensorFlow never overlaps the iterations of a loop that reads variables, so each lane has its own loop.
     return _concatenate(*map(run_lane, range(lanes)))
+
+
+def in_lanes(function: Callable[[Any], Any], batches: Sequence[Any], lanes: int) -> list[Any]:
+    """In Python, threads take the batches one by one. Ctrl-C waits only for those that are running."""
+    if len(batches) == 1:
+        return [function(batches[0])]
+    pool = concurrent.futures.ThreadPoolExecutor(lanes)
+    try:
+        return list(pool.map(function, batches))
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 def in_input_order(indices: tf.Tensor, values: tf.Tensor, count: tf.Tensor, default: tf.Tensor) -> tf.Tensor:

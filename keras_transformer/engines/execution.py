@@ -1,7 +1,6 @@
 """Running the text graph from Python."""
 
 import collections
-import concurrent.futures
 import functools
 import threading
 from collections.abc import Callable, Sequence
@@ -10,7 +9,7 @@ from typing import Any
 import tensorflow as tf
 
 from keras_transformer.engines.alignment import Aligner
-from keras_transformer.engines.batching import Plan
+from keras_transformer.engines.batching import Plan, in_lanes
 from keras_transformer.engines.restorer import Restorer
 from keras_transformer.engines.runner import Runner
 from keras_transformer.engines.text_graph import TextGraph
@@ -24,10 +23,7 @@ _CHARACTERS_PER_TEXT = 25  # What a text costs besides its length.
 
 
 class Executor(Runner):
-    """Each step is traced, and threads take the batches one by one.
-
-    Python regains control after each batch, so Ctrl-C waits only for those that are running.
-    """
+    """Each step is traced, and Python runs the batches in threads."""
 
     def __init__(self, graph: TextGraph) -> None:
         super().__init__(graph)
@@ -52,7 +48,7 @@ class Executor(Runner):
         if not batches:
             return [tf.zeros((0,), dtype) for dtype in (tf.int32, *dtypes)]
         self.graph.engine.expect(len(batches))
-        results = function.map([(chosen, *arguments) for chosen in batches], machine)
+        results = function.map([(tf.constant(chosen), *arguments) for chosen in batches], machine)
         return [tf.concat(parts, 0) for parts in zip(*results, strict=True)]
 
 
@@ -93,13 +89,7 @@ class _Trace:
                 self._results = graph_calls(call, _threads_per_op(machine))
             self._waiting.clear()  # An interrupt may have left some.
             self._waiting.extend(map(tf.nest.flatten, calls))
-            if len(calls) == 1:
-                return [next(self._results)]
-            pool = concurrent.futures.ThreadPoolExecutor(machine.decoding_lanes)
-            try:
-                return list(pool.map(lambda _: next(self._results), calls))
-            finally:
-                pool.shutdown(cancel_futures=True)
+            return in_lanes(lambda _: next(self._results), calls, machine.decoding_lanes)
 
 
 def _call_on_next(function: Callable[..., Any], specs: tuple, waiting: collections.deque) -> Any:

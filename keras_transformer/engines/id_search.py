@@ -1,26 +1,37 @@
 """Source ids to target ids: an engine, a vocabulary and each sentence's options, put into a beam search."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, cast
 
 import numpy as np
 import tensorflow as tf
 import tensorflow_text
 
 from keras_transformer import search
-from keras_transformer.engines.engine import Engine, Start
+from keras_transformer.engines.engine import Engine, GraphEngine, Start
 from keras_transformer.engines.row_options import RowOptions
 from keras_transformer.engines.spellings import Spellings
 from keras_transformer.machine import Machine
-from keras_transformer.search.beam_search import BeamSearch, Bounds, Finished
+from keras_transformer.search.beam_search import BeamSearch, Bounds, Choice, Finished
 from keras_transformer.search.shortlist import Shortlist
 from keras_transformer.search.steering import Steering
-from keras_transformer.search.step import NO_TOKEN, token_mask
+from keras_transformer.search.step import token_mask
 from keras_transformer.tensors import sizes
 from keras_transformer.text.shortlists import shortlist_ids
 from keras_transformer.text.tokenizer import Tokenizer
 
 _NO_LIMIT = 2**30
+
+
+class Batch(NamedTuple):
+    """Sentences that are searched together."""
+
+    source_ids: tf.Tensor  # All that the encoder reads, padded.
+    text_ids: tf.Tensor  # Only the sentences' own tokens, padded with -1.
+    lengths: tf.Tensor  # From which the limits follow.
+    prefix: search.ForcedPrefix
+    options: RowOptions
 
 
 class IdSearch:
@@ -35,11 +46,7 @@ class IdSearch:
         shortlist: Sequence[str] | None = None,
     ) -> None:
         self.engine, self.tokenizer, self._rules, self._strategy = engine, tokenizer, rules, strategy
-        self._shortlist = shortlist_ids(shortlist, tokenizer)
-
-    def prepare(self) -> tuple[tf.Tensor, ...]:
-        """What the engine computes once for all the batches of a request."""
-        return self.engine.prepare(self._shortlist is not None)
+        self.shortlist = shortlist_ids(shortlist, tokenizer)
 
     @functools.cached_property
     def spellings(self) -> Spellings:
@@ -58,60 +65,63 @@ class IdSearch:
         tokens = lengths + self.limits(lengths, options) * beam_size
         affordable = machine.decoding_cache_bytes // self.engine.cache_bytes_per_token // tokens
         derived = tf.minimum(affordable, machine.decoding_hypotheses // beam_size)
-        if (most := self.engine.most_sentences(lengths, beam_size)) is not None:
+        if (most := self.engine.most_sentences(lengths, beam_size, self.shortlist is not None)) is not None:
             derived = tf.minimum(derived, most)
         return tf.where((asked := options.number("batch_size")) > 0, asked, derived)
 
-    def __call__(
-        self,
-        source_ids: tf.Tensor,
-        lengths: tf.Tensor,
-        prefix: search.ForcedPrefix,
-        options: RowOptions,
-        beam_size: int,
-        n: tf.Tensor,
-        prepared: tuple[tf.Tensor, ...],
-    ) -> Finished:
-        """`source_ids` are what the encoder reads, and the limits follow from `lengths`."""
-        tokenizer, number = self.tokenizer, options.number
-        sentences = source_ids[:, len(tokenizer.prefix_ids) :]
-        is_text = tf.not_equal(sentences, tokenizer.padding_id) & tf.not_equal(sentences, tokenizer.end_id)
-        sources = tf.where(is_text, sentences, NO_TOKEN)
-        shortlist = None
-        if self._shortlist is not None:
-            is_own = token_mask(sources, tokenizer.vocabulary_size) | prefix.needed_tokens()
-            shortlist = Shortlist(self._shortlist, is_own)
-        start_ids = tf.fill((sizes(source_ids)[0], 1), tokenizer.start_id)
-        start = Start(source_ids, start_ids, beam_size, shortlist.tokens if shortlist else None)
-        decoding = self.engine.start(start, prepared)
-
-        temperature = number("temperature", tf.float32)
-        bounds = Bounds(
+    def bounds(self, lengths: tf.Tensor, options: RowOptions, n: tf.Tensor | int) -> Bounds:
+        # Samples do not compete, so there are only as many as results, and none is dropped.
+        is_sampled = options.number("temperature", tf.float32) > 0
+        return Bounds(
             self.limits(lengths, options),
             lengths,
-            number("length_penalty", tf.float32),
-            # Samples do not compete, so there are only as many as results, and none is dropped.
-            tf.where(temperature > 0, n, number("beam_size")),
-            tf.where(temperature > 0, np.inf, number("beam_margin", tf.float32, np.inf)),
+            options.number("length_penalty", tf.float32),
+            tf.where(is_sampled, n, options.number("beam_size")),
+            tf.where(is_sampled, np.inf, options.number("beam_margin", tf.float32, np.inf)),
         )
-        loops = search.StopLoops(sources, self.spellings.kinds, number("stop_loops", tf.bool))
+
+    def own_tokens(self, batch: Batch) -> tf.Tensor:
+        """`(batch, vocabulary_size)`: the tokens that each sentence may use besides the shortlist's."""
+        return token_mask(batch.text_ids, self.tokenizer.vocabulary_size) | batch.prefix.needed_tokens()
+
+    def is_steered(self, options: RowOptions) -> tf.Tensor:
+        """For each sentence, whether anything in `steering` is on, apart from a prefix and `StopLoops`."""
+        is_on = (options.number("no_repeat_ngram_size") > 0) | (options.number("temperature", tf.float32) > 0)
+        return is_on | tf.not_equal(options.banned_words, "") | bool(self._rules or self._strategy)
+
+    def steering(self, batch: Batch, shortlist: Shortlist | None = None) -> tuple[Choice, Callable]:
+        """The `choose` and the `gives_up` of a `BeamSearch`."""
+        number, spellings = batch.options.number, self.spellings
+        loops = search.StopLoops(batch.text_ids, spellings.kinds, number("stop_loops", tf.bool))
         rules = [
-            prefix,
+            batch.prefix,
             search.BannedWords(
-                self.spellings.texts, tensorflow_text.normalize_utf8(options.banned_words, "NFC")
+                spellings.texts, tensorflow_text.normalize_utf8(batch.options.banned_words, "NFC")
             ),
             search.NoRepeatedNgrams(number("no_repeat_ngram_size")),
             loops,
             *self._rules,
         ]
+        drawing = number("temperature", tf.float32), number("seed", tf.int64)
         narrowing = number("top_k", unset=_NO_LIMIT), number("top_p", tf.float32, 1)
-        strategy = search.Sampling(temperature, number("seed", tf.int64), *narrowing, self._strategy)
-        steering = Steering(tokenizer.banned_ids, rules, strategy, shortlist)
+        strategy = search.Sampling(*drawing, *narrowing, self._strategy)
+        steering = Steering(self.tokenizer.banned_ids, rules, strategy, shortlist)
 
         def choose(logits: tf.Tensor, totals: tf.Tensor, step: search.Step) -> search.Continuations:
-            return prefix.without_cost(steering(logits, totals, step), step)
+            return batch.prefix.without_cost(steering(logits, totals, step), step)
 
-        beam = BeamSearch(
-            decoding.step_function, choose, tokenizer.end_id, beam_size, sources, loops.is_rambling
-        )
-        return decoding.close(beam.run(decoding.logits, decoding.cache, bounds, n))
+        return choose, loops.is_rambling
+
+    def prepare(self) -> tuple[tf.Tensor, ...]:
+        """What a `GraphEngine` computes once for all the batches of a request."""
+        return cast(GraphEngine, self.engine).prepare(self.shortlist is not None)
+
+    def __call__(self, batch: Batch, beam_size: int, n: tf.Tensor, prepared: tuple) -> Finished:
+        """The whole search as a graph, for a `GraphEngine`."""
+        shortlist = None if self.shortlist is None else Shortlist(self.shortlist, self.own_tokens(batch))
+        start_ids = tf.fill((sizes(batch.source_ids)[0], 1), self.tokenizer.start_id)
+        start = Start(batch.source_ids, start_ids, beam_size, shortlist.tokens if shortlist else None)
+        logits, cache, step_function = cast(GraphEngine, self.engine).start(start, prepared)
+        choose, gives_up = self.steering(batch, shortlist)
+        beam = BeamSearch(step_function, choose, self.tokenizer.end_id, beam_size, batch.text_ids, gives_up)
+        return beam.run(logits, cache, self.bounds(batch.lengths, batch.options, n), n)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import tensorflow as tf
 
 from keras_transformer.engines.beam_cache import BeamCache
-from keras_transformer.engines.engine import Decoding, Engine, Start
+from keras_transformer.engines.engine import Decoding, GraphEngine, Start
 from keras_transformer.engines.onednn import StepOps
 from keras_transformer.engines.output_layer import has_stock_output, output_layer
 from keras_transformer.engines.stepping import Model, Stepper, require_cacheable
@@ -16,7 +16,7 @@ from keras_transformer.model.copies import is_customized, sample_ids
 from keras_transformer.search.rows import Rows
 
 
-class KerasEngine(Engine):
+class KerasEngine(GraphEngine):
     """It reads the models' variables, so it follows them as they train."""
 
     def __init__(self, models: Sequence[Transformer]) -> None:

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from keras_transformer.engines.beam_cache import COLUMNS_PER_GROWTH
+from keras_transformer.engines.engine import Start
 from keras_transformer.layers.cache import HIDDEN
 from keras_transformer.search.step import NO_TOKEN
 
@@ -57,17 +58,16 @@ class Session:
         self._ask_for(None)
         self._resize(np.zeros((1, 1)), 1, columns)
 
-    def start(
-        self, source_ids: np.ndarray, start_ids: np.ndarray, beam_size: int, wanted: np.ndarray | None = None
-    ) -> np.ndarray:
-        """Encode a batch for a search, and give its first logits: of the `wanted` tokens, or of all."""
+    def start(self, batch: Start) -> np.ndarray:
+        """Encode a batch for a search, and give its first logits."""
+        source_ids, start_ids, beam_size, wanted = batch
         self._ask_for(wanted)
-        batch, columns = len(source_ids), beam_size + COLUMNS_PER_GROWTH
+        count, columns = len(source_ids), beam_size + COLUMNS_PER_GROWTH
         self._read_sources(source_ids, beam_size, columns)
-        self._sentences = np.arange(batch)
-        self._key_positions = np.full((batch, beam_size, columns), HIDDEN, np.int32)
+        self._sentences = np.arange(count)
+        self._key_positions = np.full((count, beam_size, columns), HIDDEN, np.int32)
         self._own = np.eye(beam_size, dtype=bool)
-        tokens = np.full((batch, beam_size), NO_TOKEN)
+        tokens = np.full((count, beam_size), NO_TOKEN)
         tokens[:, :1] = start_ids
         return self.step(0, self._sentences, tokens, np.zeros_like(tokens))
 

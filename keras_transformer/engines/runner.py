@@ -7,8 +7,10 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from keras_transformer.engines.batching import Plan, map_batches
+from keras_transformer.engines.engine import PythonEngine
+from keras_transformer.engines.python_search import PythonSearch
 from keras_transformer.engines.row_options import RowOptions
-from keras_transformer.engines.text_graph import FOUND_DTYPES, Found, Scores, TextGraph, Translations
+from keras_transformer.engines.text_graph import FOUND_DTYPES, Found, Job, Scores, TextGraph, Translations
 from keras_transformer.tensors import traced_on_first_call
 
 _KEPT_TRACES = 3  # Of each step. That of a search takes tens of megabytes.
@@ -35,11 +37,7 @@ class Runner:
         """The best translations of `(batch,)` strings. Those of one owner are parts of one row."""
         graph, owners = self.graph, tf.range(tf.size(texts)) if owners is None else owners
         job = self._step(graph.prepare, splits_sentences=form.splits_sentences)(texts, options, owners)
-        plan = self._step(graph.plan, beam_size=form.beam_size)(job)
-        translate_batch = self._step(graph.translate_batch, beam_size=form.beam_size)
-        arguments = job, tf.constant(form.n), graph.search.prepare()
-        indices, *found = self._map(translate_batch, arguments, plan, FOUND_DTYPES)
-        return self._step(graph.assemble, n=form.n)(job, indices, Found(*found))
+        return self._step(graph.assemble, n=form.n)(job, *self._search(job, form))
 
     def score(self, sources: tf.Tensor, targets: tf.Tensor, options: RowOptions) -> Scores:
         """How likely the model finds each target, given its source."""
@@ -52,6 +50,17 @@ class Runner:
         pairs, plan = self._step(self.graph.prepare_pairs)(sources, targets, options)
         _, counts = self._map(self._step(self.graph.count_batch), (pairs,), plan, (tf.float32,))
         return tf.reduce_sum(tf.reshape(counts, (-1, self.graph.tokenizer.vocabulary_size)), 0)
+
+    def _search(self, job: Job, form: Form) -> tuple[tf.Tensor, Found]:
+        """The indices of the sentences in the order of the results, and the results."""
+        graph = self.graph
+        if isinstance(graph.engine, PythonEngine):
+            return PythonSearch(graph, graph.engine, self._step)(job, form.beam_size, form.n)
+        plan = self._step(graph.plan, beam_size=form.beam_size)(job)
+        translate_batch = self._step(graph.translate_batch, beam_size=form.beam_size)
+        arguments = job, tf.constant(form.n), graph.search.prepare()
+        indices, *found = self._map(translate_batch, arguments, plan, FOUND_DTYPES)
+        return indices, Found(*found)
 
     def _step(self, method: Callable[..., Any], **fixed: Any) -> Callable[..., Any]:
         """One of the graph's steps with some arguments fixed. The latest few forms of each are kept."""

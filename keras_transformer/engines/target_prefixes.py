@@ -68,24 +68,23 @@ class TargetPrefixes(NamedTuple):
         ids = tf.where(places < forced[:, None], ids, NO_TOKEN)[:, : tf.reduce_max(forced)]
         return ForcedPrefix(spellings, ids, texts, lengths)
 
-    def is_given(self, chosen: tf.Tensor) -> tf.Tensor:
-        return tf.gather(self.tokens.lengths, chosen) > 0
+    def rests(
+        self, spellings: tf.Tensor, chosen: tf.Tensor, ids: tf.Tensor, lengths: tf.Tensor, texts: tf.Tensor
+    ) -> tf.Tensor:
+        """Replace each of `texts` that has a prefix by what follows that prefix.
 
-    def rests(self, spellings: tf.Tensor, chosen: tf.Tensor, ids: tf.Tensor) -> tf.Tensor:
-        """What follows a given prefix in `(batch, n)` translations, whose tokens are `(batch, n, length)`."""
+        The texts are translations of the `chosen` sentences, and each has `lengths` of the flat `ids`.
+        """
+        is_given = tf.gather(self.tokens.lengths, chosen) > 0
 
-        def after_prefix() -> tf.Tensor:
-            whole = spell(spellings, ids)
-            counts = tf.strings.length(self._spelt(spellings, chosen)[1])[:, None] + tf.zeros_like(
-                whole, tf.int32
-            )
+        def after_prefixes() -> tf.Tensor:
+            count = tf.size(lengths)
+            whole = join(tf.gather(spellings, ids), tf.repeat(tf.range(count), lengths), count)
+            rests = after_bytes(whole, tf.strings.length(self._spelt(spellings, chosen)[1]))
             # `one_line` would strip the space with which the rest may begin.
-            lines = one_line("." + valid_utf8(after_bytes(whole, counts)))
-            return tf.strings.substr(lines, 1, -1)
+            return tf.where(is_given, tf.strings.substr(one_line("." + valid_utf8(rests)), 1, -1), texts)
 
-        return tf.cond(
-            tf.reduce_any(self.is_given(chosen)), after_prefix, lambda: tf.fill(tf.shape(ids)[:2], "")
-        )
+        return tf.cond(tf.reduce_any(is_given), after_prefixes, lambda: texts)
 
     def _spelt(self, spellings: tf.Tensor, chosen: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         ids = self.tokens.padded(chosen, NO_TOKEN, NO_TOKEN)

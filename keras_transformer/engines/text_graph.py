@@ -5,11 +5,10 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from keras_transformer.engines.batching import Plan, Sentences, in_input_order, plan_batches
-from keras_transformer.engines.id_search import IdSearch
+from keras_transformer.engines.id_search import Batch, IdSearch
 from keras_transformer.engines.row_options import RowOptions
 from keras_transformer.engines.target_prefixes import TargetPrefixes, share_out
 from keras_transformer.machine import Machine
-from keras_transformer.search.beam_search import Finished
 from keras_transformer.search.step import NO_TOKEN, token_mask
 from keras_transformer.text.markers import any_in, sum_before
 from keras_transformer.text.sentences import is_blank, join_sentences, one_line, split_sentences
@@ -44,18 +43,22 @@ class Job(NamedTuple):
     rows: tf.Tensor  # The text to which each belongs.
     is_cut: tf.Tensor
 
+    @property
+    def lengths(self) -> tf.Tensor:
+        """The length from which each sentence's limit follows: its own, or that of a longer prefix."""
+        return tf.maximum(self.sources.lengths, self.prefixes.tokens.lengths)
+
 
 class Found(NamedTuple):
     """The n best hypotheses of some sentences. Each field is flat."""
 
     ids: tf.Tensor  # Of one hypothesis after another, without end tokens.
     lengths: tf.Tensor
-    rests: tf.Tensor  # What follows a prefix, where there is one.
     scores: tf.Tensor
     hit_limit: tf.Tensor  # For each sentence, whether its best hypothesis has no end token.
 
 
-FOUND_DTYPES = tf.int32, tf.int32, tf.string, tf.float32, tf.bool
+FOUND_DTYPES = tf.int32, tf.int32, tf.float32, tf.bool
 
 
 class Pairs(NamedTuple):
@@ -111,35 +114,38 @@ class TextGraph:
         return tf.where(counts > _MANY_SENTENCES, tf.minimum(asked, share), asked)
 
     def plan(self, job: Job, *, beam_size: int) -> Plan:
-        lengths = tf.where(job.sources.lengths > 0, _lengths(job), 0)
+        lengths = tf.where(job.sources.lengths > 0, job.lengths, 0)
         sizes = self.search.batch_sizes(lengths, job.options, beam_size, self.machine)
         # A long sentence also keeps its batch going, and every step reads all the weights. So its work
         # grows faster than its length, by an exponent that was found by timing.
         return plan_batches(lengths, sizes, self.machine.decoding_lanes, exponent=1.5)
 
-    def finish(self, chosen: tf.Tensor, job: Job, n: tf.Tensor, prepared: tuple, beam_size: int) -> Finished:
-        """Search some of the sentences."""
-        source_ids, lengths = self.padded_sources(job.sources, chosen), tf.gather(_lengths(job), chosen)
+    def batch(self, chosen: tf.Tensor, job: Job) -> Batch:
+        """Some of the sentences, ready for a search."""
+        source_ids, tokenizer = self.padded_sources(job.sources, chosen), self.tokenizer
+        ids = source_ids[:, len(tokenizer.prefix_ids) :]
+        is_text = tf.not_equal(ids, tokenizer.padding_id) & tf.not_equal(ids, tokenizer.end_id)
         prefix = job.prefixes.rule(self.search.spellings.texts, chosen)
-        return self.search(source_ids, lengths, prefix, job.options.at(chosen), beam_size, n, prepared)
+        lengths, options = tf.gather(job.lengths, chosen), job.options.at(chosen)
+        return Batch(source_ids, tf.where(is_text, ids, NO_TOKEN), lengths, prefix, options)
 
     def translate_batch(
         self, chosen: tf.Tensor, job: Job, n: tf.Tensor, prepared: tuple, *, beam_size: int
     ) -> tuple[tf.Tensor, ...]:
         """The fields of `Found`."""
-        finished = self.finish(chosen, job, n, prepared, beam_size)
+        finished = self.search(self.batch(chosen, job), beam_size, n, prepared)
         is_end = tf.equal(finished.ids[:, :n], self.tokenizer.end_id)
         ids = tf.where(is_end, NO_TOKEN, finished.ids[:, :n])
-        rests = job.prefixes.rests(self.search.spellings.texts, chosen, ids)
         lengths = tf.reduce_sum(tf.cast(ids > NO_TOKEN, tf.int32), -1)
-        columns = (tf.reshape(column, (-1,)) for column in (lengths, rests, finished.scores[:, :n]))
+        columns = (tf.reshape(column, (-1,)) for column in (lengths, finished.scores[:, :n]))
         return tf.gather_nd(ids, tf.where(ids > NO_TOKEN)), *columns, ~tf.reduce_any(is_end[:, 0], 1)
 
     def assemble(self, job: Job, indices: tf.Tensor, found: Found, *, n: int) -> Translations:
         # TensorFlow takes any use of the tokenizer for a write. In the batches, it would make the lanes of
         # an export wait for each other.
         texts = self.texts(found.ids, found.lengths)
-        texts = tf.where(tf.repeat(job.prefixes.is_given(indices), n), found.rests, texts)
+        sentences = tf.reshape(tf.tile(indices[:, None], (1, n)), (-1,))
+        texts = job.prefixes.rests(self.search.spellings.texts, sentences, found.ids, found.lengths, texts)
         count, defaults = tf.size(job.rows), (tf.fill((n,), ""), tf.zeros(n), tf.constant(False))
         texts, scores, hit_limit = (
             in_input_order(indices, column, count, default)
@@ -225,8 +231,3 @@ class TextGraph:
         return one_line(
             self.tokenizer.detokenize(tf.RaggedTensor.from_row_splits(ids, splits, validate=False))
         )
-
-
-def _lengths(job: Job) -> tf.Tensor:
-    """The length from which each sentence's limit follows: its own, or that of a longer prefix."""
-    return tf.maximum(job.sources.lengths, job.prefixes.tokens.lengths)

@@ -47,7 +47,7 @@ def _record_one(
     graph: TextGraph, model: Transformer, job: Job, chosen: tf.Tensor, beam_size: int
 ) -> Attention:
     tokenizer, source_ids = graph.tokenizer, graph.padded_sources(job.sources, chosen)
-    finished = graph.finish(chosen, job, tf.constant(1), graph.search.prepare(), beam_size)
+    finished = graph.search(graph.batch(chosen, job), beam_size, tf.constant(1), graph.search.prepare())
     best = finished.ids[0, 0].numpy()
     target_ids = best[None, best != NO_TOKEN]
     with record_attention() as weights:

@@ -137,10 +137,13 @@ class BeamSearch:
         floor = tf.maximum(tf.reduce_max(totals, 1, keepdims=True) - bounds.margins, IMPOSSIBLE / 2)
         is_kept = (totals >= floor) & (tf.range(self.beam_size) < bounds.widths)
 
+        def penalty(lengths: tf.Tensor) -> tf.Tensor:
+            return length_penalty(tf.cast(lengths, tf.float32), bounds.length_penalties)
+
         has_ended = tf.equal(best.tokens, self.end_id) | (length >= bounds.limits)
         if self.gives_up:
             has_ended |= self.gives_up(ids[:, 0], step)[:, None]
-        scores = tf.where(has_ended & is_kept, totals / _penalty(length, bounds), IMPOSSIBLE)
+        scores = tf.where(has_ended & is_kept, totals / penalty(length), IMPOSSIBLE)
         scores, order = tf.math.top_k(tf.concat([state.finished.scores, scores], 1), self.beam_size)
         candidates = tf.concat([_lengthened(state.finished.ids, 1), ids], 1)
         finished = Finished(tf.gather(candidates, order, batch_dims=1), scores)
@@ -149,16 +152,16 @@ class BeamSearch:
         # cost. If even that score loses, the hypothesis is dropped. Under a strong length penalty any
         # hypothesis could win at a far limit, so it is given only until it is expected to end.
         latest_end = tf.minimum(bounds.limits, tf.maximum(length, bounds.expected_lengths) + LOOKAHEAD)
-        can_win = totals / _penalty(latest_end, bounds) > tf.gather(scores, [num_results - 1], axis=1)
+        can_win = totals / penalty(latest_end) > tf.gather(scores, [num_results - 1], axis=1)
         live = tf.where(is_kept & can_win & ~has_ended, totals, IMPOSSIBLE)
         return state._replace(
             tokens=best.tokens, parents=best.parents, log_probabilities=live, ids=ids, finished=finished
         )
 
 
-def _penalty(length: tf.Tensor, bounds: Bounds) -> tf.Tensor:
-    """The length penalty of Wu et al. (2016), which the paper uses."""
-    return ((5 + tf.cast(length, tf.float32)) / 6) ** bounds.length_penalties
+def length_penalty(length: Any, alpha: Any) -> Any:
+    """That of Wu et al. (2016), which the paper uses."""
+    return ((5 + length) / 6) ** alpha
 
 
 def _lengthened(ids: tf.Tensor, count: tf.Tensor | int) -> tf.Tensor:

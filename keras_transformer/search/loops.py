@@ -1,5 +1,7 @@
 """The rule that ends loops."""
 
+from typing import Any
+
 import numpy as np
 import tensorflow as tf
 
@@ -12,6 +14,7 @@ _IS_SHORT = _PERIODS <= 4
 # A loop is this many tokens in a row that each equal the one a period before. That is the third copy of a
 # short period but for its last token, which could be spelt otherwise, or the second copy of a long one.
 _LOOP_LENGTHS = np.where(_IS_SHORT, np.maximum(2 * _PERIODS - 1, 2), np.minimum(_PERIODS, 8))
+_LOOPS = list(zip(_PERIODS.tolist(), _LOOP_LENGTHS.tolist(), strict=True))
 _ECHO_LENGTHS = np.minimum(_PERIODS, 4)  # In a source, less is taken for repetition.
 _WINDOW = int(np.max(_PERIODS + _LOOP_LENGTHS))
 _FIRST_REVIEW, _STEPS_BETWEEN_REVIEWS, _REVIEWED_TOKENS = 96, 16, 48
@@ -77,8 +80,7 @@ class StopLoops(Rule):
             is_on = tf.gather(tf.broadcast_to(self._is_on, tf.shape(self._patience)), step.sentences)
             return (tf.reduce_mean(_recurs(ids, _REVIEWED_TOKENS), 1) > allowed) & is_on
 
-        is_due = (step.index >= _FIRST_REVIEW) & tf.equal(step.index % _STEPS_BETWEEN_REVIEWS, 0)
-        return tf.cond(is_due, review, lambda: step.sentences < 0)
+        return tf.cond(is_review_due(step.index), review, lambda: step.sentences < 0)
 
     def _kinds_of(self, ids: tf.Tensor) -> tf.Tensor:
         return tf.where(ids < 0, _OTHER, tf.gather(self._kinds, tf.maximum(ids, 0)))
@@ -99,6 +101,18 @@ class StopLoops(Rule):
         echoes, loops = has(_ECHO_LENGTHS, _WORD_START), has(_LOOP_LENGTHS, _LETTERS)
         stutters = tf.reduce_any((echoes | loops) & _IS_SHORT, 1, keepdims=True)
         return stutters | (tf.reduce_any(echoes, 1, keepdims=True) & ~_IS_SHORT)
+
+
+def is_review_due(index: Any) -> Any:
+    """Whether `is_rambling` looks at the step with this index, which is a number or a tensor."""
+    return (index >= _FIRST_REVIEW) & (index % _STEPS_BETWEEN_REVIEWS < 1)
+
+
+def ends_in_loop(ids: tuple[int, ...]) -> bool:
+    """For one hypothesis in Python, whether `StopLoops` could object to its last token."""
+    return ids[-1] in ids[-1 - len(_LOOPS) : -1] and any(
+        ids[-length:] == ids[-length - period : -period] for period, length in _LOOPS
+    )
 
 
 def _recurs(ids: tf.Tensor, count: tf.Tensor | int) -> tf.Tensor:

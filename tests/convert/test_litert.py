@@ -20,6 +20,7 @@ from toys import VARIANTS, toy_corpus, toy_model
 from keras_transformer import InputError, Transformer, Translator, train
 from keras_transformer.convert import litert
 from keras_transformer.convert.litert_int8 import quantized
+from keras_transformer.engines.engine import Start
 from keras_transformer.engines.keras_engine import KerasEngine
 from keras_transformer.engines.litert import LiteEngine
 from keras_transformer.engines.litert_session import Session
@@ -91,7 +92,6 @@ def test_requests_from_several_threads_share_a_few_interpreters(lite):
         found = list(pool.map(lambda text: lite.translate_nbest([text])[0][0].translation, SOURCES))
     assert found == [best.translation for best, *_ in lite.translate_nbest(SOURCES)]
     engine = lite._executor().graph.engine
-    assert not engine._lent
     assert sum(map(len, engine._idle.values())) <= 8
     assert pickle.loads(pickle.dumps(lite)).model == lite.model
 
@@ -100,7 +100,7 @@ def test_steps_equal_whole_sequences_as_hypotheses_branch_and_end_and_sentences_
     (model, converted), random = outlier, np.random.default_rng(0)
     sources = np.array([[7, 8, 9, 10, 3], [11, 3, 0, 0, 0], [12, 13, 3, 0, 0]], np.int32)
     session = session_of(converted)
-    session.start(sources, np.full((3, 1), 2), 3)
+    session.start(Start(sources, np.full((3, 1), 2), 3))
     sentences, ids, is_live = np.arange(3), np.full((3, 3, 1), 2), np.tile([True, False, False], (3, 1))
     for position in range(1, 41):
         if position in (9, 30):
