@@ -77,7 +77,9 @@ class LiteEngine(PythonEngine):
             return None
         return self._call(Session.cross_attention, [source_ids, target_ids], (None, None))
 
-    def _call(self, method: Callable[..., np.ndarray], inputs: Sequence[tf.Tensor], shape: tuple) -> tf.Tensor:
+    def _call(
+        self, method: Callable[..., np.ndarray], inputs: Sequence[tf.Tensor], shape: tuple
+    ) -> tf.Tensor:
         """A session's method as an op."""
 
         def run(*arrays: np.ndarray) -> np.ndarray:

@@ -17,7 +17,7 @@ from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter
 from toys import VARIANTS, toy_corpus, toy_model
 
-from keras_transformer import InputError, Transformer, Translator, train
+from keras_transformer import InputError, Transformer, Translator, search, train
 from keras_transformer.convert import litert
 from keras_transformer.convert.litert_int8 import quantized
 from keras_transformer.engines.engine import Start
@@ -69,6 +69,12 @@ def session_of(converted):
     return Session(Interpreter(model_content=converted.content), converted)
 
 
+def assert_same_results(lite, translator, texts, n, **options):
+    ours, theirs = (each.translate_nbest(texts, n, **options) for each in (lite, translator))
+    for found, expected in zip(ours, theirs, strict=True):
+        assert found == [(text, pytest.approx(score, abs=1e-3), is_cut) for text, score, is_cut in expected]
+
+
 def test_beams_and_scores_are_the_keras_models(lite, translator):
     assert lite.options == translator.options.replace(max_extra_tokens=30)
     texts = [*SOURCES, "", "Red <b>dog</b> runs. Cat sings."]
@@ -77,6 +83,51 @@ def test_beams_and_scores_are_the_keras_models(lite, translator):
         assert [each.score for each in ours] == pytest.approx([each.score for each in theirs], abs=1e-3)
     wrong = TARGETS[::-1]
     np.testing.assert_allclose(lite.score(SOURCES, wrong), translator.score(SOURCES, wrong), atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"beam_margin": 3.0},
+        {"max_output_tokens": 3},
+        {"no_repeat_ngram_size": 1},
+        {"banned_words": TARGETS[0].split()[:2]},
+        {"temperature": 3.0, "top_k": 20, "seed": 1},
+        {"prefixes": ["", TARGETS[1][:2], "", TARGETS[0], "Zebra ", "", "", ""]},
+    ],
+    ids=lambda options: next(iter(options)),
+)
+def test_each_option_of_the_search_acts_as_with_the_keras_model(options, lite, translator):
+    assert_same_results(lite, translator, SOURCES[:8], 2, max_extra_tokens=30, protect=False, **options)
+
+
+def test_a_users_rule_and_strategy_act_as_with_the_keras_model(folder, translator):
+    class NotTheSourcesFirst(search.Rule):
+        def __call__(self, log_probabilities, step):
+            return log_probabilities - 3 * tf.one_hot(step.source_ids[:, 0], log_probabilities.shape[1])
+
+    class Impatient(search.Likeliest):
+        def __call__(self, log_probabilities, totals, step):
+            bonus = tf.one_hot(translator.tokenizer.end_id, log_probabilities.shape[1], 5.0)
+            return super().__call__(tf.nn.log_softmax(log_probabilities + bonus), totals, step)
+
+    own = {"rules": [NotTheSourcesFirst()], "strategy": Impatient(), "engine": "eager", "protect": False}
+    keras_model = Translator(translator.model, translator.tokenizer, **own)
+    assert_same_results(Translator.load(folder, **own), keras_model, SOURCES[:3], 2)
+
+
+def test_loops_and_rambling_are_stopped_as_with_the_keras_model(outlier, tokenizer):
+    """An untrained model goes round in circles."""
+    options = {"beam_size": 2, "max_extra_tokens": 150, "protect": False, "engine": "graph"}
+    keras_model, lite = (Translator(model, tokenizer, **options) for model in outlier)
+    for stop_loops in (True, False):
+        assert_same_results(lite, keras_model, SOURCES[:3], 1, stop_loops=stop_loops)
+    stopped, unstopped = (lite.translate(SOURCES[:3], stop_loops=is_on) for is_on in (True, False))
+    assert all(map(str.__ne__, stopped, unstopped))
+
+
+def test_texts_without_a_sentence_need_no_search(lite):
+    assert lite.translate(["", " "], protect=False) == ["", ""]
 
 
 def test_cross_attention_is_the_keras_models(lite, translator):
@@ -154,9 +205,8 @@ def test_a_built_in_shortlist_gives_the_keras_models_results(listed_folder, lite
         (listed, None),
     ):
         options = {"shortlist": pieces, "engine": "eager", "protect": False, "max_extra_tokens": 1}
-        ours, theirs = (each.translate_nbest(texts, 1, **options) for each in (converted, translator))
-        assert [best.translation for (best,) in ours] == [best.translation for (best,) in theirs]
-        assert [best.score for (best,) in ours] == pytest.approx([best.score for (best,) in theirs], abs=1e-3)
+        prefixes = ["Zebra", *[""] * (len(texts) - 1)]
+        assert_same_results(converted, translator, texts, 1, prefixes=prefixes, **options)
     wrong = TARGETS[::-1]
     np.testing.assert_allclose(listed.score(SOURCES, wrong), translator.score(SOURCES, wrong), atol=1e-3)
     assert listed.translate(["Red <b>dog</b> runs."]) == translator.translate(["Red <b>dog</b> runs."])

@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from keras_transformer.search import Likeliest, Sampling
 from keras_transformer.search.beam_search import BeamSearch, Bounds
+from keras_transformer.search.python_beam import Beam, likeliest_tokens
 from keras_transformer.search.steering import Steering
 from keras_transformer.search.step import NO_TOKEN
 
@@ -34,6 +35,9 @@ def search(beam_size, alpha, count, how="eager", tables=TABLES, limits=LIMITS, f
     fields = (limits, limits, np.float32(alpha), steering.get("widths", beam_size))
     fields += (np.float32(steering.get("margins", np.inf)),)
     bounds = Bounds(*(tf.broadcast_to(field, (size,)) for field in fields))
+    if how == "python":
+        each_bounds = map(Bounds, *(field.numpy().tolist() for field in bounds))
+        return [search_in_python(*each, beam_size, count) for each in zip(tables, each_bounds, strict=True)]
 
     def run(logits, cache):
         choose = Steering([START], steering.get("rules", ()), steering.get("strategy", Sampling(0.0, 0)))
@@ -49,6 +53,15 @@ def search(beam_size, alpha, count, how="eager", tables=TABLES, limits=LIMITS, f
     ]
 
 
+def search_in_python(table, bounds, beam_size, count):
+    beam = Beam(bounds, beam_size, END, count)
+    while beam.live:
+        logits = np.stack([next_logits(table, beam.branches[place].ids) for place in beam.live])
+        best, tokens = likeliest_tokens(logits, np.array([START]), beam_size)
+        beam.extend(beam.likeliest(zip(best.tolist(), tokens.tolist(), strict=True)))
+    return [(score, ids) for score, ids in beam.finished if score > -1e8]
+
+
 def assert_equals_reference(results, beam_size, alpha, count):
     for found, table, limit in zip(results, TABLES, LIMITS, strict=True):
         expected = reference.beam_search(
@@ -59,8 +72,24 @@ def assert_equals_reference(results, beam_size, alpha, count):
 
 @pytest.mark.parametrize("alpha", [0.0, 0.6, 3.0])
 @pytest.mark.parametrize("count", [1, 3])
-def test_a_wide_beam_equals_exhaustive_search(alpha, count):
-    assert_equals_reference(search(4 * 3**4, alpha, count), None, alpha, count)
+@pytest.mark.parametrize("how", ["eager", "python"])
+def test_a_wide_beam_equals_exhaustive_search(alpha, count, how):
+    assert_equals_reference(search(4 * 3**4, alpha, count, how), None, alpha, count)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_the_search_in_python_equals_the_graphs(seed):
+    random, size = np.random.default_rng(seed), len(LIMITS)
+    beam_size = int(random.integers(1, 8))
+    arguments = beam_size, random.choice([0.0, 0.6, 3.0], size), int(random.integers(1, beam_size + 1))
+    options = {
+        "tables": random.normal(0, 2, TABLES.shape).astype("float32"),
+        "widths": random.integers(1, beam_size + 1, size, np.int32),
+        "margins": random.choice([0, 0.5, 2, np.inf], size),
+    }
+    expected = search(*arguments, **options)
+    expected = [[(pytest.approx(score, abs=1e-4), ids) for score, ids in found] for found in expected]
+    assert search(*arguments, "python", **options) == expected
 
 
 @pytest.mark.parametrize("alpha", [0.0, 3.0])
@@ -110,10 +139,11 @@ def test_only_hypotheses_that_may_be_among_the_results_are_computed(count, expec
     assert computed == expected
 
 
-def test_a_sentence_whose_logits_turn_to_nan_leaves_the_others_alone():
+@pytest.mark.parametrize("how", ["eager", "python"])
+def test_a_sentence_whose_logits_turn_to_nan_leaves_the_others_alone(how):
     tables = TABLES.copy()
     tables[::2, 1:] = np.nan  # From the second step on.
-    assert search(3, 0.6, 3, tables=tables)[1::2] == search(3, 0.6, 3)[1::2]
+    assert search(3, 0.6, 3, how, tables=tables)[1::2] == search(3, 0.6, 3, how)[1::2]
 
 
 @pytest.mark.parametrize("how", ["eager", "traced"])
