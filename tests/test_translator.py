@@ -158,6 +158,13 @@ def test_a_loaded_model_is_ready_to_fit_and_numpy_integers_are_stored(translator
     assert loaded.model.step == 1
 
 
+def test_loading_leaves_the_initializers_and_later_models_random(translator, tmp_path):
+    translator.save(tmp_path / "model")
+    loaded = Translator.load(tmp_path / "model").model
+    assert np.std(loaded.source_embedding.embeddings_initializer((8, 8))) > 0
+    assert np.std(type(loaded).from_config(loaded.get_config()).output_embeddings) > 0
+
+
 def test_junk_is_cut_long_before_its_limit(tokenizer):
     ((found,),) = babbler(tokenizer, beam_size=1).translate_nbest(
         ["dog " * 1000], stop_loops=True, engine="graph"

@@ -1,6 +1,7 @@
 """The affine map `xW + b`, with its int8 and LoRA forms."""
 
 import contextlib
+import contextvars
 import gc
 from collections.abc import Iterator
 from typing import Any
@@ -14,12 +15,29 @@ from keras_transformer.keras_internals import all_layers, kernel_without_lora
 from keras_transformer.layers.ops import ops
 from keras_transformer.registry import serializable
 
+_starts_as_zeros = contextvars.ContextVar("starts_as_zeros", default=False)
+
+
+@contextlib.contextmanager
+def zero_matrices() -> Iterator[None]:
+    """For a model whose weights are about to be set. Drawing random ones takes longer than loading them."""
+    token = _starts_as_zeros.set(True)
+    try:
+        yield
+    finally:
+        _starts_as_zeros.reset(token)
+
 
 class Int8Weights(keras.layers.Layer):
     """For subclasses of `Dense` and `Embedding`, whose matrix Keras can store as int8 with float scales.
 
     Only the weights are rounded. The arithmetic stays in floats, so `call` serves both forms.
     """
+
+    def add_weight(self, *args: Any, **kwargs: Any) -> keras.Variable:
+        if _starts_as_zeros.get() and "initializer" in kwargs:
+            kwargs["initializer"] = "zeros"
+        return super().add_weight(*args, **kwargs)
 
     def quantize(self, mode: str | None = None, type_check: bool = True, config: Any = None) -> None:
         mode = mode or getattr(config, "mode", None)

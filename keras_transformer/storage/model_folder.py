@@ -17,6 +17,7 @@ import safetensors.numpy
 
 from keras_transformer.errors import InputError
 from keras_transformer.files import atomic_file
+from keras_transformer.layers.projection import zero_matrices
 from keras_transformer.manifests import read_versioned, write_versioned
 from keras_transformer.model import Transformer
 from keras_transformer.model.copies import (
@@ -81,14 +82,14 @@ def save_model_folder(folder: Path, stored: Stored, weights: Mapping[str, np.nda
 
 
 def load_model_folder(folder: Path) -> Stored:
-    return read_description(folder, _read_weights(folder).__getitem__)
+    return read_description(folder, _weight_reader(folder))
 
 
 def load_weights(folder: Path) -> dict[str, np.ndarray]:
     """The weights alone, by name, checked against their checksums."""
     fields, _ = read_versioned(folder, MANIFEST, FORMAT_VERSION)
     Tokenizer.load(folder)  # A checkpoint whose tokenizer is damaged is of no use either.
-    read = _read_weights(folder).__getitem__
+    read = _weight_reader(folder)
     return {name: _checked(folder, fields, name, read) for name in fields["weights"]}
 
 
@@ -162,7 +163,8 @@ def _build(
     # Keras would take a dictionary here as the description of an object to import.
     if _first_object(description.architecture):
         raise ValueError("the architecture holds more than plain values")
-    model = description.build()
+    with zero_matrices():
+        model = description.build()
     own = {name.removeprefix(member) for name in names if name.startswith(member)}
     match_form(model, own, lambda name: read_weight(member + name))
     return model
@@ -188,11 +190,20 @@ def _first_object(architecture: Mapping[str, Any]) -> str | None:
     return None
 
 
-def _read_weights(folder: Path) -> dict[str, np.ndarray]:
+def _weight_reader(folder: Path) -> Callable[[str], np.ndarray]:
+    """It reads one weight at a time, so that loading does not hold a second copy of them all."""
     try:
-        return safetensors.numpy.load_file(folder / WEIGHTS)
+        file = safetensors.safe_open(folder / WEIGHTS, "numpy")
     except (OSError, safetensors.SafetensorError) as error:
         raise InputError(f"{folder / WEIGHTS} is damaged or missing: {error}") from error
+
+    def read(name: str) -> np.ndarray:
+        try:
+            return file.get_tensor(name)
+        except safetensors.SafetensorError as error:
+            raise KeyError(name) from error
+
+    return read
 
 
 def _checked(
