@@ -61,6 +61,11 @@ def traced_as_written(function: Callable[..., Any], specs: Any) -> Callable[...,
     return call
 
 
+def call_unchecked(traced: Any, arguments: Any) -> Any:
+    """Call a concrete function with tensors that fit it. Its own check takes longer than a small graph."""
+    return traced._call_flat(tf.nest.flatten(arguments), traced.captured_inputs)
+
+
 def learning_rate_schedule(optimizer: keras.optimizers.Optimizer) -> Any:
     """The optimizer's schedule, or None for a constant rate. The public `learning_rate` is only a value."""
     rate = getattr(optimizer, "inner_optimizer", optimizer)._learning_rate

@@ -128,3 +128,12 @@ def test_a_function_that_is_traced_as_written_rounds_as_eager_ops_do_and_changes
     assert inside_a_graph(internals.traced_as_written(regroupable, specs)) == eager
     assert internals.traced_as_written(regroupable, specs)(values).numpy().tolist() == eager
     assert inside_a_graph(regroupable) != eager
+
+
+def test_an_unchecked_call_takes_and_gives_structures_and_reads_what_was_captured():
+    factor, spec = tf.Variable(2.0), tf.TensorSpec((None,))
+    function = tf.function(lambda pair, last: {"sum": pair[0] - pair[1] + factor * last}, autograph=False)
+    traced = function.get_concrete_function((spec, spec), spec)
+    factor.assign(100.0)
+    found = internals.call_unchecked(traced, ((tf.constant([7.0]), tf.constant([3.0])), tf.constant([2.0])))
+    assert found["sum"].numpy().tolist() == [204]

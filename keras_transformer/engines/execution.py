@@ -14,7 +14,7 @@ from keras_transformer.engines.restorer import Restorer
 from keras_transformer.engines.runner import Runner
 from keras_transformer.engines.text_graph import TextGraph
 from keras_transformer.engines.threads import eager_call, graph_calls
-from keras_transformer.keras_internals import traced_as_written
+from keras_transformer.keras_internals import call_unchecked, traced_as_written
 from keras_transformer.machine import Machine
 from keras_transformer.tensors import growing_specs
 
@@ -78,7 +78,7 @@ class _Trace:
             if self._concrete is None:
                 function = tf.function(lambda *arguments: self._function(*arguments), autograph=False)
                 self._concrete = function.get_concrete_function(*growing_specs(arguments))
-        return self._concrete(*arguments)
+        return call_unchecked(self._concrete, arguments)
 
     def map(self, calls: list[tuple], machine: Machine) -> list[tuple[tf.Tensor, ...]]:
         """For each call, in any order, its first argument and its results."""

@@ -16,6 +16,8 @@ from keras_transformer.engines.engine import Start
 from keras_transformer.layers.cache import HIDDEN
 from keras_transformer.search.step import NO_TOKEN
 
+_LEAST_GROWTH_BYTES = 96 * 2**10  # Attending to this much unused cache costs less than growing more often.
+
 
 @dataclasses.dataclass(frozen=True)
 class LiteModel:
@@ -62,7 +64,10 @@ class Session:
         """Encode a batch for a search, and give its first logits."""
         source_ids, start_ids, beam_size, wanted = batch
         self._ask_for(wanted)
-        count, columns = len(source_ids), beam_size + COLUMNS_PER_GROWTH
+        count = len(source_ids)
+        least = _LEAST_GROWTH_BYTES // (count * self._model.cache_bytes_per_token)
+        self._growth = max(beam_size, COLUMNS_PER_GROWTH, least)
+        columns = beam_size + self._growth
         self._read_sources(source_ids, beam_size, columns)
         self._sentences = np.arange(count)
         self._key_positions = np.full((count, beam_size, columns), HIDDEN, np.int32)
@@ -83,13 +88,13 @@ class Session:
         is_used = self._key_positions.min(1) < HIDDEN
         free = is_used.argsort(1, kind="stable")[:, :places]
         if is_used[rows, free].any():
-            self._keep(rows[:, 0], max(places, COLUMNS_PER_GROWTH, is_used.shape[1] // 8))
+            self._keep(rows[:, 0], max(self._growth, is_used.shape[1] // 8))
             free = (self._key_positions.min(1) < HIDDEN).argsort(1, kind="stable")[:, :places]
 
         own, views = np.where(self._own, position, HIDDEN), self._views
         views["key_positions"]()[:, :, :places] = own
         views["key_positions"]()[:, :, places:] = self._key_positions
-        logits = self._decode(tokens, position)
+        logits = self._decode(tokens, position).copy()
         for history, new in self._additions:
             history()[rows, :, free] = new()
         self._key_positions[rows, :, free] = own
@@ -101,7 +106,7 @@ class Session:
         batch, length = target_ids.shape
         self._read_sources(source_ids, length, 1)
         self._views["key_positions"]()[:] = [*range(length), HIDDEN]
-        return self._decode(target_ids, np.arange(length)).reshape(batch, length, -1)
+        return _aligned_copy(self._decode(target_ids, np.arange(length))).reshape(batch, length, -1)
 
     def cross_attention(self, source_ids: np.ndarray, target_ids: np.ndarray) -> np.ndarray:
         self.logits(source_ids, target_ids, np.zeros(1, np.int32))
@@ -121,12 +126,13 @@ class Session:
             self._other_ids, self._columns = tokens, slice(count, None)
 
     def _decode(self, tokens: np.ndarray, positions: np.ndarray | int) -> np.ndarray:
+        """The result may be a view, which the caller has to copy."""
         self._views["tokens"]()[:] = tokens
         self._views["positions"]()[:] = positions
         if self._shortlist is not None:
             self._views["other_ids"]()[:] = self._other_ids
         self._interpreter.invoke()
-        return _aligned_copy(self._views["logits"]()[:, self._columns])
+        return self._views["logits"]()[:, self._columns]
 
     def _read_sources(self, source_ids: np.ndarray, places: int, columns: int) -> None:
         """Each sentence is encoded alone, so no work is done on padding."""

@@ -18,7 +18,7 @@ from keras_transformer.text.protection.checks import PUT_BACK, warnings_for
 from keras_transformer.text.protection.glossary import Glossary
 from keras_transformer.text.protection.spans import check_patterns
 from keras_transformer.text.protection.spelling import Spelling
-from keras_transformer.text.tokenizer import Tokenizer, as_strings, valid_utf8
+from keras_transformer.text.tokenizer import Tokenizer, as_strings
 
 _REMEMBERED_PAIRS = 100_000
 
@@ -46,7 +46,7 @@ class Protector:
         self, executor: Executor, texts: Sequence[str], rows: RowOptions, form: Form, options: TextOptions
     ) -> Translations:
         runner = executor.runner_for(texts, options.engine)
-        strings = valid_utf8(as_strings(texts))
+        strings = as_strings(texts)
         if not options.protect:
             return runner.translate(strings, rows, form)
 

@@ -129,8 +129,8 @@ class PythonSearch:
     def _extend_in_graph(self, job: Job, sentences: list[_Sentence], logits: np.ndarray) -> None:
         beams = [sentence.beam for sentence in sentences]
         tokens, parents = _tokens_and_parents(beams)
-        totals = np.float32([[branch.log_probability for branch in beam.branches] for beam in beams])
-        histories = np.int32([[branch.ids for branch in beam.branches] for beam in beams])
+        totals = np.array([[each.log_probability for each in beam.branches] for beam in beams], np.float32)
+        histories = np.array([[each.ids for each in beam.branches] for beam in beams], np.int32)
         is_live = np.array([[place in beam.live for place in range(len(beam.branches))] for beam in beams])
         arrays = logits, np.where(is_live, totals, np.float32(IMPOSSIBLE)), tokens, parents, histories
         steer = self._traced(self._steer, beam_size=tokens.shape[1])
@@ -143,9 +143,9 @@ class PythonSearch:
         finished = [pair for sentence in sentences for pair in sentence.beam.finished]
         texts = [[token for token in ids if token != end_id] for _, ids in finished]
         found = Found(
-            np.int32(list(itertools.chain(*texts))),
-            np.int32([len(ids) for ids in texts]),
-            np.float32([score for score, _ in finished]),
+            np.array(list(itertools.chain(*texts)), np.int32),
+            np.array([len(ids) for ids in texts], np.int32),
+            np.array([score for score, _ in finished], np.float32),
             np.array([end_id not in sentence.beam.finished[0][1] for sentence in sentences], bool),
         )
         return _numbers(sentences), Found(*map(tf.constant, found))
@@ -173,7 +173,7 @@ class PythonSearch:
 
 
 def _numbers(sentences: list[_Sentence]) -> tf.Tensor:
-    return tf.constant(np.int32([sentence.number for sentence in sentences]))
+    return tf.constant(np.array([sentence.number for sentence in sentences], np.int32))
 
 
 def _tokens_and_parents(beams: list[Beam]) -> tuple[np.ndarray, np.ndarray]:
@@ -183,4 +183,5 @@ def _tokens_and_parents(beams: list[Beam]) -> tuple[np.ndarray, np.ndarray]:
         return branch.ids[-1] if branch.ids and place in beam.live else NO_TOKEN
 
     tokens = [[token(beam, *each) for each in enumerate(beam.branches)] for beam in beams]
-    return np.int32(tokens), np.int32([[branch.parent for branch in beam.branches] for beam in beams])
+    parents = [[branch.parent for branch in beam.branches] for beam in beams]
+    return np.array(tokens, np.int32), np.array(parents, np.int32)

@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from keras_transformer.options.search import SearchOptions, SentenceOptions, seed_of_row
-from keras_transformer.text.tokenizer import as_strings, valid_utf8
+from keras_transformer.text.tokenizer import as_strings, as_utf8
 
 NUMBERS = (*(name for name in SentenceOptions.declared() if name != "banned_words"), "batch_size")
 UNSET = -1.0  # Stands for None. No option may be negative.
@@ -22,16 +22,14 @@ class RowOptions(NamedTuple):
     @classmethod
     def shared(cls, options: SearchOptions, count: tf.Tensor | int) -> "RowOptions":
         """The same options for each of `count` rows, and no prefixes."""
-        values = [getattr(options, name) for name in NUMBERS]
-        numbers = np.array([[UNSET if value is None else value for value in values]], np.float64)
-        words = "\n".join(" ".join(word.split()) for word in options.banned_words)
-        words = valid_utf8(as_strings([words]))
+        numbers, words = _row(options)
         return cls(tf.tile(numbers, (count, 1)), tf.tile(words, (count,)), tf.fill((count,), ""))
 
     @classmethod
     def of_input(cls, options: SearchOptions, prefixes: Sequence[str], first_index: int) -> "RowOptions":
         """For consecutive rows of one input, each with the seed of its place."""
-        shared = cls.shared(options, len(prefixes))._replace(prefixes=valid_utf8(as_strings(prefixes)))
+        numbers, words = (tf.constant(field.repeat(len(prefixes), 0)) for field in _row(options))
+        shared = cls(numbers, words, as_strings(prefixes))
         if options.temperature is None:
             return shared
         seed = random.getrandbits(32) if options.seed is None else options.seed
@@ -50,3 +48,11 @@ class RowOptions(NamedTuple):
 
     def at(self, rows: tf.Tensor) -> "RowOptions":
         return RowOptions(*(tf.gather(field, rows) for field in self))
+
+
+def _row(options: SearchOptions) -> tuple[np.ndarray, np.ndarray]:
+    """The numbers and the banned words of one row."""
+    values = [getattr(options, name) for name in NUMBERS]
+    numbers = np.array([[UNSET if value is None else value for value in values]], np.float64)
+    words = "\n".join(" ".join(word.split()) for word in options.banned_words)
+    return numbers, np.array([as_utf8(words)], object)

@@ -189,8 +189,13 @@ def _vocabulary_in(files: Mapping[str, bytes]) -> bytes | MappedPieces | Importe
 
 
 def as_strings(texts: Sequence[str]) -> tf.Tensor:
-    """Python strings as a `(batch,)` tensor, even if there are none or they hold lone surrogates."""
-    return tf.constant([text.encode(errors="surrogatepass") for text in texts], tf.string)
+    """Python strings as a `(batch,)` tensor of valid UTF-8, even if there are none."""
+    return tf.constant(np.array([as_utf8(text) for text in texts], object), tf.string)
+
+
+def as_utf8(text: str) -> bytes:
+    """A lone surrogate is replaced just as `valid_utf8` replaces its bytes."""
+    return text.encode(errors="surrogatepass").decode(errors="replace").encode()
 
 
 def valid_utf8(texts: tf.Tensor) -> tf.Tensor:

@@ -57,7 +57,7 @@ def test_no_lane_has_much_more_than_its_share_of_the_work(seed):
     lanes, lengths = int(random.integers(1, 9)), random.integers(0, 90, random.integers(1, 200), "int32")
     plan = plan_batches(tf.constant(lengths), tf.fill([len(lengths)], 1 + 5 * seed), lanes, exponent=1.5)
     work = lengths**1.5
-    loads = np.bincount(plan.lanes, [work[batch.numpy()].sum() for batch in plan.batches()])
+    loads = np.bincount(plan.lanes, [work[batch].sum() for batch in plan.batches()])
     assert loads.sum() == pytest.approx(work.sum())
     assert loads.max() <= work.sum() / lanes + 2 * work.max()
 
@@ -67,6 +67,6 @@ def test_python_and_a_graph_take_the_same_batches(lanes):
     lengths, in_graph = tf.constant(np.random.default_rng(lanes).integers(0, 60, 70), "int32"), []
     plan = plan_batches(lengths, tf.fill([70], 4), lanes)
     map_batches(lambda chosen: in_graph.append(chosen.numpy().tolist()) or (), plan, lanes, ())
-    assert sorted(batch.numpy().tolist() for batch in plan.batches()) == sorted(in_graph)
+    assert sorted(batch.tolist() for batch in plan.batches()) == sorted(in_graph)
     assert sorted(np.concatenate(in_graph)) == np.flatnonzero(lengths).tolist()
     assert max(map(len, in_graph)) <= 4

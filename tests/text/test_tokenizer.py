@@ -10,6 +10,7 @@ import tensorflow as tf
 from toys import toy_corpus
 
 from keras_transformer import InputError, Tokenizer
+from keras_transformer.text.tokenizer import as_strings, valid_utf8
 
 
 @pytest.mark.parametrize(
@@ -55,6 +56,12 @@ def test_the_vocabulary_is_joint_and_padding_is_0(tokenizer):
 def test_broken_text_is_replaced(tokenizer):
     assert tokenizer.decode(tokenizer.tokenize(tf.constant([b"a\xffb"])).to_list()) == ["a\ufffdb"]
     assert set(tokenizer.decode(tokenizer.encode("\ud800"))) == {"\ufffd"}
+
+
+@pytest.mark.parametrize("texts", [[], ["", "a\ud800b", "\ud83d\ude00", "\uffff\0 é😀"]])
+def test_python_mends_lone_surrogates_as_the_graph_does(texts):
+    unmended = tf.constant([text.encode(errors="surrogatepass") for text in texts], tf.string)
+    assert as_strings(texts).numpy().tolist() == valid_utf8(unmended).numpy().tolist()
 
 
 def test_a_small_corpus_gets_a_smaller_vocabulary_and_a_notice(caplog):

@@ -15,7 +15,7 @@ from keras_transformer.text.protection.spans import POSITIONAL, take_out_spans
 from keras_transformer.text.protection.stand_ins import count_uses
 from keras_transformer.text.protection.words import Kind, Words, number_keys, split_words, without_invisibles
 from keras_transformer.text.sentences import LINE_BREAKS
-from keras_transformer.text.tokenizer import as_strings, valid_utf8
+from keras_transformer.text.tokenizer import as_strings
 
 PUT_BACK = "put back: the model lost a span, a number or a term, which was placed by its attention"
 
@@ -100,7 +100,7 @@ def _missed_terms(glossary: Glossary, sources: Words, targets: Words) -> Iterato
 
 
 def _read(texts: Sequence[str], options: TextOptions) -> tuple[list[_Text], Words]:
-    skeletons = take_out_spans(valid_utf8(as_strings(texts)), options.protected_patterns)
+    skeletons = take_out_spans(as_strings(texts), options.protected_patterns)
     lines = tf.strings.regex_replace(without_invisibles(skeletons.texts), f"[{LINE_BREAKS}]", " ")
     words = split_words(lines)
     is_span = matches(words.texts, ANY_SPAN)
