@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import reference
+import tensorflow as tf
 from numpy.testing import assert_allclose
 from toys import toy_corpus, toy_model, toy_translation
 
@@ -158,9 +159,12 @@ def test_a_loaded_model_is_ready_to_fit_and_numpy_integers_are_stored(translator
     assert loaded.model.step == 1
 
 
-def test_loading_leaves_the_initializers_and_later_models_random(translator, tmp_path):
+def test_loading_draws_no_weights_but_later_models_are_random(translator, tmp_path, monkeypatch):
     translator.save(tmp_path / "model")
-    loaded = Translator.load(tmp_path / "model").model
+    with monkeypatch.context() as patch:
+        for name in ("normal", "uniform", "truncated_normal"):
+            patch.delattr(tf.random, f"stateless_{name}")
+        loaded = Translator.load(tmp_path / "model").model
     assert np.std(loaded.source_embedding.embeddings_initializer((8, 8))) > 0
     assert np.std(type(loaded).from_config(loaded.get_config()).output_embeddings) > 0
 

@@ -21,7 +21,7 @@ class Engine(abc.ABC):
         return None
 
     def expect(self, batches: int) -> None:  # noqa: B027
-        """Python calls this, untraced, with the number of batches that it is about to run."""
+        """Python calls this, untraced, with the number of batches that are about to share the cores."""
 
     @abc.abstractmethod
     def logits(self, source_ids: tf.Tensor, target_ids: tf.Tensor) -> tf.Tensor:

@@ -29,6 +29,7 @@ class Executor(Runner):
         super().__init__(graph)
         self.restorer = Restorer(Aligner(graph))
         self._characters = 0
+        self._searching = threading.Lock()
 
     def runner_for(self, texts: Sequence[str], engine: str | None) -> Runner:
         """The runner for `engine`. Without one, a few short texts need not wait for a trace."""
@@ -39,6 +40,12 @@ class Executor(Runner):
 
     def _traced(self, function: Callable[..., Any]) -> Callable[..., Any]:
         return _Trace(function)
+
+    def _for_each(self, function: Callable[[Any], None], batches: Sequence[Any]) -> None:
+        """Requests take turns, since each has all the cores, and each running batch needs its own memory."""
+        with self._searching:
+            self.graph.engine.expect(len(batches))
+            in_lanes(function, batches, self.graph.machine.decoding_lanes)
 
     def _map(
         self, function: Any, arguments: tuple, plan: Plan, dtypes: Sequence[tf.DType]

@@ -93,7 +93,7 @@ class IdSearch:
         """The `choose` and the `gives_up` of a `BeamSearch`."""
         number, spellings = batch.options.number, self.spellings
         loops = search.StopLoops(batch.text_ids, spellings.kinds, number("stop_loops", tf.bool))
-        rules = [
+        rules = [  # A search in Python asks a further rule only if `is_steered` says that it is on.
             batch.prefix,
             search.BannedWords(
                 spellings.texts, tensorflow_text.normalize_utf8(batch.options.banned_words, "NFC")

@@ -76,9 +76,7 @@ class Session:
         tokens[:, :1] = start_ids
         return self.step(0, self._sentences, tokens, np.zeros_like(tokens))
 
-    def step(
-        self, position: int, sentences: np.ndarray, tokens: np.ndarray, parents: np.ndarray
-    ) -> np.ndarray:
+    def step(self, index: int, sentences: np.ndarray, tokens: np.ndarray, parents: np.ndarray) -> np.ndarray:
         """The logits of each place that has a token. The arguments are those of a search's `Step`."""
         if len(sentences) < len(self._sentences):
             self._keep(np.searchsorted(self._sentences, sentences), 0)
@@ -91,10 +89,10 @@ class Session:
             self._keep(rows[:, 0], max(self._growth, is_used.shape[1] // 8))
             free = (self._key_positions.min(1) < HIDDEN).argsort(1, kind="stable")[:, :places]
 
-        own, views = np.where(self._own, position, HIDDEN), self._views
+        own, views = np.where(self._own, index, HIDDEN), self._views
         views["key_positions"]()[:, :, :places] = own
         views["key_positions"]()[:, :, places:] = self._key_positions
-        logits = self._decode(tokens, position).copy()
+        logits = self._decode(tokens, index).copy()
         for history, new in self._additions:
             history()[rows, :, free] = new()
         self._key_positions[rows, :, free] = own
@@ -120,8 +118,9 @@ class Session:
             return
         tokens = np.arange(self._model.vocabulary_size) if wanted is None else wanted
         count = len(self._shortlist)
-        if len(tokens) > count and np.array_equal(tokens[:count], self._shortlist):
-            self._other_ids, self._columns = tokens[count:], slice(None)
+        if np.array_equal(tokens[:count], self._shortlist):
+            # An input cannot be empty, so the last listed token stands in if there is no other.
+            self._other_ids, self._columns = tokens[min(count, len(tokens) - 1) :], slice(len(tokens))
         else:  # The model's own list is of no use, so all the tokens are asked for after it.
             self._other_ids, self._columns = tokens, slice(count, None)
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from keras_transformer.engines.batching import Plan, in_lanes
+from keras_transformer.engines.batching import Plan
 from keras_transformer.engines.engine import PythonEngine, Start
 from keras_transformer.engines.text_graph import Found, Job, TextGraph
 from keras_transformer.search.beam_search import Bounds
@@ -58,18 +58,20 @@ class _Columns:
 
 
 class PythonSearch:
-    """`traced` turns each method that is written in TensorFlow's ops into a step of the runner's."""
+    """The methods whose docstrings say "In the graph" are TensorFlow's ops. They run through `traced`."""
 
     def __init__(self, graph: TextGraph, engine: PythonEngine, traced: Callable[..., Any]) -> None:
         self._graph, self._engine, self._traced = graph, engine, traced
         self._search, self._tokenizer = graph.search, graph.tokenizer
 
-    def __call__(self, job: Job, beam_size: int, n: int) -> tuple[Any, Found]:
-        """The indices of the sentences in the order of the results, and the results."""
+    def __call__(self, job: Job, beam_size: int, n: int, for_each: Callable[..., None]) -> tuple[Any, Found]:
+        """The indices of the sentences in the order of the results, and the results.
+
+        `for_each(function, batches)` calls the function on each batch, perhaps in threads.
+        """
         plan, sentences = self._read(job, beam_size, n)
         batches = [[sentences[number] for number in batch] for batch in plan.batches()]
-        self._engine.expect(len(batches))
-        in_lanes(lambda batch: self._run(job, batch, beam_size), batches, self._graph.machine.decoding_lanes)
+        for_each(lambda batch: self._run(job, batch, beam_size), batches)
         return self._found(list(itertools.chain(*batches)))
 
     def _read(self, job: Job, beam_size: int, n: int) -> tuple[Plan, list[_Sentence]]:
@@ -167,7 +169,8 @@ class PythonSearch:
         batch, rows = self._graph.batch(chosen, job), Rows.of(totals > IMPOSSIBLE / 2)
         choose, gives_up = self._search.steering(batch)
         index, sentences = tf.shape(histories)[2], tf.range(tf.size(chosen))
-        step = Step(index, sentences, tokens, parents, rows, histories, batch.text_ids)
+        # As in the graph's search, every place holds a valid id, so that a rule can look it up.
+        step = Step(index, sentences, tf.maximum(tokens, 0), parents, rows, histories, batch.text_ids)
         best = choose(logits, totals, step)
         return *best, gives_up(best.histories(step)[:, 0], step)
 

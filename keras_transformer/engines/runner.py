@@ -25,7 +25,7 @@ class Form(NamedTuple):
 
 
 class Runner:
-    """An export is a trace of this class's methods. `Executor` replaces the two that say how steps run."""
+    """An export is a trace of this class's methods. `Executor` replaces those that say how steps run."""
 
     def __init__(self, graph: TextGraph) -> None:
         self.graph = graph
@@ -55,7 +55,7 @@ class Runner:
         """The indices of the sentences in the order of the results, and the results."""
         graph = self.graph
         if isinstance(graph.engine, PythonEngine):
-            return PythonSearch(graph, graph.engine, self._step)(job, form.beam_size, form.n)
+            return PythonSearch(graph, graph.engine, self._step)(job, form.beam_size, form.n, self._for_each)
         plan = self._step(graph.plan, beam_size=form.beam_size)(job)
         translate_batch = self._step(graph.translate_batch, beam_size=form.beam_size)
         arguments = job, tf.constant(form.n), graph.search.prepare()
@@ -73,6 +73,12 @@ class Runner:
     def _traced(self, function: Callable[..., Any]) -> Callable[..., Any]:
         # Inlined, the search would be optimised once for each lane as an export is loaded.
         return traced_on_first_call(function, inline=False)
+
+    def _for_each(self, function: Callable[[Any], None], batches: Sequence[Any]) -> None:
+        """Run the batches of a search that Python drives."""
+        self.graph.engine.expect(1)
+        for batch in batches:
+            function(batch)
 
     def _map(
         self, function: Callable[..., Any], arguments: tuple, plan: Plan, dtypes: Sequence[tf.DType]

@@ -15,6 +15,7 @@ _IS_SHORT = _PERIODS <= 4
 # short period but for its last token, which could be spelt otherwise, or the second copy of a long one.
 _LOOP_LENGTHS = np.where(_IS_SHORT, np.maximum(2 * _PERIODS - 1, 2), np.minimum(_PERIODS, 8))
 _LOOPS = list(zip(_PERIODS.tolist(), _LOOP_LENGTHS.tolist(), strict=True))
+_LONGEST_PERIOD = int(_PERIODS.max())
 _ECHO_LENGTHS = np.minimum(_PERIODS, 4)  # In a source, less is taken for repetition.
 _WINDOW = int(np.max(_PERIODS + _LOOP_LENGTHS))
 _FIRST_REVIEW, _STEPS_BETWEEN_REVIEWS, _REVIEWED_TOKENS = 96, 16, 48
@@ -105,12 +106,12 @@ class StopLoops(Rule):
 
 def is_review_due(index: Any) -> Any:
     """Whether `is_rambling` looks at the step with this index, which is a number or a tensor."""
-    return (index >= _FIRST_REVIEW) & (index % _STEPS_BETWEEN_REVIEWS < 1)
+    return (index >= _FIRST_REVIEW) & (index % _STEPS_BETWEEN_REVIEWS == 0)
 
 
 def ends_in_loop(ids: tuple[int, ...]) -> bool:
     """For one hypothesis in Python, whether `StopLoops` could object to its last token."""
-    return ids[-1] in ids[-1 - len(_LOOPS) : -1] and any(
+    return ids[-1] in ids[-1 - _LONGEST_PERIOD : -1] and any(
         ids[-length:] == ids[-length - period : -period] for period, length in _LOOPS
     )
 

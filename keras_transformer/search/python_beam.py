@@ -39,7 +39,7 @@ class Beam:
         self.finished: list[tuple[float, tuple[int, ...]]] = [(IMPOSSIBLE, ())] * num_results
 
     def likeliest(self, rows: Iterator[tuple[list[float], list[int]]]) -> list[Branch]:
-        """The best continuations. It takes one of `likeliest_tokens` for each live hypothesis."""
+        """The best continuations. Each live hypothesis consumes one row of `likeliest_tokens`."""
         branches = self.branches
         candidates = [
             (branches[place].log_probability + log_probability, place, token)

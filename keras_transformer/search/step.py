@@ -22,12 +22,12 @@ class Step(NamedTuple):
     """
 
     index: tf.Tensor  # The number of tokens that each hypothesis has so far.
-    sentences: tf.Tensor  # (batch,): each sentence's index in the batch with which the search began.
+    sentences: tf.Tensor  # (batch,): each sentence's index in `sources`.
     tokens: tf.Tensor  # (batch, beam_size): each hypothesis's latest token.
     parents: tf.Tensor  # (batch, beam_size): the place that it had in the beam before that token.
     rows: Rows
     histories: tf.Tensor = None  # (batch, beam_size, index)
-    sources: tf.Tensor = None  # Of the batch with which the search began.
+    sources: tf.Tensor = None  # It may still hold those of sentences that have left the batch.
 
     @property
     def ids(self) -> tf.Tensor:
@@ -40,7 +40,7 @@ class Step(NamedTuple):
         return self.rows_of(self.sources)
 
     def rows_of(self, by_sentence: tf.Tensor) -> tf.Tensor:
-        """For each row, its sentence's part of a tensor that has the batch with which the search began.
+        """For each row, its sentence's part of a tensor that has the same sentences as `sources`.
 
         A scalar holds for every sentence.
         """

@@ -6,6 +6,7 @@ import pickle
 import shutil
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -102,8 +103,12 @@ def test_each_option_of_the_search_acts_as_with_the_keras_model(options, lite, t
 
 
 def test_a_users_rule_and_strategy_act_as_with_the_keras_model(folder, translator):
+    threads = set()
+
     class NotTheSourcesFirst(search.Rule):
         def __call__(self, log_probabilities, step):
+            threads.add(threading.current_thread())
+            tf.debugging.assert_non_negative(step.tokens)
             return log_probabilities - 3 * tf.one_hot(step.source_ids[:, 0], log_probabilities.shape[1])
 
     class Impatient(search.Likeliest):
@@ -113,7 +118,14 @@ def test_a_users_rule_and_strategy_act_as_with_the_keras_model(folder, translato
 
     own = {"rules": [NotTheSourcesFirst()], "strategy": Impatient(), "engine": "eager", "protect": False}
     keras_model = Translator(translator.model, translator.tokenizer, **own)
-    assert_same_results(Translator.load(folder, **own), keras_model, SOURCES[:3], 2)
+    assert_same_results(Translator.load(folder, **own), keras_model, SOURCES[:3], 2, batch_size=2)
+    assert threads == {threading.current_thread()}
+
+
+def test_the_first_sentences_get_the_bits_of_the_graph(folder, lite):
+    options = {"temperature": 2.0, "top_p": 0.9, "seed": 1, "prefixes": ["", "Zebra "], "protect": False}
+    first = Translator.load(folder).translate_nbest(SOURCES[:2], 2, **options)
+    assert first == lite.translate_nbest(SOURCES[:2], 2, engine="graph", **options)
 
 
 def test_loops_and_rambling_are_stopped_as_with_the_keras_model(outlier, tokenizer):
@@ -139,11 +151,13 @@ def test_cross_attention_is_the_keras_models(lite, translator):
 
 
 def test_requests_from_several_threads_share_a_few_interpreters(lite):
-    with ThreadPoolExecutor(4) as pool:
+    expected = [best.translation for best, *_ in lite.translate_nbest(SOURCES)]
+    idle = lite._executor().graph.engine._idle
+    before = sum(map(len, idle.values()))
+    with ThreadPoolExecutor(16) as pool:
         found = list(pool.map(lambda text: lite.translate_nbest([text])[0][0].translation, SOURCES))
-    assert found == [best.translation for best, *_ in lite.translate_nbest(SOURCES)]
-    engine = lite._executor().graph.engine
-    assert sum(map(len, engine._idle.values())) <= 8
+    assert found == expected
+    assert sum(map(len, idle.values())) == before
     assert pickle.loads(pickle.dumps(lite)).model == lite.model
 
 
@@ -210,6 +224,15 @@ def test_a_built_in_shortlist_gives_the_keras_models_results(listed_folder, lite
     wrong = TARGETS[::-1]
     np.testing.assert_allclose(listed.score(SOURCES, wrong), translator.score(SOURCES, wrong), atol=1e-3)
     assert listed.translate(["Red <b>dog</b> runs."]) == translator.translate(["Red <b>dog</b> runs."])
+
+
+def test_in_int8_a_listed_tokens_logit_does_not_depend_on_the_other_tokens(listed_folder):
+    model = Translator.load(listed_folder).model
+    session = session_of(dataclasses.replace(model, content=quantized(model.content, model.vocabulary_size)))
+    listed, ids = np.array(model.shortlist), np.array([[270, 280, 3]], np.int32)
+    other = np.setdiff1d(np.arange(model.vocabulary_size), listed)[:1]
+    alone, beside = (session.logits(ids, ids, wanted) for wanted in (listed, np.append(listed, other)))
+    np.testing.assert_array_equal(alone, beside[..., :-1])
 
 
 @pytest.mark.parametrize("fixture", ["folder", "listed_folder"])

@@ -58,7 +58,7 @@ def test_broken_text_is_replaced(tokenizer):
     assert set(tokenizer.decode(tokenizer.encode("\ud800"))) == {"\ufffd"}
 
 
-@pytest.mark.parametrize("texts", [[], ["", "a\ud800b", "\ud83d\ude00", "\uffff\0 é😀"]])
+@pytest.mark.parametrize("texts", [[], ["", "a\ud800b", "\ud83d\ude00", "\uffff\0 é😀", "a\0"]])
 def test_python_mends_lone_surrogates_as_the_graph_does(texts):
     unmended = tf.constant([text.encode(errors="surrogatepass") for text in texts], tf.string)
     assert as_strings(texts).numpy().tolist() == valid_utf8(unmended).numpy().tolist()
