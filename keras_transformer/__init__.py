@@ -25,8 +25,8 @@ _PUBLIC = {
     "mix": "data.mixture",
     "read_corpus": "data.corpus",
     "train": "training.run",
-    "translate_document": "documents.translation",
-    "tune_process": "process",
+    "translate_document": "documents",
+    "tune_process": "machine",
 }
 _MODULES = ("callbacks", "layers", "losses", "metrics", "schedules", "search")
 __all__ = [*_PUBLIC, *_MODULES]

@@ -1,8 +1,7 @@
 """Callbacks for `model.fit`. `keras-transformer train` is these, put together."""
 
-from keras_transformer.training.attention_images import AttentionImages
 from keras_transformer.training.checkpoints import Checkpoints
-from keras_transformer.training.curves import TrainingCurves
+from keras_transformer.training.monitoring import AttentionImages, TrainingCurves
 from keras_transformer.training.validation import Validation
 
 __all__ = ["AttentionImages", "Checkpoints", "TrainingCurves", "Validation"]

@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from keras_transformer.engines.beam_cache import BeamCache
-from keras_transformer.engines.stepping import (
+from keras_transformer.engines.keras_engine import (
     Model,
     Stepper,
     require_cacheable,
@@ -20,10 +20,9 @@ from keras_transformer.engines.stepping import (
 from keras_transformer.errors import InputError, is_integer, require, require_positive
 from keras_transformer.keras_internals import all_layers
 from keras_transformer.layers import LearnedPositions
+from keras_transformer.machine import refuse_forked_child
 from keras_transformer.options.search import GenerationOptions, seed_of_row
-from keras_transformer.process import refuse_forked_child
-from keras_transformer.search.beam_search import BeamSearch, Bounds
-from keras_transformer.search.steering import Steering
+from keras_transformer.search.beam import BeamSearch, Bounds, Steering
 from keras_transformer.search.step import NO_TOKEN
 from keras_transformer.search.strategies import Sampling
 

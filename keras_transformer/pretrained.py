@@ -3,10 +3,9 @@
 import contextlib
 import logging
 
-from keras_transformer.convert.importing import convert
-from keras_transformer.convert.prefixes import with_task
+from keras_transformer.convert.importing import convert, with_task
 from keras_transformer.files import StrPath, atomic_folder
-from keras_transformer.options.languages import TaskOptions
+from keras_transformer.options.corpora import TaskOptions
 from keras_transformer.translator import Translator
 
 logger = logging.getLogger(__name__)

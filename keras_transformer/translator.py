@@ -10,26 +10,24 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from keras_transformer.convert import exporting
-from keras_transformer.convert.importing import open_ensemble
-from keras_transformer.convert.prefixes import for_task
+from keras_transformer.convert.importing import for_task, open_ensemble
 from keras_transformer.engines.execution import Executor
 from keras_transformer.engines.keeping import Basis, KeptExecutor
-from keras_transformer.engines.litert_session import LiteModel
+from keras_transformer.engines.litert import LiteModel
 from keras_transformer.engines.protector import Protector
 from keras_transformer.engines.row_options import RowOptions
 from keras_transformer.engines.runner import Form
 from keras_transformer.errors import InputError, require, require_positive
 from keras_transformer.files import StrPath, atomic_folder
+from keras_transformer.machine import refuse_forked_child
 from keras_transformer.model import Transformer
-from keras_transformer.options.languages import TaskOptions
+from keras_transformer.options.corpora import TaskOptions
 from keras_transformer.options.search import SearchOptions
 from keras_transformer.plots.attention import Attention
 from keras_transformer.plots.recording import record
-from keras_transformer.process import refuse_forked_child
 from keras_transformer.search import Rule, Strategy
-from keras_transformer.storage.litert_folder import LIMITS, is_litert_folder, load_litert_folder
-from keras_transformer.storage.model_folder import Stored, save_model_folder
-from keras_transformer.storage.option_files import with_files_read
+from keras_transformer.storage.exports import LIMITS, is_litert_folder, load_litert_folder
+from keras_transformer.storage.model_folder import Stored, save_model_folder, with_files_read
 from keras_transformer.text.shortlists import shortlist_ids
 from keras_transformer.text.tokenizer import Tokenizer, as_strings
 from keras_transformer.text.vocabulary import checked_pair

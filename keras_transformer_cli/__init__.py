@@ -7,9 +7,8 @@ import sys
 from collections.abc import Sequence
 
 from keras_transformer import InputError, tune_process
-from keras_transformer_cli.console import notices_on_stderr, quiet_start
+from keras_transformer_cli.console import notices_on_stderr, quick_imports, quiet_start, share_gpus
 from keras_transformer_cli.parser import make_parser
-from keras_transformer_cli.start_up import quick_imports, share_gpus
 
 USER_ERROR, INTERRUPTED = 2, 130
 

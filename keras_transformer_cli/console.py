@@ -1,7 +1,8 @@
-"""What the terminal shows: results on stdout; our notices and real errors, but no chatter, on stderr."""
+"""Starting a command quietly and quickly, and what the terminal then shows."""
 
 import contextlib
 import faulthandler
+import gc
 import io
 import logging
 import os
@@ -68,3 +69,30 @@ def _stderr_held() -> Iterator[None]:
                 faulthandler.disable()
             os.dup2(terminal, 2)
             os.close(terminal)
+
+
+# Keras imports these wherever they are installed, for features that no command uses.
+_OPTIONAL_TO_KERAS = ("matplotlib", "pandas", "sklearn")
+
+
+@contextlib.contextmanager
+def quick_imports() -> Iterator[None]:
+    """Hide Keras's optional libraries meanwhile, and spare the garbage collector what is imported."""
+    if "keras" in sys.modules:
+        yield
+        return
+    hidden: dict = dict.fromkeys(name for name in _OPTIONAL_TO_KERAS if name not in sys.modules)
+    sys.modules.update(hidden)
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+        for name in hidden:
+            del sys.modules[name]
+
+
+def share_gpus() -> None:
+    """Have TensorFlow take a GPU's memory as it needs it. By default it takes nearly all at its first op."""
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")

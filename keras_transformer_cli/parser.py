@@ -1,16 +1,67 @@
-"""The commands and their flags. Each command is `run` in the module of its name in `commands/`."""
+"""The commands and their flags, which are made from the option classes."""
 
 import argparse
+import dataclasses
+from typing import Any
 
-from keras_transformer.options.base import Options
-from keras_transformer.options.configuration import GROUPS
-from keras_transformer.options.corpora import CleaningOptions, CorpusOptions, ExclusionOptions
+from keras_transformer.options.base import Option, Options
+from keras_transformer.options.corpora import (
+    CleaningOptions,
+    CorpusOptions,
+    ExclusionOptions,
+    PrefixOptions,
+    TaskOptions,
+)
 from keras_transformer.options.documents import DocumentOptions
-from keras_transformer.options.exports import EXPORT_FORMATS, QUANTIZATIONS
-from keras_transformer.options.languages import PrefixOptions, TaskOptions
-from keras_transformer.options.search import BatchOptions, SearchOptions, SegmentOptions, TextOptions
-from keras_transformer.options.training import RunOptions
-from keras_transformer_cli.flags import add_flags
+from keras_transformer.options.search import (
+    EXPORT_FORMATS,
+    QUANTIZATIONS,
+    BatchOptions,
+    SearchOptions,
+    SegmentOptions,
+    TextOptions,
+)
+from keras_transformer.options.training import GROUPS, RunOptions
+
+_PLACEHOLDERS = {int: "N", float: "X", list[str]: "CORPUS"}
+
+
+def add_flags(
+    parser: argparse.ArgumentParser, title: str, group: type[Options], note: str | None = None
+) -> None:
+    section = parser.add_argument_group(title, note)
+    for name, declared in group.flags().items():
+        section.add_argument(f"--{name.replace('_', '-')}", help=_help(declared), **_parsing(declared))
+
+
+def given_flags(arguments: argparse.Namespace, group: type[Options]) -> dict[str, Any]:
+    """The flags of one group that were given, checked before any model is loaded."""
+    values = {name: value for name, value in group.among(vars(arguments)).items() if value is not None}
+    group(**values)
+    return values
+
+
+def _parsing(declared: Option) -> dict[str, Any]:
+    if declared.kind is bool:
+        return {"action": argparse.BooleanOptionalAction}
+    if declared.kind == list[dict]:
+        return {"action": "append", "nargs": "+", "metavar": declared.metavar}
+    return {
+        "type": declared.kind if declared.kind in (int, float) else str,
+        "nargs": "+" if declared.kind in (list[str], tuple[str, ...]) else None,
+        "metavar": declared.metavar or "|".join(declared.choices) or _PLACEHOLDERS.get(declared.kind, "TEXT"),
+    }
+
+
+def _help(declared: Option) -> str:
+    default = (
+        {True: "on", False: "off"}[declared.default] if type(declared.default) is bool else declared.default
+    )
+    text = declared.explanation + (
+        "" if default in (None, (), dataclasses.MISSING) else f" Default: {default}."
+    )
+    return text.replace("%", "%%")
+
 
 _CORPUS = "one file of pairs, or two aligned files"
 

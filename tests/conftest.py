@@ -20,7 +20,11 @@ signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background
 
 def pytest_collection_modifyitems(items):
     """The quick folders go last, so that the workers finish together."""
-    items.sort(key=lambda item: bool({"data", "search", "text"} & set(item.nodeid.split("/"))))
+    items.sort(
+        key=lambda item: bool(
+            {"data", "formats", "protection", "search", "text"} & set(item.nodeid.split("/"))
+        )
+    )
 
 
 @pytest.fixture(scope="session")

@@ -10,8 +10,8 @@ import pytest
 import sacrebleu
 from toys import toy_corpus
 
-from keras_transformer import InputError, compare_systems, evaluate, read_corpus
-from keras_transformer.evaluation import compare, comparison
+from keras_transformer import InputError, compare_systems, evaluate, evaluation, read_corpus
+from keras_transformer.evaluation import compare
 from keras_transformer.machine import Machine
 from keras_transformer_cli import main
 
@@ -167,7 +167,7 @@ def test_what_cannot_be_compared_is_refused(monkeypatch):
         compare(["a"], ["a", "b"])
     with pytest.raises(InputError, match="each of the 120 pairs, but it has 119"):
         compare_systems({"a": TARGETS[1:]}, PAIRS)
-    monkeypatch.setattr(comparison, "host", lambda: Machine(1, 10**6))
+    monkeypatch.setattr(evaluation, "host", lambda: Machine(1, 10**6))
     with pytest.raises(InputError, match="Compare on at most"):
         compare_systems({"a": TARGETS}, PAIRS)
 

@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 from toys import toy_corpus
 
-from keras_transformer import Translator, presets
+from keras_transformer import Translator
+from keras_transformer.model import presets
 
 EXAMPLE = Path(__file__).parent.parent / "examples" / "multi30k.py"
 

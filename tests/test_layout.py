@@ -11,17 +11,15 @@ ORDER = [
     *(
         "errors",
         "files",
-        "hub_names",
         "manifests",
         "machine",
-        "process",
         "options",
         "tensors",
         "registry",
         "keras_internals",
     ),
-    *("layers", "losses", "metrics", "schedules", "optimizers", "presets", "model"),
-    *("text", "data", "search", "engines", "storage", "convert", "plots"),
+    *("layers", "losses", "metrics", "schedules", "optimizers", "model"),
+    *("formats", "text", "data", "protection", "search", "engines", "storage", "convert", "plots"),
     *(
         "translator",
         "evaluation",
@@ -35,7 +33,7 @@ ORDER = [
 ]
 # These keep to less than their place in the order would allow.
 ONLY = {
-    "options": {"errors", "files", "hub_names"},
+    "options": {"errors", "files"},
     "search": {"tensors"},
     "layers": {"errors", "options", "tensors", "registry", "keras_internals"},
 }

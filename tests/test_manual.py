@@ -13,7 +13,7 @@ import pytest
 
 import keras_transformer
 from keras_transformer import callbacks, layers
-from keras_transformer.options.configuration import OPTIONS
+from keras_transformer.options.training import OPTIONS
 
 ROOT = Path(__file__).parents[1]
 PUBLIC = {

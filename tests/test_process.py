@@ -12,7 +12,7 @@ from keras_transformer import InputError, Translator, generate, make_dataset
 SCRIPT = """
 import ctypes
 import keras_transformer_cli  # It keeps the package from loading TensorFlow.
-from keras_transformer import process
+from keras_transformer import machine
 libc = ctypes.CDLL(None)
 libc.malloc.restype = ctypes.c_void_p
 
@@ -27,9 +27,9 @@ def kept_of_200_megabytes():
 
 start = megabytes()
 print(kept_of_200_megabytes())
-assert process.tune_process()
+assert machine.tune_process()
 print(kept_of_200_megabytes())
-process.release_freed_memory()
+machine.release_freed_memory()
 print(megabytes() - start)
 """
 
@@ -44,7 +44,7 @@ def test_freed_memory_is_kept_once_tuned_and_until_released():
 FORKS = """
 import multiprocessing
 import keras_transformer_cli
-from keras_transformer.process import refuse_forked_child
+from keras_transformer.machine import refuse_forked_child
 
 for _ in range(2):
     with multiprocessing.get_context("fork").Pool(1) as pool:

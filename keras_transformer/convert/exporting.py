@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from keras_transformer.convert import saved_model
-from keras_transformer.convert.ctranslate2_model import export_ctranslate2
+from keras_transformer.convert.ctranslate2 import export_ctranslate2
 from keras_transformer.convert.litert import export_litert
 from keras_transformer.errors import InputError, require
 from keras_transformer.files import StrPath
-from keras_transformer.options.exports import EXPORT_FORMATS
+from keras_transformer.options.search import EXPORT_FORMATS
 from keras_transformer.search import Rule, Strategy
 from keras_transformer.storage.model_folder import Stored
 

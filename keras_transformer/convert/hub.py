@@ -1,8 +1,11 @@
-"""The files of a Hugging Face model, from a folder or from the Hub. None of them is run as code."""
+"""A Hugging Face model's files, tensors and generation settings. None of them is run as code."""
 
 import dataclasses
 import json
+import logging
 import os
+import re
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -11,8 +14,9 @@ import safetensors
 import safetensors.numpy
 
 from keras_transformer.errors import InputError
-from keras_transformer.files import StrPath
-from keras_transformer.hub_names import has_form_of_hub_name
+from keras_transformer.files import StrPath, has_form_of_hub_name
+from keras_transformer.model import Transformer
+from keras_transformer.options.search import SearchOptions
 
 _SAFETENSORS, _PYTORCH = "model*.safetensors", "pytorch_model*.bin"
 
@@ -145,3 +149,140 @@ def _read_pytorch(path: Path) -> dict[str, np.ndarray]:
         }
     except Exception as error:  # Unpickling can raise anything.
         raise InputError(f"{path} is damaged, or holds more than named tensors.") from error
+
+
+logger = logging.getLogger(__name__)
+
+
+class Tensors:
+    """The tensors that have not been used yet, by name."""
+
+    def __init__(self, checkpoint: Checkpoint, prefix: str = "") -> None:
+        self.folder = checkpoint.folder
+        self.unused = {name.removeprefix(prefix): value for name, value in checkpoint.tensors().items()}
+
+    def take(self, name: str, shape: tuple[int, ...]) -> np.ndarray:
+        if name not in self.unused:
+            raise InputError(f"The weights in {self.folder} lack {name}, which config.json calls for.")
+        tensor = self.unused.pop(name).astype(np.float32, copy=False)
+        if tensor.shape != shape:
+            raise InputError(f"{name} in {self.folder} is {tensor.shape}, but config.json says {shape}.")
+        if not np.isfinite(tensor).all():
+            raise InputError(f"{name} in {self.folder} has values that are not finite.")
+        return tensor
+
+    def fill_tied(self, names: Sequence[str]) -> None:
+        """A file may hold a tied matrix under only one of its names. Put it under the others too."""
+        if present := [name for name in names if name in self.unused]:
+            for name in names:
+                self.unused.setdefault(name, self.unused[present[0]])
+
+    def tie_output(self, output: str, embedding: str) -> None:
+        """Some published files hold an output matrix that their model was never trained with."""
+        if not {output, embedding} <= self.unused.keys():
+            return
+        if not np.array_equal(self.unused[output], self.unused[embedding]):
+            logger.warning(
+                f"{output} in {self.folder} differs from the embedding, although config.json ties the two. "
+                "The embedding is used."
+            )
+        self.unused[output] = self.unused[embedding]
+
+    def fill_stacks(self, model: Transformer, names: Mapping[str, str]) -> None:
+        """Set the weights of the encoder and the decoder, and refuse a tensor that is then left over.
+
+        Args:
+            names: patterns and their replacements, which in this order turn our name into theirs.
+        """
+        for ours, weight in model.named_weights().items():
+            if ours.startswith(("encoder/", "decoder/")):
+                theirs = ours
+                for pattern, replacement in names.items():
+                    theirs = re.sub(pattern, replacement, theirs)
+                if ours.endswith("/kernel"):  # PyTorch keeps these transposed.
+                    weight.assign(self.take(theirs, tuple(weight.shape)[::-1]).T)
+                else:
+                    weight.assign(self.take(theirs, tuple(weight.shape)))
+        if self.unused:
+            raise InputError(
+                f"The weights in {self.folder} hold {min(self.unused)}, which config.json lacks."
+            )
+
+
+# Settings that change which token is chosen, each with the values at which it does nothing.
+_NEUTRAL_GENERATION: dict[str, tuple[Any, ...]] = {
+    "begin_suppress_tokens": (None, []),
+    "constraints": (None, []),
+    "do_sample": (False,),
+    "dola_layers": (None,),
+    "encoder_no_repeat_ngram_size": (0,),
+    "encoder_repetition_penalty": (1.0,),
+    "exponential_decay_length_penalty": (None,),
+    "force_words_ids": (None, []),
+    "forced_bos_token_id": (None,),
+    "forced_decoder_ids": (None, []),
+    "guidance_scale": (1.0,),
+    "min_length": (0, 1),
+    "min_new_tokens": (0,),
+    "no_repeat_ngram_size": (0,),
+    "num_beam_groups": (1,),
+    "penalty_alpha": (0.0,),
+    "repetition_penalty": (1.0,),
+    "sequence_bias": (None, []),
+    "stop_strings": (None, []),
+    "watermarking_config": (None,),
+}
+
+
+def read_generation(checkpoint: Checkpoint, config: Settings) -> Settings:
+    """The settings for decoding, which older models keep in config.json."""
+    generation = checkpoint.settings("generation_config.json", optional=True)
+    generation = generation if generation.values else config
+    for key, values in _NEUTRAL_GENERATION.items():
+        generation.expect(key, *values)
+    return generation
+
+
+def search_options(generation: Settings) -> SearchOptions:
+    options = {}
+    if generation.get("num_beams") is not None:
+        options["beam_size"] = generation.integer("num_beams")
+    # Hugging Face's `max_length` counts the start token, and a forced end token takes the last place.
+    forced_end = int(generation.get("forced_eos_token_id") is not None)
+    for key, overhead in (("max_length", 1 + forced_end), ("max_new_tokens", forced_end)):
+        if generation.get(key) is not None:
+            options["max_output_tokens"] = generation.integer(key, least=overhead + 1) - overhead
+    return SearchOptions().replace(**options)
+
+
+def special_ids(
+    config: Settings,
+    generation: Settings,
+    size: int,
+    padding_id: int,
+    end_id: int,
+    default_start_id: int | None = None,
+) -> tuple[int, list[int]]:
+    """The start token and the banned ones. The settings must agree on the padding and the end token."""
+    for settings in (config, generation):
+        settings.expect("pad_token_id", padding_id)
+        settings.expect("eos_token_id", end_id, [end_id])
+        settings.expect("forced_eos_token_id", end_id, [end_id])
+    settings = config if generation.get("decoder_start_token_id") is None else generation
+    start_id = settings.integer("decoder_start_token_id", default_start_id, least=0)
+    if start_id >= size:
+        settings.refuse("decoder_start_token_id", "it is not in the vocabulary")
+    return start_id, sorted({padding_id, *_banned_ids(generation, size, end_id)})
+
+
+def _banned_ids(generation: Settings, size: int, end_id: int) -> list[int]:
+    def are_ids(tokens: Any) -> bool:
+        return isinstance(tokens, list) and all(type(token) is int and 0 <= token < size for token in tokens)
+
+    words, suppressed = generation.get("bad_words_ids", []), generation.get("suppress_tokens", [])
+    if not (isinstance(words, list) and all(are_ids(word) and len(word) == 1 for word in words)):
+        generation.refuse("bad_words_ids", "only single tokens of the vocabulary can be banned")
+    if not are_ids(suppressed):
+        generation.refuse("suppress_tokens", "it must list ids of the vocabulary")
+    # Hugging Face does not take the end token for a bad word.
+    return [*(token for (token,) in words if token != end_id), *suppressed]

@@ -1,23 +1,186 @@
-"""Writing a model as a numbered SavedModel that stock TF Serving can run."""
+"""Writing a model as a numbered SavedModel that stock TF Serving can run, and checking it."""
 
+import functools
+import inspect
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
-from keras_transformer.convert.agreement import check_agreement
-from keras_transformer.convert.signatures import ServedModel
-from keras_transformer.convert.warmup import write_warmup
 from keras_transformer.engines.keras_engine import KerasEngine
 from keras_transformer.engines.served_graph import ServedGraph
+from keras_transformer.engines.text_graph import Translations
 from keras_transformer.errors import InputError
 from keras_transformer.files import StrPath, plain_name, publish, staging_folder
 from keras_transformer.model.copies import plain_model, weights_of
 from keras_transformer.search import Rule, Strategy
-from keras_transformer.storage.export_folder import EXTRA, describe_export, is_version, versions, writing_to
+from keras_transformer.storage.exports import (
+    EXTRA,
+    describe_export,
+    is_version,
+    tracked_name,
+    versions,
+    writing_to,
+)
 from keras_transformer.storage.model_folder import Stored
+from keras_transformer.text.tokenizer import as_strings
+
+Outputs = dict[str, tf.Tensor]
+
+
+class Signature(NamedTuple):
+    """Inputs are `(batch,)` strings. Every output has the batch first, as the server's batching demands."""
+
+    inputs: tuple[str, ...]
+    answer: Callable[..., Outputs]  # From a `ServedGraph` and the inputs.
+
+    def __call__(self, graph: ServedGraph, *columns: tf.Tensor) -> Outputs:
+        checks = []
+        if len(columns) == 2:
+            # This cannot fail other clients' rows: the server never batches such a request with others.
+            message = tf.constant("`{}` and `{}` must have the same number of rows.".format(*self.inputs))
+            checks.append(tf.raw_ops.Assert(condition=tf.equal(*map(tf.size, columns)), data=[message]))
+        with tf.control_dependencies(checks):
+            # The parser of REST requests does not check shapes, hence the flattening.
+            flat = [tf.reshape(column, (-1,)) for column in columns]
+        return self.answer(graph, *flat)
+
+
+def _best(found: Translations) -> Outputs:
+    return {"translation": found.texts[:, 0], "score": found.scores[:, 0], "truncated": found.truncated}
+
+
+def _nbest(graph: ServedGraph, text: tf.Tensor) -> Outputs:
+    texts, scores, truncated = graph.translate_nbest(text)
+    return {"translations": texts, "scores": scores, "truncated": truncated}
+
+
+def _with_options(graph: ServedGraph, text: tf.Tensor, options: tf.Tensor) -> Outputs:
+    found, errors = graph.translate_with_options(text, options)
+    return {**_best(found), "error": errors}
+
+
+_TRANSLATE = Signature(("text",), lambda graph, text: _best(graph.translate(text)))
+# The export, its check and its warm-up all read this table.
+SIGNATURES = {
+    "serving_default": _TRANSLATE,
+    "translate": _TRANSLATE,
+    "translate_nbest": Signature(("text",), _nbest),
+    "translate_with_options": Signature(("text", "options"), _with_options),
+    "score": Signature(("source", "target"), lambda graph, *pairs: graph.score(*pairs)._asdict()),
+}
+# Rows for each input. Rounding can tip a near tie in a search either way, so the check has a second set.
+_TEXTS = (
+    ("A dog runs.", "", "Zwei <b>Männer</b>. 两个人。"),
+    ("Two cats sleep.", " ", "Un <b>café</b> noir. 一只狗。"),
+)
+_OPTIONS = ('{"prefix": "Ei", "beam_size": 1}', '{"beam_size": 0}', "")
+SAMPLES = [{"text": texts, "options": _OPTIONS, "source": texts, "target": texts[::-1]} for texts in _TEXTS]
+
+
+class _Method(tf.Module):
+    """A function that keeps what it uses alive. A loaded `tf.function` does not, so in
+    `tf.saved_model.load(path).translate(texts)` the weights could be collected before the call."""
+
+    def __init__(self, function: Any, *used: Any) -> None:
+        super().__init__()
+        self.__call__ = function
+        self.used = used
+
+
+class ServedModel(tf.Module):
+    """It has a method for each signature."""
+
+    def __init__(self, stored: Stored, graph: ServedGraph) -> None:
+        super().__init__()
+        # The server's loader cannot find the variables of a tracked Keras model, so only they are tracked.
+        self.weights = {tracked_name(name): weight.value for name, weight in stored.named_weights().items()}
+        self.resources = stored.tokenizer.graph_resources()
+
+        @functools.cache
+        def method(signature: Signature) -> _Method:
+            # `tf.function` takes the names by which a loaded method accepts keywords from this signature.
+            def function(*columns: tf.Tensor, **named: tf.Tensor) -> Outputs:
+                return signature(graph, *columns, *(named[name] for name in signature.inputs[len(columns) :]))
+
+            names = [
+                inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD) for name in signature.inputs
+            ]
+            function.__signature__ = inspect.Signature(names)  # type: ignore[attr-defined]
+            specs = [tf.TensorSpec((None,), tf.string, name) for name in signature.inputs]
+            return _Method(tf.function(function, specs, autograph=False), self.weights, self.resources)
+
+        for name, signature in SIGNATURES.items():
+            setattr(self, name, method(signature))
+
+    def signature_functions(self) -> dict[str, Any]:
+        return {name: getattr(self, name).__call__ for name in SIGNATURES}
+
+
+# They are `PredictionLog` messages, encoded here by hand: `tensorflow-serving-api`, which defines them,
+# pins an older TensorFlow.
+
+
+def write_warmup(folder: Path, model_name: str) -> None:
+    """Write one request for each signature."""
+    tensors = {name: tf.make_tensor_proto(rows[:1]).SerializeToString() for name, rows in SAMPLES[0].items()}
+    with tf.io.TFRecordWriter(str(folder / "tf_serving_warmup_requests")) as writer:
+        for signature, (names, _) in SIGNATURES.items():
+            model_spec = _field(1, model_name.encode(errors="replace")) + _field(3, signature.encode())
+            inputs = b"".join(
+                _field(2, _field(1, name.encode()) + _field(2, tensors[name])) for name in names
+            )
+            predict_request = _field(1, model_spec) + inputs
+            predict_log = _field(1, predict_request)
+            writer.write(_field(6, predict_log))
+
+
+def _field(number: int, content: bytes) -> bytes:
+    """A length-delimited protocol buffer field."""
+    return _varint(number << 3 | 2) + _varint(len(content)) + content
+
+
+def _varint(value: int) -> bytes:
+    return bytes([value]) if value < 128 else bytes([value & 127 | 128]) + _varint(value >> 7)
+
+
+def check_agreement(version: Path, graph: ServedGraph) -> None:
+    """Reload `version`, and raise unless every signature answers as `graph`, with its Keras model, does."""
+    with tf.device("CPU:0"):  # A GPU may multiply in TF32, whose rounding exceeds the tolerance.
+        loaded = tf.saved_model.load(str(version))
+        for samples in SAMPLES:
+            if not (differing := _differing(loaded.signatures, graph, samples)):
+                return
+    raise RuntimeError(
+        f"The reloaded export disagrees with the Keras model in {', '.join(differing)}, "
+        "so it was not published."
+    )
+
+
+def _differing(
+    loaded: Mapping[str, Any], graph: ServedGraph, samples: Mapping[str, Sequence[str]]
+) -> list[str]:
+    def inputs(signature: Signature) -> dict[str, tf.Tensor]:
+        return {name: as_strings(samples[name]) for name in signature.inputs}
+
+    # The expected results are computed op by op, so this also checks the tracing and the graph's optimiser.
+    expected = {each: each(graph, *inputs(each).values()) for each in dict.fromkeys(SIGNATURES.values())}
+    return [
+        name for name, each in SIGNATURES.items() if not _agree(loaded[name](**inputs(each)), expected[each])
+    ]
+
+
+def _agree(served: Mapping[str, tf.Tensor], expected: Mapping[str, tf.Tensor]) -> bool:
+    return served.keys() == expected.keys() and all(_same(served[name], expected[name]) for name in expected)
+
+
+def _same(first: tf.Tensor, second: tf.Tensor) -> bool:
+    if first.dtype.is_floating and first.shape == second.shape:
+        return bool(np.isfinite(first).all() and np.allclose(first, second, rtol=1e-3, atol=1e-3))
+    return np.array_equal(first, second)
 
 
 def export(

@@ -9,14 +9,19 @@ from typing import Any
 
 import numpy as np
 
-from keras_transformer.convert.generation_settings import read_generation, search_options, special_ids
-from keras_transformer.convert.hub import Checkpoint, Settings
-from keras_transformer.convert.tensors import Tensors
+from keras_transformer.convert.hub import (
+    Checkpoint,
+    Settings,
+    Tensors,
+    read_generation,
+    search_options,
+    special_ids,
+)
 from keras_transformer.keras_internals import all_layers
 from keras_transformer.layers import MultiHeadAttention
 from keras_transformer.model import Transformer
 from keras_transformer.storage.model_folder import Stored
-from keras_transformer.text.imported_pieces import ImportedPieces, PieceRoles
+from keras_transformer.text.pieces import ImportedPieces, PieceRoles
 from keras_transformer.text.tokenizer import Tokenizer
 
 _NAMES = {

@@ -1,14 +1,16 @@
 """A parallel corpus: sentence pairs that stream from one file, or from two aligned files."""
 
+import os
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from keras_transformer.data.readers.formats import FORMATS, open_one_file, open_two_files
-from keras_transformer.data.readers.options import Pair, ReadOptions
 from keras_transformer.errors import InputError, require
 from keras_transformer.files import StrPath
+from keras_transformer.formats.reading import Pair, ReadOptions
+from keras_transformer.formats.recognition import FORMATS, open_one_file, open_two_files
 from keras_transformer.options.corpora import CorpusOptions
+from keras_transformer.options.search import SearchOptions
 
 
 class Corpus:
@@ -124,3 +126,19 @@ def corpus_from(paths: Sequence[str], options: CorpusOptions) -> Corpus:
         format=options.corpus_format,
         encoding=options.encoding,
     )
+
+
+def with_terms_read(
+    options: SearchOptions, source_language: str | None = None, target_language: str | None = None
+) -> SearchOptions:
+    """The options with the terms in place of the path of a glossary, so that they can be stored."""
+    if not isinstance(options.glossary, str | os.PathLike):
+        return options
+    terms: dict[str, str] = {}
+    path = options.glossary
+    for source, target in read_corpus(path, source_language=source_language, target_language=target_language):
+        if terms.setdefault(source, target) != target:
+            raise InputError(
+                f"{path} translates {source!r} both as {terms[source]!r} and as {target!r}. Keep one."
+            )
+    return options.replace(glossary=terms)

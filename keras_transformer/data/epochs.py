@@ -1,17 +1,41 @@
-"""Which pairs an epoch has, and in which batches. All of it is a function of the seed and the epoch."""
+"""Which pairs an epoch has, and in which batches. All of it follows from the seed and the epoch."""
 
+import collections
+import contextlib
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from keras_transformer.data.augmentation import Augmenter
-from keras_transformer.data.layout import Batching, Layout
-from keras_transformer.data.look_ahead import look_ahead
-from keras_transformer.data.packing import Rows
+from keras_transformer.data.layout import Batching, Layout, Rows
 from keras_transformer.data.tokens import Tokens
+
+Item = TypeVar("Item")
+
+
+def look_ahead(items: Iterator[Item], count: int) -> Iterator[Item]:
+    """The same items, none of which may be None. Another thread makes up to `count` of them in advance.
+
+    Python waits for that thread before it exits. The thread of `Dataset.prefetch` is unknown to Python, and
+    a program hangs if it ends while that one is inside a generator.
+    """
+    pool = ThreadPoolExecutor(1)
+    pending: collections.deque[Future[Item | None]] = collections.deque()
+    try:
+        while True:
+            with contextlib.suppress(RuntimeError):  # A pool takes no work once the main thread has ended.
+                while len(pending) <= count:
+                    pending.append(pool.submit(next, items, None))
+            if (item := pending.popleft().result() if pending else next(items, None)) is None:
+                return
+            yield item
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+
 
 # A part of a drawn epoch is large enough to pack well and to lose little by rounding to whole batches.
 _PAIRS_PER_PART, _BATCHES_PER_PART = 50_000, 100

@@ -7,8 +7,8 @@ that a model learns to reorder and inflect, and say nothing about its quality on
 import random
 from typing import NamedTuple
 
-from keras_transformer.data.readers.options import Pair
 from keras_transformer.errors import require
+from keras_transformer.formats.reading import Pair
 
 MAX_SIZE = 5_000_000
 _WORD_COUNTS = range(8, 15)

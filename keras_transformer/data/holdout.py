@@ -5,9 +5,9 @@ import heapq
 from collections.abc import Iterable, Iterator
 
 from keras_transformer.data.mixture import Mixture
-from keras_transformer.data.readers.options import Pair
 from keras_transformer.errors import InputError, require
-from keras_transformer.text.tags import split_tag
+from keras_transformer.formats.reading import Pair
+from keras_transformer.text.vocabulary import split_tag
 
 DEFAULT_SHARE = 0.05
 MAX_DEFAULT_SIZE = 1000

@@ -5,12 +5,11 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from keras_transformer.data.readers.options import Pair
 from keras_transformer.errors import InputError, is_number, require
+from keras_transformer.formats.reading import Pair
 from keras_transformer.options.base import POSITIVE
-from keras_transformer.options.languages import full_tag
-from keras_transformer.text.tags import with_tag
-from keras_transformer.text.vocabulary import checked_pair, sample_pairs
+from keras_transformer.options.corpora import full_tag
+from keras_transformer.text.vocabulary import checked_pair, sample_pairs, with_tag
 
 
 class Part(NamedTuple):

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 import tensorflow as tf
 
-from keras_transformer.search.beam_search import StepFunction
+from keras_transformer.search.beam import StepFunction
 
 
 class Engine(abc.ABC):

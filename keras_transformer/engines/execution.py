@@ -9,11 +9,10 @@ from typing import Any
 import tensorflow as tf
 
 from keras_transformer.engines.alignment import Aligner
-from keras_transformer.engines.batching import Plan, in_lanes
+from keras_transformer.engines.batching import Plan, eager_call, graph_calls, in_lanes
 from keras_transformer.engines.restorer import Restorer
 from keras_transformer.engines.runner import Runner
 from keras_transformer.engines.text_graph import TextGraph
-from keras_transformer.engines.threads import eager_call, graph_calls
 from keras_transformer.keras_internals import call_unchecked, traced_as_written
 from keras_transformer.machine import Machine
 from keras_transformer.tensors import growing_specs

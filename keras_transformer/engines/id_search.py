@@ -1,6 +1,7 @@
 """Source ids to target ids: an engine, a vocabulary and each sentence's options, put into a beam search."""
 
 import functools
+import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, cast
 
@@ -11,15 +12,39 @@ import tensorflow_text
 from keras_transformer import search
 from keras_transformer.engines.engine import Engine, GraphEngine, Start
 from keras_transformer.engines.row_options import RowOptions
-from keras_transformer.engines.spellings import Spellings
 from keras_transformer.machine import Machine
-from keras_transformer.search.beam_search import BeamSearch, Bounds, Choice, Finished
-from keras_transformer.search.shortlist import Shortlist
-from keras_transformer.search.steering import Steering
+from keras_transformer.search import StopLoops
+from keras_transformer.search.beam import BeamSearch, Bounds, Choice, Finished, Shortlist, Steering
 from keras_transformer.search.step import token_mask
 from keras_transformer.tensors import sizes
+from keras_transformer.text.pieces import SPACE_MARK
 from keras_transformer.text.shortlists import shortlist_ids
 from keras_transformer.text.tokenizer import Tokenizer
+
+
+class Spellings(NamedTuple):
+    """Each field is `(vocabulary_size,)`."""
+
+    texts: tf.Tensor  # As bytes, with a space before a new word. Special tokens spell nothing.
+    kinds: tf.Tensor  # For `StopLoops`.
+
+    @classmethod
+    def of(cls, tokenizer: Tokenizer) -> "Spellings":
+        texts = [_spelling(piece) for piece in tokenizer.pieces]
+        for token in (tokenizer.padding_id, tokenizer.start_id, tokenizer.unknown_id):
+            texts[token] = b""
+        # So a translation may end where a prefix still lacks its closing space, but not where it lacks more.
+        texts[tokenizer.end_id] = b" \0"
+        with tf.init_scope():
+            strings = tf.constant(texts)
+            return cls(strings, StopLoops.token_kinds(strings))
+
+
+def _spelling(piece: str) -> bytes:
+    if piece.startswith("<") and (special := re.fullmatch(r"<0x(..)>|<unused_\d+>", piece)):
+        return bytes.fromhex(special[1] or "")
+    return piece.replace(SPACE_MARK, " ").encode()
+
 
 _NO_LIMIT = 2**30
 

@@ -6,8 +6,7 @@ from typing import Any, NamedTuple
 from keras_transformer.engines.execution import Executor
 from keras_transformer.engines.id_search import IdSearch
 from keras_transformer.engines.keras_engine import KerasEngine
-from keras_transformer.engines.litert import LiteEngine
-from keras_transformer.engines.litert_session import LiteModel
+from keras_transformer.engines.litert import LiteEngine, LiteModel
 from keras_transformer.engines.text_graph import TextGraph
 from keras_transformer.machine import this_machine
 from keras_transformer.model import Transformer

@@ -2,17 +2,195 @@
 
 import collections
 import contextlib
+import dataclasses
 from collections.abc import Callable, Iterator, Sequence
 from types import ModuleType
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from keras_transformer.engines.beam_cache import COLUMNS_PER_GROWTH
-from keras_transformer.engines.engine import PythonEngine
-from keras_transformer.engines.litert_session import LiteModel, Session
+from keras_transformer.engines.engine import PythonEngine, Start
 from keras_transformer.errors import InputError
+from keras_transformer.layers.cache import HIDDEN
 from keras_transformer.machine import Machine
+from keras_transformer.search.step import NO_TOKEN
+
+# The keys and values live in the interpreter's input tensors, which keep their content from call to call. The
+# hypotheses of a sentence share and reuse its columns as in `beam_cache.py`, so the cache is copied only when
+# its shape changes.
+
+_LEAST_GROWTH_BYTES = 96 * 2**10  # Attending to this much unused cache costs less than growing more often.
+
+
+@dataclasses.dataclass(frozen=True)
+class LiteModel:
+    """The content of a `.tflite` file, and what a search must know about it."""
+
+    content: bytes = dataclasses.field(repr=False)
+    vocabulary_size: int
+    padding_id: int
+    max_length: int | None
+    cache_bytes_per_token: int
+    has_attention: bool
+    # The tokens whose logits the model always computes, if not all. It is asked for any others.
+    shortlist: Sequence[int] | None = dataclasses.field(default=None, repr=False)
+
+
+class Session:
+    """`interpreter` holds a model whose first graph is `decode`."""
+
+    def __init__(self, interpreter: Any, model: LiteModel) -> None:
+        self._interpreter, self._model = interpreter, model
+        self._shortlist = None if model.shortlist is None else np.array(model.shortlist)
+        decode = interpreter.get_signature_runner("decode")
+        self._inputs, outputs = decode.get_input_details(), decode.get_output_details()
+        # Each gives a view of a tensor. The interpreter refuses to run while a view or a runner exists.
+        self._views = {
+            name: interpreter.tensor(details["index"])
+            for name, details in {**self._inputs, **outputs}.items()
+        }
+        self._histories = [name for name in self._inputs if name.startswith("target_")]
+        self._memories = [name for name in self._inputs if name.startswith("source_")]
+        self._additions = [
+            (self._views[name], self._views[name.replace("target", "new")]) for name in self._histories
+        ]
+
+    def reserve(self, columns: int) -> None:
+        """Allocate the cache in one piece. If it grew bit by bit, each earlier piece would be left as a gap.
+
+        The system provides the memory only as it is used.
+        """
+        self._ask_for(None)
+        self._resize(np.zeros((1, 1)), 1, columns)
+
+    def start(self, batch: Start) -> np.ndarray:
+        """Encode a batch for a search, and give its first logits."""
+        source_ids, start_ids, beam_size, wanted = batch
+        self._ask_for(wanted)
+        count = len(source_ids)
+        least = _LEAST_GROWTH_BYTES // (count * self._model.cache_bytes_per_token)
+        self._growth = max(beam_size, COLUMNS_PER_GROWTH, least)
+        columns = beam_size + self._growth
+        self._read_sources(source_ids, beam_size, columns)
+        self._sentences = np.arange(count)
+        self._key_positions = np.full((count, beam_size, columns), HIDDEN, np.int32)
+        self._own = np.eye(beam_size, dtype=bool)
+        tokens = np.full((count, beam_size), NO_TOKEN)
+        tokens[:, :1] = start_ids
+        return self.step(0, self._sentences, tokens, np.zeros_like(tokens))
+
+    def step(self, index: int, sentences: np.ndarray, tokens: np.ndarray, parents: np.ndarray) -> np.ndarray:
+        """The logits of each place that has a token. The arguments are those of a search's `Step`."""
+        if len(sentences) < len(self._sentences):
+            self._keep(np.searchsorted(self._sentences, sentences), 0)
+        rows, places = np.arange(len(tokens))[:, None], tokens.shape[1]
+        self._key_positions = self._key_positions[rows, parents]
+        self._key_positions[tokens == NO_TOKEN] = HIDDEN
+        is_used = self._key_positions.min(1) < HIDDEN
+        free = is_used.argsort(1, kind="stable")[:, :places]
+        if is_used[rows, free].any():
+            self._keep(rows[:, 0], max(self._growth, is_used.shape[1] // 8))
+            free = (self._key_positions.min(1) < HIDDEN).argsort(1, kind="stable")[:, :places]
+
+        own, views = np.where(self._own, index, HIDDEN), self._views
+        views["key_positions"]()[:, :, :places] = own
+        views["key_positions"]()[:, :, places:] = self._key_positions
+        logits = self._decode(tokens, index).copy()
+        for history, new in self._additions:
+            history()[rows, :, free] = new()
+        self._key_positions[rows, :, free] = own
+        return logits
+
+    def logits(self, source_ids: np.ndarray, target_ids: np.ndarray, wanted: Any = None) -> np.ndarray:
+        """Read whole targets in one call, in which each token has a place of its own."""
+        self._ask_for(wanted)
+        batch, length = target_ids.shape
+        self._read_sources(source_ids, length, 1)
+        self._views["key_positions"]()[:] = [*range(length), HIDDEN]
+        return _aligned_copy(self._decode(target_ids, np.arange(length))).reshape(batch, length, -1)
+
+    def cross_attention(self, source_ids: np.ndarray, target_ids: np.ndarray) -> np.ndarray:
+        self.logits(source_ids, target_ids, np.zeros(1, np.int32))
+        return self._views["attention"]()[0].copy()
+
+    def _ask_for(self, wanted: np.ndarray | None) -> None:
+        """Choose the model's `other_ids`, and the columns of its logits that are then the wanted ones."""
+        self._columns: Any
+        if self._shortlist is None:
+            self._columns = slice(None) if wanted is None else wanted
+            return
+        tokens = np.arange(self._model.vocabulary_size) if wanted is None else wanted
+        count = len(self._shortlist)
+        if np.array_equal(tokens[:count], self._shortlist):
+            # An input cannot be empty, so the last listed token stands in if there is no other.
+            self._other_ids, self._columns = tokens[min(count, len(tokens) - 1) :], slice(len(tokens))
+        else:  # The model's own list is of no use, so all the tokens are asked for after it.
+            self._other_ids, self._columns = tokens, slice(count, None)
+
+    def _decode(self, tokens: np.ndarray, positions: np.ndarray | int) -> np.ndarray:
+        """The result may be a view, which the caller has to copy."""
+        self._views["tokens"]()[:] = tokens
+        self._views["positions"]()[:] = positions
+        if self._shortlist is not None:
+            self._views["other_ids"]()[:] = self._other_ids
+        self._interpreter.invoke()
+        return self._views["logits"]()[:, self._columns]
+
+    def _read_sources(self, source_ids: np.ndarray, places: int, columns: int) -> None:
+        """Each sentence is encoded alone, so no work is done on padding."""
+        self._resize(source_ids, places, columns)
+        for name in self._histories:  # A hidden column still has to be finite.
+            self._views[name]().fill(0)
+        self._views["source_ids"]()[:] = source_ids
+        encode = self._interpreter.get_signature_runner("encode")
+        for index, ids in enumerate(source_ids):
+            length = np.flatnonzero(ids != self._model.padding_id)[-1] + 1
+            for name, memory in encode(source_ids=ids[None, :length]).items():
+                self._views[name]()[index, :, :length] = memory[0]
+                self._views[name]()[index, :, length:] = 0
+
+    def _keep(self, kept: np.ndarray, more_columns: int) -> None:
+        """Go on with some of the sentences, and with room for more columns."""
+        tensors = {name: self._views[name]()[kept] for name in self._histories + self._memories}
+        _, places, columns = self._key_positions.shape
+        self._resize(tensors["source_ids"], places, columns + more_columns)
+        for name in self._memories:
+            self._views[name]()[:] = tensors.pop(name)
+        for name in self._histories:
+            self._views[name]()[:, :, :columns] = tensors.pop(name)
+            self._views[name]()[:, :, columns:] = 0
+        unused = np.full((len(kept), places, more_columns), HIDDEN, np.int32)
+        self._key_positions = np.concatenate([self._key_positions[kept], unused], 2)
+        self._sentences = self._sentences[kept]
+
+    def _resize(self, source_ids: np.ndarray, places: int, columns: int) -> None:
+        """The inputs lose their content."""
+        batch, source_length = source_ids.shape
+        shapes: dict[str, tuple[int, ...]] = {
+            "source_ids": (batch, source_length),
+            "tokens": (batch, places),
+            "positions": (batch, places),
+            "key_positions": (batch, places, places + columns),
+        }
+        if self._shortlist is not None:
+            shapes["other_ids"] = self._other_ids.shape
+        for name, details in self._inputs.items():
+            if name not in shapes:
+                _, heads, _, width = details["shape"]
+                shapes[name] = (batch, heads, columns if name in self._histories else source_length, width)
+            self._interpreter.resize_tensor_input(details["index"], shapes[name])
+        self._interpreter.allocate_tensors()
+
+
+def _aligned_copy(array: np.ndarray) -> np.ndarray:
+    """TensorFlow would copy it a second time, unless it begins at a multiple of 64 bytes."""
+    buffer = np.empty(array.nbytes + 64, np.uint8)
+    copy = buffer[-buffer.ctypes.data % 64 :][: array.nbytes].view(array.dtype).reshape(array.shape)
+    copy[:] = array
+    return copy
+
 
 # With fewer weights in bytes, a step's ops are too short to gain from a second thread.
 _BYTES_PER_THREAD = 2**23

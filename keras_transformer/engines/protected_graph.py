@@ -9,14 +9,13 @@ from keras_transformer.engines.restorer import Restorer
 from keras_transformer.engines.row_options import RowOptions
 from keras_transformer.engines.text_graph import Translations
 from keras_transformer.options.search import TextOptions
+from keras_transformer.protection.glossary import Glossary
+from keras_transformer.protection.preparing import Prepared, Style, is_ordinary, prepare
+from keras_transformer.protection.restoring import styled
+from keras_transformer.protection.stand_ins import GUARDED, ROUNDS, Form, Shown, free_numbers, show
+from keras_transformer.protection.words import Kind, Spelling
 from keras_transformer.tensors import IMPOSSIBLE, for_each, growing_shape
 from keras_transformer.text.markers import any_in, indices_of, join, matches, previous, rewrite, select
-from keras_transformer.text.protection.glossary import Glossary
-from keras_transformer.text.protection.preparation import Prepared, Style, is_ordinary, prepare
-from keras_transformer.text.protection.restoring import styled
-from keras_transformer.text.protection.spelling import Spelling
-from keras_transformer.text.protection.stand_ins import GUARDED, ROUNDS, Form, Shown, free_numbers, show
-from keras_transformer.text.protection.words import Kind
 from keras_transformer.text.sentences import join_sentences
 
 # From sentences, their options, the number of hypotheses and the row of each sentence, to translations.

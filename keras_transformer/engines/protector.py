@@ -14,10 +14,10 @@ from keras_transformer.engines.runner import Form
 from keras_transformer.engines.text_graph import Translations
 from keras_transformer.errors import InputError
 from keras_transformer.options.search import TextOptions
-from keras_transformer.text.protection.checks import PUT_BACK, warnings_for
-from keras_transformer.text.protection.glossary import Glossary
-from keras_transformer.text.protection.spans import check_patterns
-from keras_transformer.text.protection.spelling import Spelling
+from keras_transformer.protection.checks import PUT_BACK, warnings_for
+from keras_transformer.protection.glossary import Glossary
+from keras_transformer.protection.spans import check_patterns
+from keras_transformer.protection.words import Spelling
 from keras_transformer.text.tokenizer import Tokenizer, as_strings
 
 _REMEMBERED_PAIRS = 100_000

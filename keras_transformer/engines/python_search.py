@@ -14,11 +14,9 @@ import tensorflow as tf
 from keras_transformer.engines.batching import Plan
 from keras_transformer.engines.engine import PythonEngine, Start
 from keras_transformer.engines.text_graph import Found, Job, TextGraph
-from keras_transformer.search.beam_search import Bounds
-from keras_transformer.search.loops import ends_in_loop, is_review_due
-from keras_transformer.search.python_beam import Beam, Branch, likeliest_tokens
-from keras_transformer.search.rows import Rows
-from keras_transformer.search.step import NO_TOKEN, Step
+from keras_transformer.search.beam import Beam, Bounds, Branch, likeliest_tokens
+from keras_transformer.search.rules import ends_in_loop, is_review_due
+from keras_transformer.search.step import NO_TOKEN, Rows, Step
 from keras_transformer.tensors import IMPOSSIBLE
 
 

@@ -15,10 +15,10 @@ from keras_transformer.options.search import (
     SearchOptions,
     SentenceOptions,
 )
+from keras_transformer.protection.glossary import MAX_ROW_TERM_BYTES, MAX_ROW_TERM_WORDS, RowTerms
 from keras_transformer.text import json_objects
 from keras_transformer.text.json_objects import Members, read_objects, strings_in, unquoted
 from keras_transformer.text.markers import any_in, join, look_up, matches, select
-from keras_transformer.text.protection.glossary import MAX_ROW_TERM_BYTES, MAX_ROW_TERM_WORDS, RowTerms
 from keras_transformer.text.sentences import is_blank, one_line
 from keras_transformer.text.tokenizer import valid_utf8
 

@@ -8,8 +8,8 @@ from typing import Any
 import tensorflow as tf
 
 from keras_transformer.keras_internals import traced_as_written
-from keras_transformer.text.protection.restoring import Align, restore
-from keras_transformer.text.protection.stand_ins import find_lost
+from keras_transformer.protection.restoring import Align, restore
+from keras_transformer.protection.stand_ins import find_lost
 
 _EAGER_CALLS = 20  # About this many calls, op by op, take as long as tracing does.
 

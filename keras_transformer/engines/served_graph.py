@@ -17,9 +17,9 @@ from keras_transformer.engines.runner import Form, Runner
 from keras_transformer.engines.text_graph import Scores, TextGraph, Translations
 from keras_transformer.machine import SMALL_MACHINE
 from keras_transformer.options.search import SearchOptions
+from keras_transformer.protection.glossary import Glossary, RowTerms
+from keras_transformer.protection.words import Spelling
 from keras_transformer.tensors import traced_on_first_call
-from keras_transformer.text.protection.glossary import Glossary, RowTerms
-from keras_transformer.text.protection.spelling import Spelling
 from keras_transformer.text.tokenizer import Tokenizer
 
 

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from keras_transformer.engines.batching import Sentences
+from keras_transformer.search.rules import ForcedPrefix, after_bytes, spell
 from keras_transformer.search.step import NO_TOKEN
-from keras_transformer.search.text_rules import ForcedPrefix, after_bytes, spell
 from keras_transformer.text.markers import CUT, any_in, contains, following, join, rewrite, sum_before
 from keras_transformer.text.sentences import one_line, split_sentences
 from keras_transformer.text.tokenizer import valid_utf8

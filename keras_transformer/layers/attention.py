@@ -15,7 +15,7 @@ from keras_transformer.layers.ops import ops
 from keras_transformer.layers.positions import RelativeBias, require_relative_encoding, rotate
 from keras_transformer.layers.projection import add_projection
 from keras_transformer.layers.recording import recorded_weights
-from keras_transformer.options.arguments import takes_options
+from keras_transformer.options.base import takes_options
 from keras_transformer.options.model import AttentionOptions
 from keras_transformer.registry import serializable
 from keras_transformer.tensors import Shape, reshape_positions, sizes

@@ -11,7 +11,7 @@ from keras_transformer.layers.feed_forward import FeedForward
 from keras_transformer.layers.masks import intersect, key_padding_mask
 from keras_transformer.layers.positions import require_relative_encoding
 from keras_transformer.layers.residual import Residual
-from keras_transformer.options.arguments import takes_options
+from keras_transformer.options.base import takes_options
 from keras_transformer.options.model import (
     AttentionOptions,
     BlockOptions,

@@ -10,7 +10,7 @@ from keras_transformer.layers.base import OptionsAsAttributes
 from keras_transformer.layers.ops import ops
 from keras_transformer.layers.positions import add_sinusoids
 from keras_transformer.layers.projection import Int8Weights
-from keras_transformer.options.arguments import takes_options
+from keras_transformer.options.base import takes_options
 from keras_transformer.options.model import EmbeddingOptions, SinusoidalEmbeddingOptions
 from keras_transformer.registry import require_tensorflow_backend, serializable
 from keras_transformer.tensors import Shape

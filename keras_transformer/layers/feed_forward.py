@@ -4,10 +4,9 @@ from typing import Any
 
 import tensorflow as tf
 
-from keras_transformer.layers.activations import get_activation
-from keras_transformer.layers.base import Layer
+from keras_transformer.layers.base import Layer, get_activation
 from keras_transformer.layers.projection import add_projection
-from keras_transformer.options.arguments import takes_options
+from keras_transformer.options.base import takes_options
 from keras_transformer.options.model import FeedForwardOptions
 from keras_transformer.registry import serializable
 from keras_transformer.tensors import Shape

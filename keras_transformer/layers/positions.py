@@ -14,7 +14,7 @@ import tensorflow as tf
 from keras_transformer.errors import InputError
 from keras_transformer.layers.base import Layer, require_sequences
 from keras_transformer.layers.cache import NO_CACHE, Cache, NoCache
-from keras_transformer.options.arguments import takes_options
+from keras_transformer.options.base import takes_options
 from keras_transformer.options.model import (
     ABSOLUTE_ENCODINGS,
     AttentionOptions,

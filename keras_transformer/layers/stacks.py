@@ -8,9 +8,9 @@ from keras_transformer.layers.base import Layer, without_none
 from keras_transformer.layers.blocks import POSITIONAL_ARGUMENTS, DecoderBlock, EncoderBlock
 from keras_transformer.layers.cache import NO_CACHE, Cache
 from keras_transformer.layers.masks import with_head_axis
-from keras_transformer.layers.normalization import LayerNorm
 from keras_transformer.layers.positions import RelativeBias, absolute_positions
-from keras_transformer.options.arguments import takes_options
+from keras_transformer.layers.residual import LayerNorm
+from keras_transformer.options.base import takes_options
 from keras_transformer.options.model import BlockOptions, StackOptions
 from keras_transformer.registry import serializable
 from keras_transformer.tensors import Shape

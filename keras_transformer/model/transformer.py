@@ -8,16 +8,17 @@ import tensorflow as tf
 from keras_transformer.errors import InputError, require
 from keras_transformer.keras_internals import allow_new_layers
 from keras_transformer.layers import Cache, Decoder, Encoder, SinusoidalPositionalEmbedding, TokenEmbedding
-from keras_transformer.layers.activations import stored_values
+from keras_transformer.layers.base import stored_values
 from keras_transformer.layers.dropout import Dropout
 from keras_transformer.layers.embedding import embedding_initializer
 from keras_transformer.layers.masks import key_padding_mask, segment_mask, segment_positions
 from keras_transformer.layers.ops import ops
 from keras_transformer.layers.positions import absolute_positions
 from keras_transformer.layers.projection import add_lora
+from keras_transformer.machine import refuse_forked_child
 from keras_transformer.manifests import require_readable
 from keras_transformer.model.fitting import FittingModel
-from keras_transformer.options.arguments import takes_options
+from keras_transformer.options.base import takes_options
 from keras_transformer.options.model import (
     ABSOLUTE_ENCODINGS,
     EmbeddingOptions,
@@ -26,7 +27,6 @@ from keras_transformer.options.model import (
     StackOptions,
     preset_options,
 )
-from keras_transformer.process import refuse_forked_child
 from keras_transformer.registry import require_tensorflow_backend, serializable
 
 FORMAT_VERSION = 2  # Of the configuration and the weights in a `.keras` file.

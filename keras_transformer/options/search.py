@@ -182,3 +182,7 @@ class GenerationOptions(SamplingOptions, BeamOptions):
                 f"temperature={self.temperature} samples and beam_size={self.beam_size} searches. "
                 "Give only one of them."
             )
+
+
+EXPORT_FORMATS = ("savedmodel", "litert", "ctranslate2")
+QUANTIZATIONS = ("float32", "int8")

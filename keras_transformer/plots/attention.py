@@ -10,8 +10,7 @@ from keras_transformer.errors import InputError, require
 from keras_transformer.files import StrPath, atomic_file
 from keras_transformer.plots.images import figure_bytes
 from keras_transformer.plots.page import inline_frame, render_page
-from keras_transformer.plots.view import KINDS, View
-from keras_transformer.plots.words import find_word
+from keras_transformer.plots.view import KINDS, View, find_word
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -69,8 +68,7 @@ class Attention:
         self, *, kind: str | None = None, layer: int | None = None, word: str | None = None
     ) -> "Figure":
         """Heat maps, a panel a head; or with `word`, lines from that word, a colour a head."""
-        from keras_transformer.plots.heat_maps import draw_heat_maps
-        from keras_transformer.plots.lines import draw_lines
+        from keras_transformer.plots.figures import draw_heat_maps, draw_lines
 
         view = self._view(kind, layer, word)
         return draw_heat_maps(view) if word is None else draw_lines(view, find_word(view.queries, word))

@@ -8,8 +8,7 @@ from importlib import resources
 
 import numpy as np
 
-from keras_transformer.plots.view import View, head_color
-from keras_transformer.plots.words import word_spans
+from keras_transformer.plots.view import View, head_color, word_spans
 
 
 def render_page(views: list[View], first: View, pinned: list[range], translation: str) -> str:

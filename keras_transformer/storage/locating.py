@@ -4,7 +4,7 @@ from pathlib import Path
 
 from keras_transformer.errors import InputError
 from keras_transformer.files import StrPath
-from keras_transformer.storage import export_folder, litert_folder, model_folder, training_folder
+from keras_transformer.storage import exports, model_folder, training_folder
 from keras_transformer.storage.model_folder import Stored
 
 
@@ -17,12 +17,12 @@ def load_model(path: StrPath, checkpoint: str | None = None) -> Stored:
         return training_folder.load_checkpoint(folder, checkpoint or "best")
     if checkpoint is not None:
         raise InputError(f"{folder} is not a training folder, so it has no checkpoint {checkpoint!r}.")
-    if litert_folder.is_litert_folder(folder):
-        raise InputError(f"{folder} is a LiteRT export. {litert_folder.LIMITS}")
+    if exports.is_litert_folder(folder):
+        raise InputError(f"{folder} is a LiteRT export. {exports.LIMITS}")
     if (folder / model_folder.MANIFEST).exists() or (folder / model_folder.WEIGHTS).exists():
         return model_folder.load_model_folder(folder)
-    if export_folder.is_version(folder):
-        return export_folder.load_export(folder)
-    if versions := export_folder.versions(folder):
-        return export_folder.load_export(versions[max(versions)])
+    if exports.is_version(folder):
+        return exports.load_export(folder)
+    if versions := exports.versions(folder):
+        return exports.load_export(versions[max(versions)])
     raise InputError(f"{folder} holds no model: it is neither a training folder nor an export.")

@@ -15,6 +15,7 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
+from keras_transformer.data.corpus import with_terms_read
 from keras_transformer.errors import InputError
 from keras_transformer.files import atomic_file
 from keras_transformer.layers.projection import zero_matrices
@@ -30,6 +31,7 @@ from keras_transformer.model.copies import (
 )
 from keras_transformer.options.search import SearchOptions
 from keras_transformer.registry import require_tensorflow_backend
+from keras_transformer.text.shortlists import with_shortlist_read
 from keras_transformer.text.tokenizer import Tokenizer
 
 # Version 2 added options, subclasses, int8 and ensembles. What version 1 lacks takes its default.
@@ -219,3 +221,10 @@ def _checked(
 
 def _checksum(value: np.ndarray) -> int:
     return zlib.crc32(np.ascontiguousarray(value).data)
+
+
+def with_files_read(
+    options: SearchOptions, source_language: str | None = None, target_language: str | None = None
+) -> SearchOptions:
+    """The options with each file's content in place of its path. The languages pick a glossary's columns."""
+    return with_shortlist_read(with_terms_read(options, source_language, target_language))

@@ -6,7 +6,7 @@ A model that was trained on single sentences tends to translate the first of sev
 import tensorflow as tf
 import tensorflow_text
 
-from keras_transformer.options.languages import LANGUAGE_TAG
+from keras_transformer.options.corpora import LANGUAGE_TAG
 from keras_transformer.tensors import IMPOSSIBLE
 from keras_transformer.text.markers import (
     ANY_MARKER,

@@ -1,10 +1,15 @@
-"""From the pieces of a shortlist to ids, and to CTranslate2's vocabulary map."""
+"""Shortlists: the pieces that a search may use, as ids, as a file and as CTranslate2's map."""
 
+import json
+import os
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 
 from keras_transformer.errors import InputError
+from keras_transformer.manifests import read_versioned
+from keras_transformer.options.search import SearchOptions
 from keras_transformer.text.tokenizer import Tokenizer
 
 
@@ -28,3 +33,23 @@ def vocabulary_map(shortlist: Sequence[str], vocabulary: Sequence[str]) -> str:
     shared, spelt = set(shortlist), [piece for piece in vocabulary if piece.split() == [piece]]
     copies = [f"{piece}\t{piece}\n" for piece in spelt if piece not in shared]
     return "\t" + " ".join(filter(shared.__contains__, spelt)) + "\n" + "".join(copies)
+
+
+FORMAT_VERSION = 1
+
+
+def shortlist_json(pieces: Sequence[str]) -> str:
+    fields = {"format_version": FORMAT_VERSION, "shortlist": list(pieces)}
+    return json.dumps(fields, ensure_ascii=False, indent=0) + "\n"
+
+
+def with_shortlist_read(options: SearchOptions) -> SearchOptions:
+    """The options with the pieces in place of the path of a shortlist, so that they can be stored."""
+    if not isinstance(options.shortlist, str | os.PathLike):
+        return options
+    if not (path := Path(options.shortlist)).is_file():
+        raise InputError(f"There is no file {path}. The `shortlist` command writes one.")
+    fields, _ = read_versioned(path.parent, path.name, FORMAT_VERSION)
+    if not (fields.get("shortlist") and isinstance(fields["shortlist"], list)):
+        raise InputError(f"{path} holds no shortlist. The `shortlist` command writes one.")
+    return options.replace(shortlist=fields["shortlist"])

@@ -12,12 +12,18 @@ import tensorflow as tf
 
 from keras_transformer.errors import InputError, require
 from keras_transformer.files import StrPath
+from keras_transformer.machine import note_runtime_start, refuse_forked_child
 from keras_transformer.manifests import read_versioned, write_versioned
-from keras_transformer.options.languages import full_tag
-from keras_transformer.process import note_runtime_start, refuse_forked_child
-from keras_transformer.text.imported_pieces import ROLES_FILE, ImportedPieces
-from keras_transformer.text.joint_pieces import MODEL_FILE, JointPieces, with_special_pieces
-from keras_transformer.text.mapped_pieces import MAPPING_FILE, MappedPieces
+from keras_transformer.options.corpora import full_tag
+from keras_transformer.text.pieces import (
+    MAPPING_FILE,
+    MODEL_FILE,
+    ROLES_FILE,
+    ImportedPieces,
+    JointPieces,
+    MappedPieces,
+    with_special_pieces,
+)
 from keras_transformer.text.vocabulary import learn_vocabulary
 
 FORMAT_VERSION = 2  # It added task prefixes, and T5's kind of vocabulary.

@@ -1,4 +1,4 @@
-"""Learning a joint SentencePiece vocabulary (section 5.1)."""
+"""Learning a joint SentencePiece vocabulary (section 5.1), and its tags such as `>>de<<`."""
 
 import io
 import itertools
@@ -12,8 +12,22 @@ from typing import Protocol, runtime_checkable
 import sentencepiece
 
 from keras_transformer.errors import InputError, require
-from keras_transformer.text.joint_pieces import with_special_pieces
-from keras_transformer.text.tags import split_tag
+from keras_transformer.options.corpora import LANGUAGE_TAG
+from keras_transformer.text.pieces import with_special_pieces
+
+_LEADING_TAG = re.compile(f"({LANGUAGE_TAG}) *", re.ASCII)
+
+
+def split_tag(source: str) -> tuple[str | None, str]:
+    """The tag with which a source begins, if any, and the rest."""
+    match = _LEADING_TAG.match(source)
+    return (match[1], source[match.end() :]) if match else (None, source)
+
+
+def with_tag(tag: str | None, source: str) -> str:
+    """An empty source stays empty, so that training still skips it."""
+    return f"{tag} {source}" if tag and source.strip() else source
+
 
 PADDING_ID, UNKNOWN_ID, START_ID, END_ID = range(4)
 RESERVED_PIECES = 4 + 256  # The special tokens, and one piece for each byte.

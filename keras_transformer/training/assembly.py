@@ -1,26 +1,50 @@
 """From a `Configuration` to a compiled model, for a new, a fine-tuned or a resumed run."""
 
+import fnmatch
 import logging
 import os
+from collections.abc import Iterable
 from pathlib import Path
 
 import keras
 
 from keras_transformer.errors import InputError
-from keras_transformer.layers.activations import stored_values
+from keras_transformer.layers.base import stored_values
 from keras_transformer.losses import SmoothedCrossEntropy
 from keras_transformer.model import Transformer
 from keras_transformer.model.copies import Description, assign_weights, plain_weights
-from keras_transformer.options.configuration import OPTIONS, Configuration
+from keras_transformer.model.presets import Recipe, recipe_for
 from keras_transformer.options.model import PRESETS, ModelOptions, preset_options
 from keras_transformer.options.search import BeamOptions, SearchOptions
-from keras_transformer.options.training import CheckpointOptions, HardwareOptions, RunOptions
-from keras_transformer.presets import Recipe, recipe_for
+from keras_transformer.options.training import (
+    OPTIONS,
+    CheckpointOptions,
+    Configuration,
+    HardwareOptions,
+    RunOptions,
+)
 from keras_transformer.storage.model_folder import Stored
 from keras_transformer.storage.training_folder import TrainingFolder
 from keras_transformer.text.tokenizer import Tokenizer
-from keras_transformer.training.freezing import freeze
 from keras_transformer.training.identity import changed_run
+
+
+def freeze(model: Transformer, patterns: Iterable[str]) -> None:
+    """A pattern is the beginning of weights' paths, in whole names, and may have wildcards."""
+    weights = model.named_weights()
+    for pattern in patterns:
+        paths = fnmatch.filter((f"{path}/" for path in weights), f"{pattern.rstrip('/')}/*")
+        if not paths:
+            tops = ", ".join(dict.fromkeys(path.split("/")[0] for path in weights))
+            raise InputError(
+                f"`freeze` names {pattern!r}, but the model has no such layer. Its paths begin with one of "
+                f"{tops}, and go on as in {max(weights, key=len)}."
+            )
+        for path in paths:
+            weights[path.removesuffix("/")].trainable = False
+    if not model.trainable_weights:
+        raise InputError("`freeze` leaves no weight to train. Name fewer layers.")
+
 
 RESOLVED = "resolved.toml"
 

@@ -4,28 +4,67 @@ import contextlib
 import json
 import logging
 import math
+import os
+import signal
+import threading
 import time
 import zlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
-from keras_transformer.data.batches import Batches
+from keras_transformer.data.dataset import Batches
 from keras_transformer.errors import InputError, require_positive
 from keras_transformer.files import StrPath
 from keras_transformer.model.copies import assign_weights, weights_of
 from keras_transformer.model.fitting import Resuming
 from keras_transformer.options.search import SearchOptions
-from keras_transformer.storage.model_folder import Stored, load_weights
-from keras_transformer.storage.option_files import with_files_read
+from keras_transformer.storage.model_folder import Stored, load_weights, with_files_read
 from keras_transformer.storage.training_folder import Record, TrainingFolder, read_optimizer, read_record
 from keras_transformer.training.distribution import from_every_worker
 from keras_transformer.training.identity import identity_of, require_same_run
-from keras_transformer.training.periodic import Periodic
-from keras_transformer.training.signals import DeferredSignals, leave
+from keras_transformer.training.monitoring import Periodic
 from keras_transformer.training.validation import Scores, Validation
+
+
+class DeferredSignals:
+    """Within this context the first signal is only noted, in `received`. A second one acts as usual."""
+
+    def __init__(self) -> None:
+        self.received = 0
+        self._handlers: dict[int, Any] = {}
+
+    def __enter__(self) -> "DeferredSignals":
+        self.received = 0
+        if threading.current_thread() is threading.main_thread():  # Python allows handlers nowhere else.
+            for number in (signal.SIGINT, signal.SIGTERM):
+                if signal.getsignal(number) is not signal.SIG_IGN:
+                    self._handlers[number] = signal.signal(number, self._note)
+        return self
+
+    def __exit__(self, error_type: type | None, *_: object) -> None:
+        self._restore()
+        if self.received and error_type is None:
+            leave(self.received)
+
+    def _note(self, number: int, _: object) -> None:
+        self.received = number
+        # Python's own stderr may be in the middle of a write.
+        os.write(2, b"\nSaving after this step. A second signal quits without saving.\n")
+        self._restore()
+
+    def _restore(self) -> None:
+        while self._handlers:
+            number, handler = self._handlers.popitem()
+            signal.signal(number, signal.SIG_DFL if handler is None else handler)
+
+
+def leave(number: int) -> NoReturn:
+    """End the program as that signal would have, so that no later line takes the run for finished."""
+    raise KeyboardInterrupt if number == signal.SIGINT else SystemExit(128 + number)
+
 
 logger = logging.getLogger(__name__)
 

@@ -7,21 +7,22 @@ from pathlib import Path
 
 from keras_transformer.cleaning import clean_corpus
 from keras_transformer.data.mixture import Mixture, mix
-from keras_transformer.data.readers.options import Pair
 from keras_transformer.errors import InputError
-from keras_transformer.options.configuration import Configuration
+from keras_transformer.formats.reading import Pair
 from keras_transformer.options.corpora import (
     CLEANING_RULES,
     CleaningChoice,
     CleaningOptions,
     CorpusFiles,
     CorpusOptions,
+    LanguageOptions,
     MixedCorpus,
     RunCleaningOptions,
     ValidationSet,
+    full_tag,
 )
-from keras_transformer.options.languages import LanguageOptions, full_tag
-from keras_transformer.text.tags import split_tag, with_tag
+from keras_transformer.options.training import Configuration
+from keras_transformer.text.vocabulary import split_tag, with_tag
 from keras_transformer.translator import Translator
 
 logger = logging.getLogger(__name__)

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from keras_transformer.data.batches import Batches
+from keras_transformer.data.dataset import Batches
 from keras_transformer.errors import InputError
 from keras_transformer.model import Transformer
 from keras_transformer.options.model import ModelOptions

@@ -9,11 +9,11 @@ import numpy as np
 
 from keras_transformer.data.corpus import corpus_from
 from keras_transformer.data.holdout import MAX_DEFAULT_SIZE
-from keras_transformer.data.readers.options import Pair
-from keras_transformer.data.token_store import TokenStore, fingerprint_of
+from keras_transformer.data.tokens import TokenStore, fingerprint_of
 from keras_transformer.errors import InputError
-from keras_transformer.options.configuration import Configuration
+from keras_transformer.formats.reading import Pair
 from keras_transformer.options.corpora import CorpusOptions
+from keras_transformer.options.training import Configuration
 from keras_transformer.storage.training_folder import TrainingFolder
 from keras_transformer.text.tokenizer import Tokenizer
 from keras_transformer.training.assembly import RESOLVED

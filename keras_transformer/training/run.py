@@ -11,33 +11,28 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from keras_transformer.convert.importing import open_model
-from keras_transformer.convert.prefixes import with_task
+from keras_transformer.convert.importing import open_model, with_task
 from keras_transformer.data.corpus import corpus_from
-from keras_transformer.data.coverage import describe_unknown_characters
 from keras_transformer.data.dataset import make_dataset
 from keras_transformer.data.holdout import hold_out
-from keras_transformer.data.inspection import inspect_corpus
+from keras_transformer.data.inspection import describe_unknown_characters, inspect_corpus
 from keras_transformer.data.mixture import Mixture
-from keras_transformer.data.readers.options import Pair
 from keras_transformer.errors import InputError
 from keras_transformer.files import StrPath
+from keras_transformer.formats.reading import Pair
 from keras_transformer.machine import Machine, this_machine
-from keras_transformer.options.configuration import Configuration
-from keras_transformer.options.languages import TaskOptions
+from keras_transformer.options.corpora import TaskOptions
 from keras_transformer.options.search import BeamOptions
-from keras_transformer.options.training import AugmentationOptions, StoppingOptions
+from keras_transformer.options.training import AugmentationOptions, Configuration, StoppingOptions
 from keras_transformer.registry import require_tensorflow_backend
 from keras_transformer.storage.training_folder import TrainingFolder, read_record
 from keras_transformer.text.tokenizer import Tokenizer
-from keras_transformer.training import assembly, defaults, memory
-from keras_transformer.training.attention_images import AttentionImages
+from keras_transformer.training import assembly, defaults
 from keras_transformer.training.checkpoints import Checkpoints
 from keras_transformer.training.corpora import Corpora
-from keras_transformer.training.curves import TrainingCurves
 from keras_transformer.training.distribution import explaining_lost_workers, is_chief, make_strategy
+from keras_transformer.training.monitoring import AttentionImages, Progress, TrainingCurves
 from keras_transformer.training.older_reading import OlderReading
-from keras_transformer.training.progress import Progress
 from keras_transformer.training.validation import Validation
 from keras_transformer.translator import Translator
 
@@ -91,7 +86,7 @@ def run_training(given: Configuration, config: StrPath | None) -> tuple[Path, st
     corpora = Corpora(options, functools.partial(older.corpus, folder=folder) if older else corpus_from)
     with (
         explaining_lost_workers(strategy),
-        memory.explaining_exhaustion(),
+        defaults.explaining_exhaustion(),
         folder.locked() if is_chief(strategy) else contextlib.nullcontext(),
     ):
         if starts_anew and is_chief(strategy):
@@ -147,7 +142,9 @@ def _train(
 
     with strategy.scope():
         model = assembly.new_model(options, tokenizer, start)
-        parts = memory.accumulation_steps(model, dataset.batches.layout, machine, options.accumulation_steps)
+        parts = defaults.accumulation_steps(
+            model, dataset.batches.layout, machine, options.accumulation_steps
+        )
         options = _pick(options, {"accumulation_steps": parts})
         assembly.compile_model(model, options)
     replicas = f" on {count} replicas" if (count := strategy.num_replicas_in_sync) > 1 else ""

@@ -11,20 +11,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from keras_transformer.data.readers.options import Pair
 from keras_transformer.errors import require, require_positive
-from keras_transformer.evaluation import compare
-from keras_transformer.evaluation.metrics import too_short_for_bleu
+from keras_transformer.evaluation import compare, too_short_for_bleu
 from keras_transformer.files import StrPath
+from keras_transformer.formats.reading import Pair
+from keras_transformer.machine import release_freed_memory
 from keras_transformer.model.copies import is_customized
 from keras_transformer.options.training import StoppingOptions
-from keras_transformer.process import release_freed_memory
 from keras_transformer.text.tokenizer import Tokenizer
 from keras_transformer.text.vocabulary import checked_pair
-from keras_transformer.training.curves import HYPERPARAMETERS, perplexity
 from keras_transformer.training.distribution import from_every_worker
-from keras_transformer.training.events import EventFile
-from keras_transformer.training.periodic import ModelCopy, Periodic
+from keras_transformer.training.monitoring import HYPERPARAMETERS, EventFile, ModelCopy, Periodic, perplexity
 
 _SAMPLES = 8
 

@@ -3,7 +3,7 @@
 import argparse
 
 from keras_transformer.plots.attention import picture_format
-from keras_transformer_cli.commands.models import load_translator
+from keras_transformer_cli.commands.shared import load_translator
 
 
 def run(arguments: argparse.Namespace) -> None:

@@ -8,14 +8,18 @@ from pathlib import Path
 
 from keras_transformer.cleaning import clean_corpus
 from keras_transformer.data.corpus import corpus_from
-from keras_transformer.data.readers.compression import content_suffix
 from keras_transformer.errors import InputError
-from keras_transformer.options.corpora import CleaningChoice, CleaningOptions, CorpusOptions, as_tables
-from keras_transformer.options.languages import TaskOptions
+from keras_transformer.formats.text import content_suffix
+from keras_transformer.options.corpora import (
+    CleaningChoice,
+    CleaningOptions,
+    CorpusOptions,
+    TaskOptions,
+    as_tables,
+)
 from keras_transformer.translator import Translator
-from keras_transformer_cli.commands.output import json_line, open_output
-from keras_transformer_cli.commands.pairs import open_corpus
-from keras_transformer_cli.flags import given_flags
+from keras_transformer_cli.commands.shared import json_line, open_corpus, open_output
+from keras_transformer_cli.parser import given_flags
 
 logger = logging.getLogger("keras_transformer")
 

@@ -8,16 +8,28 @@ from typing import Any
 from sacrebleu.metrics.base import Metric
 
 from keras_transformer.errors import InputError
-from keras_transformer.evaluation.comparison import METRIC_NAMES, Comparison, bootstrap, require_resampling
-from keras_transformer.evaluation.metrics import metrics_for, warn_if_too_short
-from keras_transformer.evaluation.scoring import translate_segments
-from keras_transformer.evaluation.segments import Segments
-from keras_transformer.hub_names import is_hub_name
+from keras_transformer.evaluation import (
+    METRIC_NAMES,
+    Comparison,
+    Segments,
+    bootstrap,
+    metrics_for,
+    require_resampling,
+    translate_segments,
+    warn_if_too_short,
+)
+from keras_transformer.files import is_hub_name
 from keras_transformer.options.search import SearchOptions, seed_of_row
-from keras_transformer_cli.commands.models import load_translator
-from keras_transformer_cli.commands.output import json_line, open_output, progress_bar
-from keras_transformer_cli.commands.pairs import count_pairs, in_parts, open_corpus
-from keras_transformer_cli.flags import given_flags
+from keras_transformer_cli.commands.shared import (
+    count_pairs,
+    in_parts,
+    json_line,
+    load_translator,
+    open_corpus,
+    open_output,
+    progress_bar,
+)
+from keras_transformer_cli.parser import given_flags
 
 
 def run(arguments: argparse.Namespace) -> None:

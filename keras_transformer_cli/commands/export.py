@@ -7,8 +7,8 @@ from pathlib import Path
 from keras_transformer.convert.saved_model import check_destination
 from keras_transformer.errors import InputError
 from keras_transformer.options.search import SearchOptions
-from keras_transformer_cli.commands.models import load_translator
-from keras_transformer_cli.flags import given_flags
+from keras_transformer_cli.commands.shared import load_translator
+from keras_transformer_cli.parser import given_flags
 
 logger = logging.getLogger("keras_transformer")
 

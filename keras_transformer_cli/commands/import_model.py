@@ -2,9 +2,9 @@
 
 import argparse
 
-from keras_transformer.options.languages import TaskOptions
+from keras_transformer.options.corpora import TaskOptions
 from keras_transformer.pretrained import import_pretrained
-from keras_transformer_cli.flags import given_flags
+from keras_transformer_cli.parser import given_flags
 
 
 def run(arguments: argparse.Namespace) -> None:

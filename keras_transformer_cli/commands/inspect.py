@@ -3,7 +3,7 @@
 import argparse
 
 from keras_transformer.data.inspection import inspect_corpus
-from keras_transformer_cli.commands.pairs import open_corpus
+from keras_transformer_cli.commands.shared import open_corpus
 
 
 def run(arguments: argparse.Namespace) -> None:

@@ -3,10 +3,16 @@
 import argparse
 
 from keras_transformer.options.search import BatchOptions
-from keras_transformer_cli.commands.models import load_translator
-from keras_transformer_cli.commands.output import json_line, open_output, progress_bar
-from keras_transformer_cli.commands.pairs import count_pairs, in_parts, open_corpus
-from keras_transformer_cli.flags import given_flags
+from keras_transformer_cli.commands.shared import (
+    count_pairs,
+    in_parts,
+    json_line,
+    load_translator,
+    open_corpus,
+    open_output,
+    progress_bar,
+)
+from keras_transformer_cli.parser import given_flags
 
 
 def run(arguments: argparse.Namespace) -> None:

@@ -5,14 +5,18 @@ import logging
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from keras_transformer.data.line_stream import read_line_batches
 from keras_transformer.errors import InputError, require
+from keras_transformer.formats.text import read_line_batches
 from keras_transformer.options.search import BatchOptions
-from keras_transformer.storage.shortlist_file import shortlist_json
-from keras_transformer_cli.commands.models import load_translator
-from keras_transformer_cli.commands.output import open_output, progress_bar
-from keras_transformer_cli.commands.pairs import count_pairs, open_corpus
-from keras_transformer_cli.flags import given_flags
+from keras_transformer.text.shortlists import shortlist_json
+from keras_transformer_cli.commands.shared import (
+    count_pairs,
+    load_translator,
+    open_corpus,
+    open_output,
+    progress_bar,
+)
+from keras_transformer_cli.parser import given_flags
 
 logger = logging.getLogger("keras_transformer")
 

@@ -2,7 +2,7 @@
 
 import argparse
 
-from keras_transformer.options.configuration import OPTIONS, Configuration
+from keras_transformer.options.training import OPTIONS, Configuration
 from keras_transformer.training.run import run_training
 
 

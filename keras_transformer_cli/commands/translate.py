@@ -1,4 +1,4 @@
-"""`keras-transformer translate`: one line out for each line in, as the lines arrive."""
+"""`keras-transformer translate`: lines as they arrive, or a document that keeps its format."""
 
 import argparse
 import collections
@@ -6,23 +6,64 @@ import itertools
 import logging
 import sys
 from collections.abc import Iterable, Iterator
+from io import BufferedIOBase
 from pathlib import Path
+from typing import cast
 
-from keras_transformer.data.line_stream import read_line_batches
+from keras_transformer.data.corpus import corpus_from
+from keras_transformer.documents import Document, choose_target_language
 from keras_transformer.errors import InputError, require
+from keras_transformer.formats.passages import Memory
+from keras_transformer.formats.recognition import format_of
+from keras_transformer.formats.text import Source, open_file, read_line_batches
+from keras_transformer.options.corpora import CorpusOptions
+from keras_transformer.options.documents import DocumentOptions
 from keras_transformer.options.search import SearchOptions, seed_of_row
 from keras_transformer.translator import Hypothesis
-from keras_transformer_cli.commands import translate_document
-from keras_transformer_cli.commands.models import load_translator
-from keras_transformer_cli.commands.output import json_line, open_output, progress_bar
-from keras_transformer_cli.flags import given_flags
+from keras_transformer_cli.commands.shared import json_line, load_translator, open_output, progress_bar
+from keras_transformer_cli.parser import given_flags
+
+
+def is_document(arguments: argparse.Namespace) -> bool:
+    """Whether the input is other than lines that can be translated as they arrive."""
+    return _document_format(arguments) != "text" or bool(arguments.memory)
+
+
+def _run_on_document(arguments: argparse.Namespace) -> None:
+    options = given_flags(arguments, SearchOptions)
+    given_flags(arguments, DocumentOptions)
+    if arguments.json or arguments.n_best is not None or arguments.prefixes:
+        raise InputError("--json, --n-best and --prefixes are for lines of text, without --memory.")
+    document = Document(_read(arguments.input, arguments.encoding), _document_format(arguments))
+    document.require_fitting_name(arguments.output or "-")
+    for path in arguments.memory or ():  # A mistyped name shows before the model is loaded.
+        open_file(Path(path)).close()
+    with open_output(arguments.output) as output:
+        translator = load_translator(arguments, **options)
+        language = choose_target_language(translator, arguments.target_language)
+        languages = CorpusOptions(source_language=arguments.source_language, target_language=language)
+        memory = Memory(corpus_from(arguments.memory, languages) if arguments.memory else ())
+        text, _ = document.translate(translator, memory, language, progress_bar)
+        output.write(text)
+
+
+def _document_format(arguments: argparse.Namespace) -> str:
+    return arguments.format or format_of(arguments.input or "-")
+
+
+def _read(path: str | None, encoding: str | None) -> Source:
+    if path is None or path == "-":
+        return Source.read(cast(BufferedIOBase, sys.stdin.buffer), "Standard input", encoding)
+    with open_file(Path(path)) as file:
+        return Source.read(file, path, encoding)
+
 
 logger = logging.getLogger("keras_transformer")
 
 
 def run(arguments: argparse.Namespace) -> None:
-    if translate_document.is_document(arguments):
-        translate_document.run(arguments)
+    if is_document(arguments):
+        _run_on_document(arguments)
         return
     options = given_flags(arguments, SearchOptions)
     n = 1 if arguments.n_best is None else arguments.n_best

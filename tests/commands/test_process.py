@@ -50,7 +50,7 @@ def test_translate_answers_line_by_line_without_noise_and_ends_quietly_with_its_
 
 def test_keras_loads_without_its_optional_libraries_and_they_still_import_later():
     script = (
-        "import sys; from keras_transformer_cli.start_up import quick_imports\n"
+        "import sys; from keras_transformer_cli.console import quick_imports\n"
         "with quick_imports(): import keras_transformer.translator\n"
         "assert not {'matplotlib', 'sacrebleu', 'torch', 'ctranslate2'} & sys.modules.keys()\n"
         "import matplotlib"

@@ -23,8 +23,7 @@ from keras_transformer.convert import litert
 from keras_transformer.convert.litert_int8 import quantized
 from keras_transformer.engines.engine import Start
 from keras_transformer.engines.keras_engine import KerasEngine
-from keras_transformer.engines.litert import LiteEngine
-from keras_transformer.engines.litert_session import Session
+from keras_transformer.engines.litert import LiteEngine, Session
 from keras_transformer.machine import SMALL_MACHINE
 from keras_transformer.manifests import read_versioned, write_versioned
 from keras_transformer_cli import main

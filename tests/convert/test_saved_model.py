@@ -14,7 +14,7 @@ from mixtures import assert_holds, mixture
 from toys import toy_model
 
 from keras_transformer import InputError, Transformer, Translator
-from keras_transformer.convert.agreement import check_agreement
+from keras_transformer.convert.saved_model import check_agreement
 from keras_transformer.engines.keras_engine import KerasEngine
 from keras_transformer.engines.served_graph import ServedGraph
 

@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose
 from toys import toy_corpus
 
 from keras_transformer import InputError, Translator, import_pretrained, make_dataset
-from keras_transformer.data.coverage import describe_unknown_characters
+from keras_transformer.data.inspection import describe_unknown_characters
 from keras_transformer_cli import main
 
 TASKS = {

@@ -8,8 +8,7 @@ from batch_reading import read_pairs
 from toys import toy_corpus
 
 from keras_transformer import Tokenizer, make_dataset
-from keras_transformer.data.augmentation import Augmenter
-from keras_transformer.data.rewriting import in_capitals, in_title_case, with_copied_string
+from keras_transformer.data.augmentation import Augmenter, in_capitals, in_title_case, with_copied_string
 from keras_transformer.data.tokens import encode_pairs
 from keras_transformer.options.training import AugmentationOptions
 

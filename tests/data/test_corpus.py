@@ -7,8 +7,8 @@ import pytest
 from corpus_files import PAIRS, WRITERS, as_tsv, public_data, write
 
 from keras_transformer.data.corpus import read_corpus
-from keras_transformer.data.readers import text as text_module
 from keras_transformer.errors import InputError
+from keras_transformer.formats import text as text_module
 
 FORMS = {
     "clean": str.encode,

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from keras_transformer.data.packing import one_pair_a_row, pack, widths_for
+from keras_transformer.data.layout import one_pair_a_row, pack, widths_for
 
 
 def packed(lengths, seed=0):

@@ -8,8 +8,8 @@ import pytest
 from toys import toy_corpus
 
 from keras_transformer import InputError, Tokenizer
-from keras_transformer.data import token_store
-from keras_transformer.data.token_store import TokenStore
+from keras_transformer.data import tokens as token_store
+from keras_transformer.data.tokens import TokenStore
 
 PAIRS = toy_corpus(25)
 

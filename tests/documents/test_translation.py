@@ -9,7 +9,7 @@ from corpus_files import write, xliff
 from fake_translators import Fake, Scripted, shout
 
 from keras_transformer import InputError, Translator, translate_document
-from keras_transformer.documents.formats import FORMATS
+from keras_transformer.formats.recognition import DOCUMENT_FORMATS
 from keras_transformer.options.documents import DocumentOptions
 from keras_transformer.translator import Hypothesis
 from keras_transformer_cli import main
@@ -95,7 +95,7 @@ def test_a_match_in_the_memory_cannot_break_the_document(translate):
 
 def test_the_format_and_the_encoding_can_be_named(translate):
     assert translate("a.json", "`a` b ä".encode("cp1252"), format="markdown", encoding="cp1252") == "`a` B ä"
-    assert set(DocumentOptions.declared()["format"].choices) == set(FORMATS)
+    assert set(DocumentOptions.declared()["format"].choices) == set(DOCUMENT_FORMATS)
 
 
 def test_the_task_prefix_gives_the_language(translate):

@@ -8,10 +8,8 @@ from numpy.testing import assert_allclose
 from toys import VARIANTS, random_options, toy_model
 
 from keras_transformer.engines.beam_cache import COLUMNS_PER_GROWTH, BeamCache
-from keras_transformer.engines.onednn import StepOps
-from keras_transformer.engines.stepping import Stepper
-from keras_transformer.search.rows import Rows
-from keras_transformer.search.step import Step
+from keras_transformer.engines.keras_engine import StepOps, Stepper
+from keras_transformer.search.step import Rows, Step
 
 SOURCE = tf.constant([[5, 6, 7, 8, 3], [9, 4, 3, 0, 0]])
 BEAM_SIZE, STEPS = 3, 18  # Enough for the cache to grow, and to reuse columns.

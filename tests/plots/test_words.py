@@ -1,7 +1,7 @@
 import pytest
 
 from keras_transformer.errors import InputError
-from keras_transformer.plots.words import find_word, piece_labels
+from keras_transformer.plots.view import find_word, piece_labels
 
 TOKENS = [" A", " skate", "boarder", " in", " a", " T", "-", "shirt", " in", " ", "北", "京", ".", "</s>"]
 

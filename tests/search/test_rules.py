@@ -8,8 +8,8 @@ import pytest
 import tensorflow as tf
 
 from keras_transformer import search
-from keras_transformer.search.loops import ends_in_loop
-from keras_transformer.search.rows import Rows
+from keras_transformer.search.rules import ends_in_loop
+from keras_transformer.search.step import Rows
 
 PIECES = ["", " a", " ab", "a", "b", " b", "ba", ".", " A", "1", " (", "狗", "小狗", " "]
 SPELLINGS = tf.constant(PIECES)

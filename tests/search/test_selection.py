@@ -4,9 +4,8 @@ import reference
 import tensorflow as tf
 from numpy.testing import assert_allclose, assert_array_equal
 
-from keras_transformer.search.rows import Rows
-from keras_transformer.search.selection import best_continuations
-from keras_transformer.search.step import Step
+from keras_transformer.search.beam import best_continuations
+from keras_transformer.search.step import Rows, Step
 from keras_transformer.tensors import IMPOSSIBLE
 
 

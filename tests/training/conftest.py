@@ -8,7 +8,7 @@ from toys import toy_corpus, toy_model
 
 from keras_transformer import make_dataset
 from keras_transformer.callbacks import Validation
-from keras_transformer.training.periodic import ModelCopy
+from keras_transformer.training.monitoring import ModelCopy
 from keras_transformer.training.validation import Scores
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from keras_transformer import InputError
-from keras_transformer.options.configuration import OPTIONS, Configuration
+from keras_transformer.options.training import OPTIONS, Configuration
 from keras_transformer.training import assembly, defaults
 from keras_transformer_cli.parser import make_parser
 

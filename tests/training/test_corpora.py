@@ -2,7 +2,7 @@ import pytest
 
 from keras_transformer import InputError, Tokenizer
 from keras_transformer.data.corpus import corpus_from
-from keras_transformer.options.configuration import Configuration
+from keras_transformer.options.training import Configuration
 from keras_transformer.training.corpora import Corpora
 
 

@@ -18,7 +18,7 @@ from toys import toy_corpus
 import keras_transformer
 from keras_transformer import InputError, Translator
 from keras_transformer.machine import Machine
-from keras_transformer.training import memory, run
+from keras_transformer.training import defaults, run
 from keras_transformer_cli import main
 
 
@@ -165,9 +165,9 @@ def test_the_options_of_the_layers_are_flags(train):
 KILLED_IN_STEP_8 = """
 import os, signal, sys
 import tensorflow as tf
-from keras_transformer.training.progress import Progress
+from keras_transformer.training.monitoring import Progress
 from keras_transformer.machine import Machine
-from keras_transformer.training import memory, run
+from keras_transformer.training import defaults, run
 from keras_transformer_cli import main
 
 def kill(self, batch, logs):
@@ -273,7 +273,7 @@ def test_the_hardwares_options_reach_the_model_and_a_resumed_run_keeps_them(trai
         compile(model, *arguments, **options)
 
     monkeypatch.setattr(keras_transformer.Transformer, "compile", noting)
-    monkeypatch.setattr(memory, "needed_bytes", lambda model, layout, parts: 200 // parts)
+    monkeypatch.setattr(defaults, "needed_bytes", lambda model, layout, parts: 200 // parts)
     monkeypatch.setattr(run, "this_machine", lambda: Machine(cores=2, memory=100))
     notices = train("--train toy.tsv --output run --num-layers 1 --hidden-dim 16 --steps 1 --no-xla").err
     assert "Picked --accumulation-steps 3\n" in notices

@@ -1,0 +1,172 @@
+"""Recognising languages by code or name, and picking two of them from multilingual units."""
+
+import functools
+import re
+import unicodedata
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import babel.core
+import babel.localedata
+
+from keras_transformer.errors import InputError
+from keras_transformer.formats.reading import Pair, ReadOptions
+
+# The languages that are recognised without being asked for. Unicode's CLDR gives their other codes and
+# their names. It knows many more, but their codes include `src`, `tgt`, `ts` and `os`.
+_COMMON_CODES = """
+af am ar as az be bg bn bo br bs ca ceb cs cy da de el en eo es et eu fa fi fil fo fr fy ga gd gl gn gu ha he
+hi hr ht hu hy id ig is it ja jv ka kab kk km kn ko ku ky la lb lg ln lo lt lv mg mi mk ml mn mr ms mt my ne
+nl nn no ny oc om or pa pl ps pt qu ro ru rw sa sd si sk sl sm sn so sq sr st su sv sw ta te tg th ti tk tn tr
+tt ug uk ur uz vi wo xh yi yo yue zh zu
+"""
+# A language is known by its own name, and by its names in these languages.
+_NAMING_LANGUAGES = ("en", "de", "es", "fr", "it", "ja", "ko", "ru", "zh")
+# Everyday names that CLDR lacks, or counts as another language.
+_OTHER_NAMES = """
+bn bengali, en 英文, fa farsi, fil tagalog, fy frisian, gd gaelic, he iw, hi हिंदी, ht haitian, ja jp,
+lg luganda, nn nynorsk, no nb nob bokmål, ny chichewa, sl slovene, st sesotho, zh mandarin 汉语
+"""
+_TAG = re.compile(r"([^-_()\s\d.,!?]+)((?:[-_][a-z\d]{2,4})*)(?:\s*\(([^()]+)\))?")
+
+
+def language_tag(name: str) -> str | None:
+    """Give `en` for `English` or `eng`, `en-us` for `en_US` or `English (US)`, and None for other text."""
+    match = _TAG.fullmatch(fold(name))
+    code = match and (_codes().get(match[1]) or _names().get(match[1]))
+    if not match or not code:
+        return None
+    return code + match[2].replace("_", "-") + (f"-{match[3]}" if match[3] else "")
+
+
+def language_code(name: str) -> str:
+    """The code that a document states: `de` for `German`, and `pt-BR` for `pt_BR`."""
+    is_code = re.fullmatch(r"[a-z]{2}(?:[-_]\w+)*", name)
+    return name.replace("_", "-") if is_code else tag_or_name(name)
+
+
+def tag_or_name(name: str) -> str:
+    """Give a form in which two spellings of a language are equal, also for an uncommon one."""
+    return language_tag(name) or fold(name).replace("_", "-")
+
+
+def is_same_language(first: str, second: str) -> bool:
+    """Whether two codes or names mean one language, in whatever regions."""
+    return _primary(tag_or_name(first)) == _primary(tag_or_name(second))
+
+
+def fold(name: str) -> str:
+    """Drop what makes no difference to a name: letter case, letter width and the space around it."""
+    return unicodedata.normalize("NFKC", name).strip().lower()
+
+
+def choose_languages(
+    tags: Sequence[str], source: str | None, target: str | None, place: str, usual_source: str | None = None
+) -> tuple[list[str], list[str]]:
+    """Split the `tags` of a file into those that serve as the source and those that serve as the target.
+
+    A side that the user did not name is filled in if only one language is left for it. With two
+    languages and no names, the source is `usual_source`, or else the first.
+    """
+    source, target = source and tag_or_name(source), target and tag_or_name(target)
+    sources = _matching(source, [tag for tag in tags if tag != target]) if source else []
+    targets = _matching(target, [tag for tag in tags if tag != source]) if target else []
+    found = ", ".join(map(repr, tags))
+    for option, wanted, matches in (("source", source, sources), ("target", target, targets)):
+        if wanted and not matches:
+            raise InputError(f"{place} has no text in {wanted!r} for --{option}-language. It has: {found}.")
+
+    if not sources:
+        free = [tag for tag in tags if tag not in targets]
+        sources = _matching(usual_source, free) if usual_source else []
+        if not sources and targets:
+            sources = free if _is_one_language(free) else []
+        elif not sources and free:
+            sources = _matching(_primary(free[0]), free)
+        if not targets and len(sources) == len(tags):  # Two regions of one language.
+            sources = sources[:1]
+    if not targets:
+        targets = [tag for tag in tags if tag not in sources]
+    if not sources or not _is_one_language(targets) or set(sources) & set(targets):
+        raise InputError(
+            f"{place} has these languages: {found}. Choose two with --source-language and --target-language."
+        )
+    return sources, targets
+
+
+@functools.cache
+def _codes() -> dict[str, str]:
+    codes = {code: code for code in _COMMON_CODES.split()} | {"tl": "fil"}
+    for alias, tag in babel.core.get_global("language_aliases").items():
+        if len(alias) == 3 and tag in codes:
+            codes[alias] = codes[tag]
+    entries = map(str.split, _OTHER_NAMES.split(","))
+    return codes | {name: code for code, *names in entries for name in names}
+
+
+@functools.cache
+def _names() -> dict[str, str]:
+    return {
+        fold(name): code
+        for code in _COMMON_CODES.split()
+        for locale in filter(babel.localedata.exists, (code, *_NAMING_LANGUAGES))
+        if (name := babel.Locale(locale).languages.get(code))
+    }
+
+
+def _matching(wanted: str, tags: Sequence[str]) -> list[str]:
+    """The tags of the wanted language, the exact one first. Another region serves only in its absence."""
+    language = _primary(wanted)
+    if wanted != language and wanted in tags:
+        return [tag for tag in (wanted, language) if tag in tags]
+    return sorted((tag for tag in tags if _primary(tag) == language), key=lambda tag: tag != wanted)
+
+
+def _is_one_language(tags: Sequence[str]) -> bool:
+    return len({_primary(tag) for tag in tags}) == 1
+
+
+def _primary(tag: str) -> str:
+    return re.split("[-@]", tag)[0]  # gettext writes a script or a variant as in `sr@latin`.
+
+
+class Unit(NamedTuple):
+    line: int
+    texts: dict[str, str]  # By language tag.
+    source_language: str | None  # As the file states it.
+
+
+class UnitPairs:
+    """The pairs of the units that `read_units` gives. A unit that lacks a language has an empty side."""
+
+    def __init__(
+        self, read_units: Callable[[Path, ReadOptions], Iterator[Unit]], path: Path, options: ReadOptions
+    ) -> None:
+        self._read_units, self._path, self._options = read_units, path, options
+        tags: dict[str, str] = {}
+        usual_source = None
+        for unit in read_units(path, options):
+            tags |= unit.texts
+            usual_source = usual_source or unit.source_language
+        if not tags:
+            raise InputError(f"{path} has no translation units. Name another format with --corpus-format.")
+        asked = options.source_language, options.target_language
+        self._sources, self._targets = choose_languages(list(tags), *asked, str(path), usual_source)
+        self._preferred = [tag_or_name(name) for name in (*asked, usual_source) if name]
+
+    def __iter__(self) -> Iterator[Pair]:
+        for unit in self._read_units(self._path, self._options):
+            yield self._text(unit, self._sources, "source"), self._text(unit, self._targets, "target")
+
+    def _text(self, unit: Unit, tags: list[str], side: str) -> str:
+        present = [tag for tag in tags if tag in unit.texts]
+        if len(present) > 1:
+            preferred = [tag for tag in self._preferred if tag in present]
+            if not preferred:
+                raise InputError(
+                    f"{self._path}, line {unit.line}: the unit has {' and '.join(present)}. "
+                    f"Choose one with --{side}-language."
+                )
+            present = preferred
+        return unit.texts[present[0]] if present else ""

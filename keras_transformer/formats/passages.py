@@ -1,0 +1,327 @@
+"""A passage of a document as text and inline codes, on its way to the translator and back."""
+
+import dataclasses
+import html
+import itertools
+import re
+import unicodedata
+from collections.abc import Iterable
+from typing import Any, Literal, NamedTuple
+
+from keras_transformer.errors import InputError
+from keras_transformer.formats.languages import is_same_language
+from keras_transformer.formats.reading import Pair
+
+
+class Code(NamedTuple):
+    """Something within a passage that is not translated.
+
+    A "start" and an "end" of the same name enclose words. A "word", such as a variable, is placed by the
+    model. A "mark", such as a comment, keeps its order among the marks. A "break" is a mark that ends a line.
+    """
+
+    spelling: str  # As the document or a translation memory writes it.
+    role: Literal["start", "end", "word", "mark", "break"]
+    name: str = ""
+    element: Any = None  # In an XML document.
+    is_literal: bool = False  # To the document it is text, as a tag is within a gettext message.
+
+
+class Span(NamedTuple):
+    start: Code
+    children: list["Node"]
+    end: Code
+
+
+Piece = str | Code
+Node = str | Code | Span
+
+_LITERAL_CODE = re.compile(r"(</?[A-Za-z][\w:.-]*(?:\s[^<>]*)?/?>|&#?\w+;)")
+
+
+def tag_code(tag: str) -> Code:
+    """The code for a tag such as `<b>`, `</b>` or `<br/>`. Anything else is a mark."""
+    name = re.match(r"<(/?)([A-Za-z][\w:-]*)", tag)
+    if not name or tag.endswith("/>"):
+        return Code(tag, "mark")
+    return Code(tag, "end" if name[1] else "start", name[2].lower())
+
+
+def nest(pieces: Iterable[Piece]) -> list[Node]:
+    """Pair each end with its start. One that has no partner stays a code of its own."""
+    nodes: list[Node] = []
+    starts: list[tuple[int, Code]] = []
+    for piece in _with_literal_codes(joined(pieces)):
+        if isinstance(piece, Code) and piece.role == "start":
+            starts.append((len(nodes), piece))
+        elif isinstance(piece, Code) and piece.role == "end":
+            partners = [index for index, (_, start) in enumerate(starts) if _are_partners(start, piece)]
+            if partners:
+                position, start = starts[partners[-1]]
+                nodes[position:] = [Span(start, nodes[position + 1 :], piece)]
+                del starts[partners[-1] :]
+                continue
+        nodes.append(piece)
+    return nodes
+
+
+def flatten(nodes: Iterable[Node]) -> list[Piece]:
+    pieces: list[Piece] = []
+    for node in nodes:
+        pieces += [node.start, *flatten(node.children), node.end] if isinstance(node, Span) else [node]
+    return pieces
+
+
+def joined(pieces: Iterable[Piece]) -> list[Piece]:
+    """The same passage with no empty text, no text next to text, and its literal codes as text."""
+    result: list[Piece] = []
+    plain = (piece.spelling if isinstance(piece, Code) and piece.is_literal else piece for piece in pieces)
+    for is_text, group in itertools.groupby(filter(None, plain), lambda piece: isinstance(piece, str)):
+        run = list(group)
+        result += [spelled(run)] if is_text else run
+    return result
+
+
+def spelled(pieces: Iterable[Piece]) -> str:
+    return "".join(piece if isinstance(piece, str) else piece.spelling for piece in pieces)
+
+
+def has_letters(nodes: Iterable[Node]) -> bool:
+    return any(isinstance(piece, str) and any(map(str.isalpha, piece)) for piece in flatten(nodes))
+
+
+def is_mark(node: Node) -> bool:
+    """Whether a node is no part of the sentence: a mark, half of a pair, or a span around no word."""
+    if isinstance(node, Span):
+        return all(
+            not any(map(str.isalnum, child)) if isinstance(child, str) else is_mark(child)
+            for child in node.children
+        )
+    return isinstance(node, Code) and node.role != "word" and not node.is_literal
+
+
+def split_margins(nodes: list[Node]) -> tuple[list[Node], list[Node], list[Node]]:
+    """The spaces and marks before the words of a passage, its words, and the spaces and marks after them."""
+    parts: list[Node] = []
+    for node in nodes:
+        parts += filter(None, node.partition(node.strip() or node)) if isinstance(node, str) else [node]
+    words = [
+        index
+        for index, part in enumerate(parts)
+        if (part.strip() if isinstance(part, str) else not is_mark(part))
+    ]
+    first, end = (words[0], words[-1] + 1) if words else (0, 0)
+    return parts[:first], parts[first:end], parts[end:]
+
+
+def _are_partners(start: Code, end: Code) -> bool:
+    return (start.name, start.is_literal) == (end.name, end.is_literal)
+
+
+def _with_literal_codes(pieces: Iterable[Piece]) -> Iterable[Piece]:
+    """Tags and entities that are written within the text become codes too, so that the model keeps them."""
+    for piece in pieces:
+        if isinstance(piece, Code):
+            yield piece
+            continue
+        for index, part in enumerate(_LITERAL_CODE.split(piece)):
+            if part:
+                yield tag_code(part)._replace(is_literal=True) if index % 2 else part
+
+
+_TAG = re.compile(r'(<g id="\d+">|</g>|<x id="\d+"/>)')
+_OUTER_TAG = '<g id="0">'
+_SPACES = re.compile(r"[ \t\r\n\f]+")
+_CONTROLS = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+
+
+class BrokenTranslation(Exception):
+    """A translation that cannot go into the document. The message says why."""
+
+
+class Segment:
+    """`text` is what the translator gets. With `is_wrapped`, a line break counts as a space."""
+
+    def __init__(self, nodes: list[Node], is_wrapped: bool) -> None:
+        self._is_wrapped = is_wrapped
+        self._opened: dict[str, list[Piece]] = {_OUTER_TAG: []}  # What each tag stands for.
+        self._closed: dict[str, list[Piece]] = {_OUTER_TAG: []}  # What the `</g>` of each `<g>` stands for.
+        self._marks: list[str] = []
+        markup = _spaced(self._encode(nodes), is_wrapped)
+        self._is_markup = len(self._opened) > 1 or "&lt;" in markup
+        self.text = f"{_OUTER_TAG}{markup}</g>" if self._is_markup else html.unescape(markup)
+
+    def decode(self, translation: str) -> list[Piece]:
+        """The pieces of a translation of `text`. Whatever is not one of our tags is text."""
+        translation = cleaned(translation, self.text, self._is_wrapped).strip()
+        if not _TAG.sub("", translation).strip():
+            raise BrokenTranslation("the translation is empty")
+        if not self._is_markup:
+            return [translation]
+        parts = _TAG.split(translation)
+        self._verify(parts[1::2])
+        pieces: list[Piece] = []
+        open_tags = []
+        for index, part in enumerate(parts):
+            if index % 2 == 0:
+                pieces.append(html.unescape(part))
+            elif part != "</g>":
+                pieces += self._opened[part]
+                open_tags += [part] if part in self._closed else []
+            elif open_tags:
+                pieces += self._closed[open_tags.pop()]
+            else:
+                raise BrokenTranslation("the translation's inline codes are not well nested")
+        return pieces
+
+    def _verify(self, tags: list[str]) -> None:
+        if sorted(tags) != sorted(_TAG.findall(self.text)):
+            raise BrokenTranslation("the translation does not have each inline code once")
+        if [tag for tag in tags if tag in self._marks] != self._marks:
+            raise BrokenTranslation("the translation changes the order of inline codes that must keep it")
+
+    def _encode(self, nodes: list[Node]) -> str:
+        return "".join(
+            html.escape(node, quote=False) if isinstance(node, str) else self._tags(node) for node in nodes
+        )
+
+    def _tags(self, node: Code | Span) -> str:
+        number = len(self._opened)
+        if isinstance(node, Span) and _has_words(node):
+            tag = f'<g id="{number}">'
+            self._opened[tag], self._closed[tag] = [node.start], [node.end]
+            return f"{tag}{self._encode(node.children)}</g>"
+        tag = f'<x id="{number}"/>'
+        self._opened[tag] = flatten([node])
+        if isinstance(node, Code) and is_mark(node):
+            self._marks.append(tag)
+        return tag
+
+
+def cleaned(translation: str, source: str, is_wrapped: bool) -> str:
+    """A translation without control characters of its own, and on one line if its source is only wrapped."""
+    return _spaced(
+        _CONTROLS.sub(lambda match: match[0] if match[0] in source else " ", translation), is_wrapped
+    )
+
+
+def _spaced(text: str, is_wrapped: bool) -> str:
+    return _SPACES.sub(" ", text) if is_wrapped else text
+
+
+def _has_words(span: Span) -> bool:
+    return any(isinstance(piece, str) and any(map(str.isalnum, piece)) for piece in flatten(span.children))
+
+
+class Memory:
+    """Of several translations of one source, the last counts."""
+
+    def __init__(self, pairs: Iterable[Pair] = ()) -> None:
+        self._targets = {_key(source): target.strip() for source, target in pairs if target.strip()}
+
+    def recall(self, pieces: list[Piece]) -> list[Piece] | None:
+        """The translation of a passage, if there is one that spells each of its codes once."""
+        target = self._targets.get(_key(spelled(pieces)))
+        unplaced = [piece for piece in pieces if isinstance(piece, Code)]
+        spellings = sorted({code.spelling for code in unplaced}, key=len, reverse=True)
+        if target is None or "" in spellings:
+            return None
+        if not unplaced:
+            return [target]
+        result: list[Piece] = []
+        for index, part in enumerate(re.split(f"({'|'.join(map(re.escape, spellings))})", target)):
+            code = next((code for code in unplaced if code.spelling == part), None)
+            if code:
+                unplaced.remove(code)
+            elif index % 2:
+                return None
+            result.append(code or part)
+        return result if not unplaced and _count_spans(nest(result)) == _count_spans(nest(pieces)) else None
+
+
+def _key(source: str) -> str:
+    """How a source is wrapped and how its accents are composed make no difference."""
+    return unicodedata.normalize("NFC", " ".join(source.split()))
+
+
+def _count_spans(nodes: list[Node]) -> int:
+    return sum(1 + _count_spans(node.children) for node in nodes if isinstance(node, Span))
+
+
+# A row of these with no words between them is not a sentence: links in a menu, or XLIFF's segments.
+_SEPARATE_SPANS = {"a", "label", "mrk"}
+
+
+@dataclasses.dataclass
+class Job:
+    """A text that is not in `translations` comes back as it is, so a first pass only fills `requests`."""
+
+    name: str
+    target_language: str | None = None
+    memory: Memory = dataclasses.field(default_factory=Memory)
+    translations: dict[str, str] = dataclasses.field(default_factory=dict)
+    requests: dict[str, list[int]] = dataclasses.field(default_factory=dict)  # The lines of each text.
+    warnings: list[tuple[int, str]] = dataclasses.field(default_factory=list)
+
+    def translate(self, pieces: list[Piece], line: int, *, is_wrapped: bool = False) -> list[Piece] | None:
+        """The translation of a passage, with all its codes, or None and a warning if there is no sound one.
+
+        Args:
+            is_wrapped: Line breaks within the passage only wrap it, and count as spaces.
+        """
+        try:
+            return joined(self._translate(nest(pieces), line, is_wrapped))
+        except BrokenTranslation as error:
+            self.warn(line, f"left untranslated, because {error}.")
+            return None
+
+    def warn(self, line: int, message: str) -> None:
+        self.warnings.append((line, message))
+
+    def require_target_language(self, stated: str | None) -> None:
+        """Refuse to fill a document that is meant for another language."""
+        if stated and self.target_language and not is_same_language(stated, self.target_language):
+            raise InputError(
+                f"{self.name} is for translations into {stated!r}, but the target language is "
+                f"{self.target_language!r}. Change the language in the file, or --target-language."
+            )
+
+    def _translate(self, nodes: list[Node], line: int, is_wrapped: bool) -> list[Piece]:
+        if not has_letters(nodes):
+            return flatten(nodes)
+        before, words, after = split_margins(nodes)
+        if recalled := self.memory.recall(flatten(words)):
+            source = spelled(flatten(words))
+            pieces = [
+                cleaned(each, source, is_wrapped) if isinstance(each, str) else each for each in recalled
+            ]
+        else:
+            pieces = self._translate_words(words, line, is_wrapped)
+        return [*flatten(before), *pieces, *flatten(after)]
+
+    def _translate_words(self, nodes: list[Node], line: int, is_wrapped: bool) -> list[Piece]:
+        if any(map(_is_break, nodes)):
+            lines = (list(group) for _, group in itertools.groupby(nodes, _is_break))
+            return [piece for part in lines for piece in self._translate(part, line, is_wrapped)]
+        if _are_separate_spans(nodes):
+            return flatten(
+                node._replace(children=[*self._translate(node.children, line, is_wrapped)])
+                if isinstance(node, Span)
+                else node
+                for node in nodes
+            )
+        segment = Segment(nodes, is_wrapped)
+        self.requests.setdefault(segment.text, []).append(line)
+        translation = self.translations.get(segment.text, segment.text)
+        return flatten(nodes) if translation == segment.text else segment.decode(translation)
+
+
+def _is_break(node: Node) -> bool:
+    return isinstance(node, Code) and node.role == "break"
+
+
+def _are_separate_spans(nodes: list[Node]) -> bool:
+    """Whether one span holds the whole passage, or its words are all in spans that stand by themselves."""
+    return (len(nodes) == 1 and isinstance(nodes[0], Span)) or all(
+        isinstance(node, Span) and node.start.name in _SEPARATE_SPANS for node in nodes if has_letters([node])
+    )

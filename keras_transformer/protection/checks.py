@@ -1,0 +1,129 @@
+"""Signs that a translation should not be trusted."""
+
+import collections
+import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import tensorflow as tf
+
+from keras_transformer.options.search import TextOptions
+from keras_transformer.protection.glossary import Glossary
+from keras_transformer.protection.spans import POSITIONAL, take_out_spans
+from keras_transformer.protection.stand_ins import count_uses
+from keras_transformer.protection.words import (
+    Kind,
+    Words,
+    lower,
+    number_keys,
+    split_words,
+    without_invisibles,
+)
+from keras_transformer.text.markers import ANY_SPAN, ENTITY, contains, matches, select, spread
+from keras_transformer.text.sentences import LINE_BREAKS
+from keras_transformer.text.tokenizer import as_strings
+
+PUT_BACK = "put back: the model lost a span, a number or a term, which was placed by its attention"
+
+_SYLLABLE_LOOP = re.compile(r"([^\W\d_]{2,8}?)\1{2,}")  # As in "Benenenen", or in a script without spaces.
+# Words three times in a row, or five words or more twice.
+_WORD_LOOP = re.compile(r" ((?:\S+ ){1,4}?)\1{2,}| ((?:\S+ ){5,20}?)\2")
+_POSITIONAL = re.compile(POSITIONAL)
+_WIDE = re.compile("[\u3040-\u9fff\uac00-\ud7af]")  # Each says about as much as three letters.
+_MIN_UNTRANSLATED_WORDS = 4
+_MIN_SOURCE_SIZE, _MIN_LENGTH_RATIO = 25, 0.4
+
+
+class _Text(NamedTuple):
+    words: list[str]  # The runs of letters, in lower case.
+    numbers: dict[str, str]  # As they are written, by their keys.
+    spans: list[str]
+    prose: str  # Without the spans.
+
+
+def warnings_for(
+    sources: Sequence[str], translations: Sequence[str], options: TextOptions, glossary: Glossary | None
+) -> list[list[str]]:
+    """The warnings for each pair. Each begins with its kind and a colon."""
+    source_texts, source_words = _read(sources, options)
+    target_texts, target_words = _read(translations, options)
+    warnings = [list(_compare(*pair)) for pair in zip(source_texts, target_texts, strict=True)]
+    if glossary is not None:
+        for row, term in _missed_terms(glossary, source_words, target_words):
+            warnings[row].append(f"missed term: the translation lacks {term!r}")
+    return warnings
+
+
+def _compare(source: _Text, target: _Text) -> Iterator[str]:
+    lost, invented = (
+        [key for key in a.numbers if key not in b.numbers] for a, b in ((source, target), (target, source))
+    )
+    # A short number may be spelt out, or be an hour on the other clock, so it counts only if another appears.
+    unexplained = [key for key in invented if not (key.isdigit() and str(int(key[:9]) - 12) in lost)]
+    if changed := [key for key in lost if _is_long(key) or unexplained]:
+        yield f"changed number: the translation lacks {', '.join(source.numbers[key] for key in changed)}"
+    elif added := [key for key in invented if _is_long(key)]:
+        yield f"changed number: the source lacks {', '.join(target.numbers[key] for key in added)}"
+    missing = collections.Counter(source.spans) - collections.Counter(target.spans)
+    for span in missing:
+        yield f"missing span: the translation lacks {span!r}"
+    positional = [[span for span in text.spans if _POSITIONAL.fullmatch(span)] for text in (source, target)]
+    if not missing and positional[0] != positional[1]:
+        yield f"changed placeholders: {' '.join(positional[0])} became {' '.join(positional[1])}"
+    if source.prose[:1].isupper() and target.prose[:1].islower() and not (source.spans or target.spans):
+        yield "lost capital: the translation begins in lower case, so its first letter may be missing"
+    if (loop := _repetition(target)) and not _repetition(source):
+        yield f"repetition: the translation repeats {loop!r}"
+    if len(source.words) >= _MIN_UNTRANSLATED_WORDS and source.words == target.words:
+        yield "untranslated: the translation has the same words as its source"
+    source_size, target_size = (
+        len(text.prose) + 2 * len(_WIDE.findall(text.prose)) for text in (source, target)
+    )
+    is_short = source_size >= _MIN_SOURCE_SIZE and target_size < _MIN_LENGTH_RATIO * source_size
+    if source.words and (is_short or not target.words):
+        yield f"too short: the translation has {target_size / source_size:.0%} of its source's length"
+
+
+def _is_long(number: str) -> bool:
+    return sum(map(str.isdigit, number)) >= 3
+
+
+def _repetition(text: _Text) -> str | None:
+    line = f" {' '.join(text.words)} "
+    could_repeat_words = len(set(text.words)) <= len(text.words) - 2
+    loop = _SYLLABLE_LOOP.search(line) or (could_repeat_words and _WORD_LOOP.search(line))
+    return loop[loop.lastindex or 0].strip() if loop else None
+
+
+def _missed_terms(glossary: Glossary, sources: Words, targets: Words) -> Iterator[tuple[int, str]]:
+    marked, _ = glossary.mark_terms(sources)
+    rows, terms = (select(column, marked.are(Kind.TERM)) for column in (marked.sentences, marked.texts))
+    targets = targets._replace(texts=lower(targets.texts))
+    for row, term in dict.fromkeys(zip(rows.numpy().tolist(), terms.numpy().tolist(), strict=True)):
+        target = targets.at(tf.where(targets.sentences == row)[:, 0])
+        if not count_uses(lower([term]), target)[0]:
+            yield row, term.decode()
+
+
+def _read(texts: Sequence[str], options: TextOptions) -> tuple[list[_Text], Words]:
+    skeletons = take_out_spans(as_strings(texts), options.protected_patterns)
+    lines = tf.strings.regex_replace(without_invisibles(skeletons.texts), f"[{LINE_BREAKS}]", " ")
+    words = split_words(lines)
+    is_span = matches(words.texts, ANY_SPAN)
+    spans = tf.where(words.texts == ENTITY, "", spread(skeletons.spans, is_span, ""))
+    prose = tf.strings.strip(tf.strings.regex_replace(lines, f" ?{ANY_SPAN}", ""))
+    letters = tf.strings.regex_replace(lower(prose), r"[^\pL\pM]+", " ")
+    read = [
+        _Text(runs.decode().split(), {}, [], text.decode())
+        for runs, text in zip(letters.numpy(), prose.numpy(), strict=True)
+    ]
+    is_notable = (spans != "") | contains(words.texts, r"^X?\d")
+    rows, written, spans = (select(column, is_notable) for column in (words.sentences, words.texts, spans))
+    for row, word, key, span in zip(
+        *(c.numpy().tolist() for c in (rows, written, number_keys(written), spans)), strict=True
+    ):
+        if span:
+            read[row].spans.append(span.decode())
+        else:
+            read[row].numbers[key.decode()] = word.decode()
+    return read, words

@@ -1,0 +1,236 @@
+"""Writing the translation of a sentence, with the spans, tags, numbers and terms of its source."""
+
+from collections.abc import Callable
+
+import tensorflow as tf
+
+from keras_transformer.protection.preparing import Style
+from keras_transformer.protection.spans import ADDRESS, PRINTF, PROSE
+from keras_transformer.protection.stand_ins import Form, Shown, find, is_positional_placeholder
+from keras_transformer.protection.words import SPACED, Kind, Words, capitalized, lower, split_words, upper
+from keras_transformer.text.markers import (
+    CLOSE,
+    HYPHEN_OR_SPACE,
+    JOINT,
+    MARK,
+    MARKERS,
+    OPEN,
+    SPAN,
+    contains,
+    fill,
+    following,
+    indices_of,
+    previous,
+    rewrite,
+    select,
+)
+
+# A *gap* is a place between target words: gap 0 is before the first. An *alignment* is a matrix of source
+# words by target words, whose columns sum to 1.
+
+SLOTS_PER_GAP = 3  # At each gap come closing tags, then other insertions, and then the target word.
+
+_DAMPING, _SHARPNESS = 0.3, 1.5
+_SAME_WORD = 0.5
+_DIAGONAL, _DIAGONAL_WIDTH = 0.02, 0.2
+_DECAY = 0.4  # How much less each further word counts in placing something next to its neighbours.
+
+
+def place(
+    words: Words, shown: Shown, target: Words, places: tf.Tensor, attention: Callable[[], tf.Tensor]
+) -> tf.Tensor:
+    """A key for each source word. Sorted by it, tags are nested as in the source, and marks keep their order.
+
+    Args:
+        places: the target word that stands for each source word, or -1.
+        attention: gives the model's attention from target words to source words. It is called only if needed.
+    """
+    length, order = tf.size(target.texts), tf.range(tf.size(places))
+    is_seen = ~shown.are(Form.LEFT_OUT)
+    seen_before = tf.cumsum(tf.cast(is_seen, tf.int32), exclusive=True)
+    at_start = ~is_seen & (seen_before == 0)
+    at_end = ~is_seen & (seen_before == tf.reduce_sum(tf.cast(is_seen, tf.int32)))
+    partners = _partners(words)
+
+    def by_alignment() -> tf.Tensor:
+        alignment = _alignment(attention(), shown, target, places, is_seen)
+        starts, ends = _intervals(alignment, tf.minimum(order, partners), tf.maximum(order, partners))
+        encloses_words = tf.not_equal(seen_before, tf.gather(seen_before, partners))
+        of_pairs = tf.where(order < partners, starts, ends)
+        return tf.where(encloses_words, of_pairs, _points(alignment, seen_before, is_seen))
+
+    is_open_question = ~words.are(Kind.PLAIN) & (places < 0) & ~at_start & ~at_end
+    # A pair that touches only one end of the sentence may move away from it.
+    is_fixed = (at_start | at_end) & tf.gather(at_start | at_end, partners)
+    gaps = tf.cond(tf.reduce_any(is_open_question) & (length > 0), by_alignment, lambda: tf.zeros_like(order))
+    gaps = tf.where(is_fixed, tf.where(at_start, 0, length), gaps)
+    keys = tf.where(places >= 0, SLOTS_PER_GAP * places + 2, SLOTS_PER_GAP * gaps + 1)
+    return _well_nested(words, keys, partners)
+
+
+def _partners(words: Words) -> tf.Tensor:
+    """For each tag, the other tag of its pair. A word that has none in this sentence gets its own index."""
+    is_open, is_close = words.are(Kind.OPEN), words.are(Kind.CLOSE)
+    depths = tf.cumsum(tf.cast(is_open, tf.int32) - tf.cast(is_close, tf.int32))
+    order = tf.range(tf.size(depths))
+    could_close = (
+        is_open[:, None] & is_close & (order > order[:, None]) & tf.equal(depths, depths[:, None] - 1)
+    )
+    closes = could_close & (tf.cumsum(tf.cast(could_close, tf.int32), 1) == 1)
+    distances = tf.where(closes, order - order[:, None], 0)
+    return order + tf.reduce_sum(distances, 1) - tf.reduce_sum(distances, 0)
+
+
+def _alignment(
+    attention: tf.Tensor, shown: Shown, target: Words, places: tf.Tensor, is_seen: tf.Tensor
+) -> tf.Tensor:
+    """Attention, corrected by the words that were copied, and by word order where it says nothing."""
+    seen, length = tf.cast(is_seen, tf.float32), tf.size(target.texts)
+    source_shares = (tf.cumsum(seen) - 0.5) / tf.maximum(tf.reduce_sum(seen), 1.0)
+    target_shares = (tf.cast(tf.range(length), tf.float32) + 0.5) / tf.cast(length, tf.float32)
+    nearness = tf.exp(-tf.abs(source_shares[:, None] - target_shares) / _DIAGONAL_WIDTH) * seen[:, None]
+    is_same = tf.equal(lower(tf.strings.strip(shown.texts))[:, None], lower(target.texts))
+    is_stand_in = tf.equal(places[:, None], tf.range(length))
+    # A word that draws attention from everywhere, as a full stop does, says little about any one word.
+    attention = _normalized(attention)
+    attention = (attention / (tf.reduce_sum(attention, 1, keepdims=True) + _DAMPING)) ** _SHARPNESS
+    weights = _normalized(attention) * (1 + 4 * tf.cast(is_same, tf.float32)) + _DIAGONAL * _normalized(
+        nearness
+    )
+    weights += _SAME_WORD * tf.cast(is_same, tf.float32) * nearness
+    return _normalized(weights + 100 * tf.cast(is_stand_in, tf.float32))
+
+
+def _normalized(weights: tf.Tensor) -> tf.Tensor:
+    return weights / tf.maximum(tf.reduce_sum(weights, 0), 1e-9)
+
+
+def _intervals(alignment: tf.Tensor, firsts: tf.Tensor, lasts: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """For each range of source words, the gaps around the target words that attend more to it than not."""
+    totals = tf.cumsum(alignment, 0)
+    shares = tf.gather(totals, lasts) - tf.gather(totals, firsts)
+    gains = tf.pad(tf.cumsum(shares - 0.5, 1), [(0, 0), (1, 0)])
+    is_before = tf.range(tf.shape(gains)[1]) <= tf.argmax(shares, 1, tf.int32)[:, None]
+    starts = tf.argmin(tf.where(is_before, gains, gains.dtype.max), 1, tf.int32)
+    return starts, tf.argmax(tf.where(is_before, gains.dtype.min, gains), 1, tf.int32)
+
+
+def _points(alignment: tf.Tensor, seen_before: tf.Tensor, is_seen: tf.Tensor) -> tf.Tensor:
+    """For each source word, the gap that best parts the words on its left from those on its right."""
+    offsets = tf.cast(seen_before[:, None] - seen_before, tf.float32) - 0.5
+    sides = tf.sign(offsets) * _DECAY ** tf.abs(offsets) * tf.cast(is_seen, tf.float32)
+    return tf.argmax(tf.pad(tf.cumsum(tf.matmul(sides, alignment), 1), [(0, 0), (1, 0)]), 1, tf.int32)
+
+
+def _in_source_order(keys: tf.Tensor, chosen: tf.Tensor) -> tf.Tensor:
+    """Deal out the keys of the chosen words again, lowest first."""
+    values = select(keys, chosen)
+    ascending = -tf.math.top_k(-values, tf.size(values)).values
+    return tf.tensor_scatter_nd_update(keys, indices_of(chosen)[:, None], ascending)
+
+
+def _well_nested(words: Words, keys: tf.Tensor, partners: tf.Tensor) -> tf.Tensor:
+    """The least changed keys that leave each tag and span in its pair of tags. Source order always does."""
+    order = tf.range(tf.size(keys))
+    is_tag, is_mark = words.are(Kind.OPEN, Kind.CLOSE), words.are(Kind.MARK)
+    is_checked = is_tag | is_mark | words.are(Kind.SPAN, Kind.COUNT)
+    keys = _in_source_order(_in_source_order(keys, is_mark), is_positional_placeholder(words))
+    is_lone = is_tag & tf.equal(partners, order)
+
+    def precedes(keys: tf.Tensor) -> tf.Tensor:
+        return (keys[:, None] < keys) | (tf.equal(keys[:, None], keys) & (order[:, None] < order))
+
+    def is_right(keys: tf.Tensor) -> tf.Tensor:
+        is_swapped = tf.not_equal(precedes(keys), precedes(order))
+        # A word has entered or left a pair if it has passed just one of the two tags.
+        is_wrong = tf.not_equal(is_swapped, tf.gather(is_swapped, partners)) | (is_swapped & is_lone[:, None])
+        return ~tf.reduce_any(is_wrong & is_checked)
+
+    closes_first = keys - tf.cast((partners < order) & (keys > tf.gather(keys, partners)), tf.int32)
+    chosen = _in_source_order(keys, is_checked)
+    for better in (_in_source_order(keys, is_tag | is_mark), closes_first, keys):
+        chosen = tf.where(is_right(better), better, chosen)
+    return chosen
+
+
+# From the words of a source and a target, each with the space before it, to a matrix of attention.
+Align = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
+
+_ESCAPES = (("&", "&amp;"), ("<", "&lt;"), (">", "&gt;"))
+_RULES = (
+    (f"({OPEN}[{OPEN}{CLOSE}{JOINT}]*)( +)", r"\2\1"),  # An opening tag touches the word after it.
+    (rf"{JOINT}({OPEN}*[\pL\pN{SPAN}]|[^ {MARKERS}]+[\pL\pN])", r" \1"),
+    (f"{HYPHEN_OR_SPACE}({SPACED})", r" \1"),
+    (f"[{JOINT}{HYPHEN_OR_SPACE}]", ""),
+    (f"([%{{]){SPAN}", rf"\1 {SPAN}"),  # Otherwise `%d` could become `%%d`.
+    ("  +", " "),
+    (f"^([{OPEN}{CLOSE}]*) | ([{OPEN}{CLOSE}]*)$", r"\1\2"),
+)
+_INVENTED_PLACEHOLDER = rf"({PROSE})|{PRINTF}|\{{\w*\}}"
+
+
+def styled(texts: tf.Tensor, style: Style) -> tf.Tensor:
+    """The model's text in capitals and with markup escaped, where `style` says so."""
+    texts = tf.where(style.in_capitals, upper(texts), texts)
+    for index, (character, reference) in enumerate(_ESCAPES):
+        texts = tf.where(
+            style.escapes[..., index], tf.strings.regex_replace(texts, character, reference), texts
+        )
+    return texts
+
+
+def restore(
+    words: Words, shown: Shown, translation: tf.Tensor, style: Style, align: Align
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """The finished translation, and whether a word that the model lost had to be put back."""
+    target = split_words(translation[None])
+    found = find(words, shown, target)
+    keys = place(words, shown, target, found.places, lambda: align(shown.texts, target.gaps + target.texts))
+
+    # A number that the model copied stays as the model wrote it, since its separators may be localised.
+    has_stand_in = (found.places >= 0) & ~shown.are(Form.OWN)
+    is_inserted = has_stand_in | found.is_missing | words.are(Kind.MARK, Kind.OPEN, Kind.CLOSE)
+    kept = tf.where(
+        found.is_surplus, "", _without_stand_ins(target, words, tf.where(has_stand_in, found.places, -1))
+    )
+    is_moved = tf.not_equal(keys, SLOTS_PER_GAP * found.places + 2)
+
+    # Target words come first, so that a span follows the space of the stand-in that it replaces.
+    length = tf.size(kept)
+    all_keys = tf.concat([SLOTS_PER_GAP * tf.range(length) + 2, select(keys, is_inserted)], 0)
+    order = tf.math.top_k(-all_keys, tf.size(all_keys)).indices
+    pieces = tf.concat([kept, select(_spaced_markers(words, is_moved), is_inserted)], 0)
+    skeleton = tf.strings.reduce_join(tf.gather(pieces, order))
+    has_spans = tf.reduce_any(words.are(Kind.SPAN, Kind.COUNT))
+    skeleton = tf.where(has_spans, tf.strings.regex_replace(skeleton, _INVENTED_PLACEHOLDER, r"\1"), skeleton)
+    skeleton = styled(rewrite(skeleton, _RULES), style)
+
+    begins_sentence = (
+        (found.places == 0) & contains(words.readings[0], r"^\p{Lu}") & ~contains(words.texts, r"\p{Lu}")
+    )
+    terms = styled(tf.where(begins_sentence, capitalized(words.texts), words.texts), style)
+    spans = select(tf.where(words.are(Kind.TERM), terms, words.texts), is_inserted)
+    spans = tf.gather(spans, select(order, order >= length) - length)
+    return fill(skeleton[None], spans)[0][0], tf.reduce_any(found.is_missing)
+
+
+def _without_stand_ins(target: Words, words: Words, places: tf.Tensor) -> tf.Tensor:
+    """Each target word with its space. Of a stand-in, only the space is left."""
+    replaces = tf.equal(places[:, None], tf.range(tf.size(target.texts)))
+    # If the model has copied the word that a span touched, as in "file{0}", the two touch again.
+    has_same_neighbour = tf.equal(previous(words.readings, "")[:, None], previous(target.texts, ""))
+    touches = tf.reduce_any(replaces & has_same_neighbour & words.touches(SPACED)[:, None], 0)
+    return tf.where(touches, "", target.gaps) + tf.where(tf.reduce_any(replaces, 0), "", target.texts)
+
+
+def _spaced_markers(words: Words, is_moved: tf.Tensor) -> tf.Tensor:
+    """Each word's marker and its spaces. A moved span has no stand-in to take them from."""
+    space_before, space_after = words.gaps != "", following(words.gaps, " ") != ""
+    # A mark that touches one of its neighbours is spaced as a tag on that side would be.
+    marks = tf.where(space_before, tf.where(space_after, f" {MARK}{JOINT}", OPEN), CLOSE)
+    # The model may give a number an ending, and join a placeholder by a hyphen. An address takes neither.
+    spans = tf.where(words.are(Kind.SPAN, Kind.COUNT) & space_after, SPAN + HYPHEN_OR_SPACE, SPAN)
+    spans = tf.where(contains(words.texts, f"(?:{ADDRESS})$"), SPAN + JOINT, spans)
+    spans = tf.where(is_moved, f" {SPAN}{JOINT}", spans)
+    tags = tf.where(words.are(Kind.OPEN), OPEN, tf.where(words.are(Kind.CLOSE), CLOSE, marks))
+    return tf.where(words.are(Kind.MARK, Kind.OPEN, Kind.CLOSE), tags, spans)

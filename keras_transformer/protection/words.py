@@ -1,0 +1,202 @@
+"""Sentences as a table of words, with their letter case and what a vocabulary knows of them."""
+
+import enum
+import re
+from typing import NamedTuple
+
+import tensorflow as tf
+
+from keras_transformer.text.markers import (
+    CUT,
+    contains,
+    indices_of,
+    join,
+    matches,
+    previous,
+    rewrite,
+    select,
+    split,
+    sum_before,
+)
+from keras_transformer.text.sentences import INVISIBLE
+from keras_transformer.text.tokenizer import Tokenizer
+
+MAX_WORDS = 1024  # Numbers, terms and unknown characters are looked after this far into a sentence.
+
+NUMBER = r"\d{1,3}(?:[\p{Zs}']\d{3})+(?:[.,]\d+)?\b|\d+(?:[.,]\d+)*"
+_SPACED_LETTER = r"[^\PL\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"
+_WORD = rf"X\d+|{NUMBER}|{_SPACED_LETTER}(?:{_SPACED_LETTER}|[\pM\x{{200c}}\x{{200d}}])*|\pL\pM*|[^ ]"
+_AS_THE_MODEL_SEES = ((f"[{INVISIBLE}]", ""), (r"[\p{Zs}]{2,}|[^\P{Zs} ]", " "), (r"[\x{2010}\x{2011}]", "-"))
+# A separator before three digits groups them, unless it follows a lone zero or a separator of another kind.
+_NUMBER_KEY = (
+    (r"(^0|[\p{Zs}',]\d{3})\.|(^0|[\p{Zs}'.]\d{3}),", r"\1\2;"),
+    (r"[\p{Zs}'.,](\d{3})\b", r"\1"),
+    ("[.,]", ";"),
+)
+SPACED = r"[\p{Lu}\p{Ll}\d]"  # What words are made of, in scripts that put spaces between them.
+
+
+class Kind(enum.IntEnum):
+    PLAIN = 0
+    NUMBER = 1  # Of three or more digits.
+    TERM = 2  # Of the glossary.
+    SPAN = 3
+    COUNT = 4  # A span that stands for a number, such as `%d`.
+    # The model never sees the rest.
+    MARK = 5
+    OPEN = 6
+    CLOSE = 7
+
+
+class Words(NamedTuple):
+    """Each field has an entry for each word."""
+
+    sentences: tf.Tensor  # The index of its sentence.
+    gaps: tf.Tensor  # The space before it, or "".
+    readings: (
+        tf.Tensor
+    )  # What it is to the model: in ordinary case, and with references such as `&amp;` read.
+    texts: tf.Tensor  # What comes back: the word as it was written, or the translation of a term.
+    kinds: tf.Tensor
+
+    def at(self, indices: tf.Tensor) -> "Words":
+        return Words(*(tf.gather(column, indices) for column in self))
+
+    def are(self, *kinds: Kind) -> tf.Tensor:
+        return tf.gather([kind in kinds for kind in Kind], self.kinds)
+
+    def is_first(self) -> tf.Tensor:
+        return tf.not_equal(self.sentences, previous(self.sentences, -1))
+
+    def is_early(self) -> tf.Tensor:
+        return sum_before(tf.ones_like(self.sentences), self.sentences) < MAX_WORDS
+
+    def touches(self, pattern: str) -> tf.Tensor:
+        """Which words follow, without a space, one that ends in `pattern`."""
+        return (self.gaps == "") & ~self.is_first() & contains(previous(self.readings, ""), f"(?:{pattern})$")
+
+    def turned_into(self, kind: Kind, where: tf.Tensor) -> "Words":
+        return self._replace(kinds=tf.where(where, kind.value, self.kinds))
+
+    def merged(self, joins_previous: tf.Tensor) -> "Words":
+        """Make one word of each run. It has the kind of the run's first word."""
+        first = indices_of(~joins_previous)
+        runs = tf.cumsum(tf.cast(~joins_previous, tf.int32)) - 1
+        inner_gaps = tf.where(joins_previous, self.gaps, "")
+        return self.at(first)._replace(
+            readings=join(inner_gaps + self.readings, runs, tf.size(first)),
+            texts=join(inner_gaps + self.texts, runs, tf.size(first)),
+        )
+
+
+def without_invisibles(texts: tf.Tensor) -> tf.Tensor:
+    """Drop soft hyphens and zero-width spaces, and make other kinds of space and hyphen plain ones."""
+    return rewrite(texts, _AS_THE_MODEL_SEES)
+
+
+def split_words(sentences: tf.Tensor) -> Words:
+    pieces, owners = split(tf.strings.regex_replace(sentences, f" *(?:{_WORD})", rf"\0{CUT}"))
+    texts = tf.strings.regex_replace(pieces, "^ +", "")
+    gaps, is_word = tf.where(tf.equal(pieces, texts), "", " "), tf.not_equal(texts, "")
+    owners, gaps, texts = (select(column, is_word) for column in (owners, gaps, texts))
+    return Words(owners, gaps, texts, texts, tf.zeros_like(owners))
+
+
+def number_keys(words: tf.Tensor) -> tf.Tensor:
+    """A form in which 1,234.5 and 1 234,5 are equal, and differ from 123.45."""
+    return rewrite(words, _NUMBER_KEY)
+
+
+_BLOCK_SIZE = 128
+_COST_PER_TOKEN = 3.0
+
+
+class Spelling:
+    """`letters` holds, for a character class, the letters that are tokens of their own."""
+
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        self._tokenizer = tokenizer
+        characters = [piece for piece in tokenizer.pieces if len(piece) == 1]
+        self.letters = "".join(filter(str.isalpha, characters))
+        self.punctuation = re.escape("".join(set(characters) & set(",;:'\"’“”„-，、")))
+        # A vocabulary with bytes spells anything, but its model has not learnt a script that it never saw.
+        blocks = sorted({0, *(ord(character) // _BLOCK_SIZE for character in characters)})
+        ranges = (
+            rf"\x{{{block * _BLOCK_SIZE:x}}}-\x{{{(block + 1) * _BLOCK_SIZE - 1:x}}}" for block in blocks
+        )
+        self._known_scripts = f"[{''.join(ranges)}]*" if "<0x80>" in tokenizer.pieces else None
+
+    def lacks(self, words: tf.Tensor) -> tf.Tensor:
+        if self._known_scripts is not None:
+            return ~matches(words, self._known_scripts)
+        ids = self._tokenizer.tokenize(words)
+        return _sums(tf.equal(ids.values, self._tokenizer.unknown_id), ids.row_splits) > 0
+
+    def cost(self, words: tf.Tensor) -> tf.Tensor:
+        """An estimate of the negative log-probability by Zipf's law, since frequent tokens have low ids."""
+        ids = self._tokenizer.tokenize(words)
+        return _sums(tf.math.log(tf.cast(ids.values + 1, tf.float64)) + _COST_PER_TOKEN, ids.row_splits)
+
+
+def _sums(values: tf.Tensor, splits: tf.Tensor) -> tf.Tensor:
+    # Whole hundredths add up exactly, so a word's sum does not depend on the words before it.
+    totals = tf.pad(tf.cumsum(tf.cast(100 * tf.cast(values, tf.float64), tf.int64)), [(1, 0)])
+    return tf.cast(tf.gather(totals, splits[1:]) - tf.gather(totals, splits[:-1]), tf.float32) / 100
+
+
+_MINOR_WORDS = "a|an|the|and|but|or|nor|as|at|by|for|in|of|off|on|to|up|via|vs|with|from|into|over"
+# A cheap sign of ordinary case: a long word in lower case, which is not one of the above.
+SMALL_WORD = r" [^\P{Ll}fiow]\p{Ll}{3}| \p{Ll}{5}|\p{Lo}"
+_CAPITALIZED = r"\p{Lu}[\p{Ll}\pM]*"
+# What a form must save, in the units of `Spelling.cost`, to be chosen over the lower-case one.
+_COST_OF_CAPITAL, _COST_OF_CAPITALS = 0.5, 1.0
+
+
+def lower(texts: tf.Tensor) -> tf.Tensor:
+    return tf.strings.lower(texts, "utf-8")
+
+
+def upper(texts: tf.Tensor) -> tf.Tensor:
+    return tf.strings.upper(texts, "utf-8")
+
+
+def capitalized(texts: tf.Tensor) -> tf.Tensor:
+    return upper(tf.strings.substr(texts, 0, 1, "UTF8_CHAR")) + tf.strings.regex_replace(texts, "^.", "")
+
+
+def is_in_capitals(sentences: tf.Tensor) -> tf.Tensor:
+    """A few small letters, as in "McDONALD", do not count against it."""
+    small, large = (_count(sentences, letters) for letters in ("Ll", "Lu"))
+    return (large >= 2) & (10 * small < large) & (_count(sentences, "Lo") == 0)
+
+
+def is_in_title_case(sentences: tf.Tensor) -> tf.Tensor:
+    """Fewer than four capitalised words are as likely to be a name, as in "The White House"."""
+    without_minor_words = tf.strings.regex_replace(sentences, rf" (?:{_MINOR_WORDS})\b", "")
+    has_small_word = contains(without_minor_words, r"(?:^| )\p{Ll}+(?:\PL|$)|\p{Lo}")
+    return ~has_small_word & contains(sentences, r"\p{Lu}(?:.* \pP*\p{Lu}){3}")
+
+
+def in_ordinary_case(
+    words: Words, in_capitals: tf.Tensor, in_title_case: tf.Tensor, spelling: Spelling
+) -> Words:
+    """Choose for each word of such sentences the case in which the vocabulary knows it best."""
+    is_capitals = tf.gather(in_capitals, words.sentences) & matches(words.readings, r"[\p{Lu}\pM]+")
+    is_title = tf.gather(in_title_case, words.sentences) & matches(words.readings, _CAPITALIZED)
+    given = tf.where(is_capitals | is_title, words.readings, "")
+    forms = tf.stack([lower(given), capitalized(lower(given)), given], 1)
+    costs = tf.reshape(spelling.cost(tf.reshape(forms, (-1,))), (-1, 3))
+    best = tf.argmin(costs + tf.constant([0, _COST_OF_CAPITAL, _COST_OF_CAPITALS]), 1, tf.int32)
+
+    is_suffix = words.touches(r"['’\d]") & matches(given, "S|T|D|M|LL|RE|VE|ST|ND|RD|TH")
+    is_first = tf.equal(
+        sum_before(tf.cast(contains(words.readings, r"[\pL\pN]"), tf.int32), words.sentences), 0
+    )
+    best = tf.where(is_suffix, 0, tf.where(is_first, tf.maximum(best, 1), best))
+    return words._replace(
+        readings=tf.where(is_capitals | is_title, tf.gather(forms, best, batch_dims=1), words.readings)
+    )
+
+
+def _count(texts: tf.Tensor, category: str) -> tf.Tensor:
+    return tf.strings.length(tf.strings.regex_replace(texts, rf"\P{{{category}}}+", ""), unit="UTF8_CHAR")

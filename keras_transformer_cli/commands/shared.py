@@ -1,0 +1,111 @@
+"""What the commands share: opening a MODEL and a corpus, and writing results and progress."""
+
+import argparse
+import contextlib
+import itertools
+import json
+import logging
+import sys
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, TextIO
+
+from tqdm import tqdm
+
+from keras_transformer.data.corpus import Corpus, corpus_from
+from keras_transformer.errors import InputError
+from keras_transformer.files import atomic_file
+from keras_transformer.formats.text import opener_for
+from keras_transformer.options.corpora import CorpusOptions, LanguageOptions, TaskOptions
+from keras_transformer.translator import Translator
+from keras_transformer_cli.parser import given_flags
+
+logger = logging.getLogger("keras_transformer")
+
+
+def load_translator(arguments: argparse.Namespace, **options: Any) -> Translator:
+    task = given_flags(arguments, TaskOptions)
+    paths = [arguments.model, *arguments.ensemble] if arguments.ensemble else arguments.model
+    translator = Translator.load(paths, arguments.checkpoint, **task, **options)
+    if LanguageOptions.among(task) and "corpus" not in arguments and not translator.tokenizer.task_prefixes:
+        logger.warning("This model lists no task prefixes, so the languages do not change how it translates.")
+    return translator
+
+
+PAIRS_PER_PART = 1000
+
+
+def open_corpus(paths: list[str], arguments: argparse.Namespace) -> Corpus:
+    return corpus_from(paths, CorpusOptions(**given_flags(arguments, CorpusOptions)))
+
+
+def count_pairs(corpus: Corpus) -> int:
+    """Read the corpus through, so that whatever is wrong with it shows before any work is done."""
+    count = sum(1 for _ in corpus)
+    if corpus.empty_pairs:
+        logger.warning(f"Pairs with an empty side are left out: {corpus.empty_pairs:,}.")
+    return count
+
+
+def in_parts(corpus: Iterable[tuple[str, str]]) -> Iterator[tuple[list[str], list[str]]]:
+    """The sources and the targets of one part after another."""
+    pairs = iter(corpus)
+    while part := list(itertools.islice(pairs, PAIRS_PER_PART)):
+        yield [source for source, _ in part], [target for _, target in part]
+
+
+QUIET_SECONDS = 3.0  # Shorter work shows no progress.
+LOG_INTERVAL_SECONDS = 30.0
+
+# JSON may hold these as they are, but many readers of lines would take them for line ends.
+_LINE_ENDS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
+
+
+@contextlib.contextmanager
+def open_output(path: str | None) -> Iterator[TextIO]:
+    """Standard output, or a UTF-8 file that appears only if the block succeeds. It may be compressed."""
+    if path is None or path == "-":
+        yield sys.stdout
+        return
+    opener = opener_for(Path(path))
+    with contextlib.ExitStack() as stack:
+        try:
+            temporary = stack.enter_context(atomic_file(path))
+            file = stack.enter_context(
+                opener(temporary, "wt", encoding="utf-8", errors="backslashreplace", newline="\n")
+            )
+        except OSError as error:
+            reason = "part of its path is a file" if isinstance(error, FileExistsError) else error.strerror
+            raise InputError(f"Cannot write {path}: {reason}.") from error
+        yield file
+
+
+def json_line(**fields: Any) -> str:
+    return json.dumps(fields, ensure_ascii=False).translate(_LINE_ENDS)
+
+
+def progress_bar(total: int | None, unit: str, results: TextIO | None = None) -> tqdm:
+    """Progress and time left on stderr: a bar at a terminal, and an occasional line in a log.
+
+    There is none while `results` scroll by on a terminal.
+    """
+    live = sys.stderr.isatty()
+    return tqdm(
+        total=total,
+        unit=unit,
+        bar_format="{n:,} {unit}" + (" of {total:,}, {remaining} left" if total else " in {elapsed}"),
+        file=sys.stderr if live else _Log(),
+        disable=results is not None and results.isatty(),
+        delay=QUIET_SECONDS,
+        mininterval=0.2 if live else LOG_INTERVAL_SECONDS,
+        miniters=1,
+        leave=False,
+    )
+
+
+class _Log:
+    """Turns each redrawing of a bar into a line of its own."""
+
+    def write(self, text: str) -> None:
+        if text.strip():
+            print(text.strip(), file=sys.stderr, flush=True)

@@ -1,0 +1,346 @@
+"""What comes back whatever the model does. Scripted models make the result of each rule exact."""
+
+import itertools
+import math
+import random
+import re
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from mixtures import assert_holds, mixture
+from toys import WORDS, toy_model
+
+from keras_transformer import InputError, Tokenizer, Translator
+from keras_transformer.engines.protected_graph import ProtectedGraph
+from keras_transformer.engines.restorer import Restorer
+from keras_transformer.engines.row_options import RowOptions
+from keras_transformer.engines.text_graph import Translations
+from keras_transformer.options.search import SearchOptions, TextOptions
+from keras_transformer.protection.glossary import Glossary
+from keras_transformer.protection.words import Spelling
+
+
+@pytest.fixture(scope="module")
+def spelling():
+    sentences = [
+        "The red dog runs in the snow, and a cat sleeps.",
+        "We saw NATO in Paris, and 我的钱包 café می\u200cخواهم.",
+    ]
+    return Spelling(Tokenizer.train([(sentence, sentence) for sentence in sentences] * 20, 330))
+
+
+@pytest.fixture
+def through(spelling):
+    """Translates by a function of a sentence, with attention on equal words. Also gives what that saw."""
+
+    def run(texts, model=str, align=_equal_words, glossary=None, **options):
+        seen = []
+
+        def search(sentences, _options, n, _owners):
+            sentences = [sentence.decode() for sentence in sentences.numpy()]
+            seen.extend(filter(None, sentences))
+            outputs = tf.constant([[model(text) if text else "" for _ in range(n)] for text in sentences])
+            return Translations(outputs, tf.zeros(outputs.shape), tf.zeros(len(sentences), tf.bool))
+
+        graph = ProtectedGraph(
+            search,
+            Restorer(align, math.inf),
+            spelling,
+            TextOptions(**options),
+            glossary and Glossary(glossary),
+        )
+        found, _ = graph.translate(tf.constant(texts), RowOptions.shared(SearchOptions(), len(texts)))
+        return [text.decode() for text in found.texts.numpy()[:, 0]], seen
+
+    return run
+
+
+def _equal_words(source, target):
+    return tf.cast(tf.strings.strip(source)[:, None] == tf.strings.strip(target), tf.float32)
+
+
+def backwards(sentence):
+    return " ".join(sentence.split()[::-1])
+
+
+def test_an_untrained_model_keeps_layout_spans_and_tags_in_every_hypothesis(tokenizer):
+    translator = Translator(toy_model(tokenizer.vocabulary_size), tokenizer, beam_size=2, max_extra_tokens=4)
+    sources = [mixture(seed) for seed in range(16)]
+    for source, hypotheses in zip(sources, translator.translate_nbest(s.text for s in sources), strict=True):
+        for hypothesis in hypotheses:
+            assert_holds(source, hypothesis.translation)
+
+
+def test_a_model_that_shuffles_drops_repeats_and_invents_keeps_them_too(through):
+    generator = random.Random(0)
+
+    def garble(sentence):
+        words = [*sentence.split(), *generator.sample(["<i>", "&", "%", "</b>", "{", "-", "."], 2)]
+        return " ".join(generator.choices(words, k=generator.randint(0, len(words) + 2)))
+
+    def anywhere(source, target):
+        return tf.constant(
+            np.random.default_rng(generator.getrandbits(30)).random((len(source), len(target))) ** 8,
+            tf.float32,
+        )
+
+    sources = [mixture(seed) for seed in range(100, 140)]
+    for source, translation in zip(
+        sources, through([s.text for s in sources], garble, anywhere)[0], strict=True
+    ):
+        assert_holds(source, translation)
+
+
+def test_a_model_that_copies_gives_the_text_back(through):
+    texts = [
+        *("", " \t", "7", "417.35", "---", "🌻🌻", "https://example.org/a", "<p>1</p>"),
+        "  1. The dog runs.  A cat sleeps.\r\n\r\n\t- The snow \n",
+        "The dog runs.[1] 😀 A cat sleeps.\u00a0• We saw %s of %d%% in <Enter> (www.example.org/a_(b)).",
+        '<p>The <a href="x>y">red <b>dog</b></a> &amp; a café <img src="a"/> runs.</p>',
+        "<p>A <i>cat. The</i> dog</p>",
+        *(
+            "Get 50%off, 100%iger Ke$ha for %s",
+            "It is <b>100%</b> red, 20%[1] too",
+            "We saw ¥700 or 5%% of it",
+        ),
+        *(
+            "file{0}.txt, %dx%d, Item%d, List<String> and $t(key)",
+            "The %<name>s dog",
+            "We saw\\nThe dog\\n\\nA cat",
+        ),
+        "We saw {n, plural, =0 {no dog} one {a {x} dog} other {# dogs}} run.",
+        "The <b>dog</b> saw <code>a < b</code><!-- Note. --> in C:\\snow\\red.txt & more -> $HOME",
+    ]
+    assert through(texts)[0] == texts
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("Two chil\u00addren\u200b run\u00a0in the snow.", ["Two children run in the snow."]),
+        ("The می\u200cخواهم runs.", ["The می\u200cخواهم runs."]),
+        ("We saw 50% of a < b, 50%off and US$5.", ["We saw 50% of a < b, 50%off and US$5."]),
+        ("<b>The dog</b> &amp; a caf&eacute;<x/>.", ["The dog & a café."]),
+        ("<p>A dog runs.</p><p>a) The cat 😀</p>", ["A dog runs.", "The cat"]),
+        ("<i>A dog runs.</i> <b>A cat.</b><b>The snow.</b>", ["A dog runs.", "A cat.", "The snow."]),
+        ("5. Mai ist warm.\n5. The dog", ["5. Mai ist warm.", "The dog"]),
+        (">>de<< A dog runs.\nA cat.", [">>de<< A dog runs.", ">>de<< A cat."]),
+        ("THE RED DOG SAW NATO IN PARIS.", ["The red dog saw NATO in Paris."]),
+        ("The Red Dog Runs in the Snow", ["The red dog runs in the snow"]),
+        ("Thanks, Dog. The Red Snow", ["Thanks, Dog.", "The Red Snow"]),
+        ("It&#039;s&nbsp;a well\u2011known caf&#xE9;", ["It's a well-known café"]),
+        ('We❤️dogs<img src="a"/>run\\nThe cat', ["We dogs run", "The cat"]),
+        (
+            'A <a %(attrs)s>red</a> <b (click)="go()"[x]=y>dog</b> <color=#f00>runs</color>',
+            ["A red dog runs"],
+        ),
+        ("{n, plural, one {A dog} other {The dogs}}", ["A dog", "The dogs"]),
+        ("The DOG runs in the Snow", ["The DOG runs in the Snow"]),
+    ],
+)
+def test_what_the_model_sees(through, text, expected):
+    assert through([text])[1] == expected
+
+
+@pytest.mark.parametrize(
+    "span",
+    [
+        *(
+            "https://example.org/a?q[]=1&b=2",
+            "http://[::1]:80/x",
+            "https://example.org/wiki/钱包",
+            "иван@пример.рф",
+        ),
+        *(
+            "user%x@example.org",
+            "C:\\Program Files\\App\\run.exe",
+            "dir\\temp\\new",
+            "%(user-name)s",
+            "%I64d",
+        ),
+        *("%username%", "%1", "%2$s", "%5d", "%1.2f", "%Y", "{% if a %}", "$(HOME)", "US$5"),
+    ],
+)
+def test_the_model_sees_one_stand_in_for_a_whole_span(through, span):
+    (translation,), (seen,) = through([f"We saw {span}, a dog."], protected_patterns=[r"US\$\d+"])
+    assert re.fullmatch(r"We saw X?\d\d, a dog\.", seen)
+    assert translation == f"We saw {span}, a dog."
+
+
+def test_chinese_text_is_not_part_of_the_address_before_it(through):
+    assert re.fullmatch(r"我的X\d\d钱包", through(["我的https://example.org钱包"])[1][0])
+
+
+def test_no_row_depends_on_its_neighbours(through):
+    texts = [
+        "Room 12",
+        "RE THE RED DOG",
+        "We saw",
+        "%s dogs",
+        "5. A",
+        "ST PAUL RUNS",
+        "<b>red",
+        "dog</b> runs",
+        "¥",
+        "7 dogs",
+    ]
+    alone = [through([text], backwards) for text in texts]
+    assert through(texts, backwards) == tuple(
+        [*itertools.chain(*column)] for column in zip(*alone, strict=True)
+    )
+
+
+def test_the_shortcut_for_ordinary_text_changes_nothing(translator, monkeypatch):
+    generator = random.Random(0)
+    parts = [*WORDS, *WORDS, "Red", "DOG", "runs. Big", "7", "12", "Big Red Cat", "Bird"]
+    texts = [f"Red {' '.join(generator.choices(parts, k=generator.randint(1, 5)))}." for _ in range(100)]
+    options = {"glossary": {"green bird": "Zeisig"}}
+    expected, is_ordinary, taken = translator.translate(texts, **options), ProtectedGraph.is_ordinary, []
+
+    def never(graph, texts):
+        taken.append(is_ordinary(graph, texts).numpy().mean())
+        return tf.zeros_like(texts, tf.bool)
+
+    monkeypatch.setattr(ProtectedGraph, "is_ordinary", never)
+    assert translator.translate(texts, **options) == expected
+    assert 0.3 < taken[0] < 0.9
+
+
+def test_lines_can_be_joined(through):
+    kept = "# The dog\nA cat\n===\n| a |\n| b |\nA well-"
+    assert through([kept + "\nknown dog"], join_lines=True)[0] == [kept + "known dog"]
+    text = "The dog\nruns in\r\n  the snow.\n\n- A cat\n  sleeps.\n- 我的\n钱包\n"
+    assert through([text], join_lines=True)[0] == [
+        "The dog runs in the snow.\n\n- A cat sleeps.\n- 我的钱包\n"
+    ]
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("one <b>two three</b> four <i>five</i>", "<i>five</i> four <b>three two</b> one"),
+        ("<a>one <b>two</b></a><i> three</i> four", "four <i>three</i> <a><b>two</b> one</a>"),
+        ("one [url=$a]two three[/url]", "[url=$a]three two[/url] one"),
+        ("one {a} two {b}", "{b} two {a} one"),
+        ("<b>one two three</b>", "<b>three two one</b>"),
+    ],
+)
+def test_tags_and_named_placeholders_follow_their_words(through, text, expected):
+    assert through([text], backwards)[0] == [expected]
+
+
+def test_placeholders_without_a_name_keep_their_order(through):
+    (translation,), _ = through(["one %s two %d three"], backwards)
+    assert re.findall("%.", translation) == ["%s", "%d"]
+
+
+def test_the_models_text_is_escaped_in_markup_alone(through):
+    assert through(["<b>one</b>", "one"], lambda _: "a < b & c")[0] == [
+        "<b>a &lt; b &amp; c</b>",
+        "a < b & c",
+    ]
+
+
+def test_capitals_come_back_but_spans_keep_their_case(through):
+    assert through(["THE <b>RED</b> DOG SAW %s &amp; {name}."])[0] == [
+        "THE <b>RED</b> DOG SAW %s &amp; {name}."
+    ]
+
+
+@pytest.mark.parametrize(
+    ("change", "expected"),
+    [
+        (("1,234.5", "1.234,5"), "We saw 1.234,5 cats."),
+        (("1,234.5", "1 234,5"), "We saw 1 234,5 cats."),
+        (("1,234.5", "123.45"), "We saw 1,234.5 cats."),
+        (("234", "24"), "We saw 1,234.5 cats."),
+    ],
+)
+def test_a_number_may_change_only_its_separators(through, change, expected):
+    assert through(["We saw 1,234.5 cats."], lambda text: text.replace(*change))[0] == [expected]
+
+
+def test_a_stand_in_is_never_a_number_of_the_text(through):
+    text = f"We saw %d of {', '.join(map(str, range(10, 99)))} and %s."
+    assert through([text])[0] == [text]
+
+
+def test_very_many_spans_and_words_in_one_sentence_all_come_back(through):
+    text = "<b>dog</b> {a} " * 70 + "cat " * 1100 + "<i>red</i> %s"
+    spans = re.compile(r"<.*?>|{a}|%s")
+    assert sorted(spans.findall(through([text])[0][0])) == sorted(spans.findall(text))
+
+
+def test_the_longest_term_wins_on_word_boundaries(through):
+    glossary = {
+        "red dog": "A",
+        "dog runs fast": "B",
+        "red": "C",
+        "cat": "D",
+        "US": "E",
+        "钱包": "F",
+        "a a": "G",
+    }
+    texts = [
+        "red dog",
+        "red dog runs fast",
+        "Cat catalog bobcat",
+        "us US",
+        "我的钱包的",
+        "a a a a a",
+        "red\ndog",
+    ]
+    expected = ["A", "C B", "D catalog bobcat", "us E", "我的F的", "G G a", "C\ndog"]
+    assert through(texts, glossary=glossary)[0] == expected
+
+
+def test_a_term_is_not_found_inside_a_word(through):
+    texts = ["We can't see MP3 or user_name.", "Can a user's MP run?"]
+    translations, _ = through(
+        texts,
+        lambda text: re.sub("dose|Nutzer|Abg", "", text),
+        glossary={"can": "dose", "mp": "Abg", "user": "Nutzer"},
+    )
+    assert translations == [texts[0], "Dose a Nutzer's Abg run?"]
+
+
+def test_a_term_that_the_model_uses_by_itself_is_left_to_it(through):
+    translations, seen = through(["the dog"], lambda _: "des Hundes", glossary={"dog": "Hund"})
+    assert (translations, seen) == (["des Hundes"], ["the dog"])
+
+
+def test_a_glossary_holds_for_one_call_or_is_stored(translator, tmp_path):
+    (tmp_path / "terms.tsv").write_text("dog\tKöter\n")
+    assert "Köter" in translator.translate(["Red dog runs."], glossary=tmp_path / "terms.tsv")[0]
+    assert translator.translate(["Red dog runs."]) == ["Rot hund rennt."]
+    Translator(translator.model, translator.tokenizer, glossary=tmp_path / "terms.tsv").save(
+        tmp_path / "model"
+    )
+    (tmp_path / "terms.tsv").write_text("dog\tKöter\ndog\tHund\n")
+    assert "Köter" in Translator.load(tmp_path / "model").translate(["Red dog runs."])[0]
+    with pytest.raises(InputError, match=r"terms\.tsv translates 'dog' both as 'Köter' and as 'Hund'"):
+        translator.translate(["Dog."], glossary=tmp_path / "terms.tsv")
+
+
+def test_a_trained_models_attention_places_tags(translator):
+    texts = ["Red <b>dog</b> runs today.", "<i>Big cat</i> sings here."]
+    assert translator.translate(texts) == ["Rot <b>hund</b> rennt heute.", "<i>Groß katze</i> singt hier."]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"protected_patterns": "a+"}, "a list of strings"),
+        ({"protected_patterns": ["(?<=a)b"]}, "not in RE2's syntax"),
+        ({"protected_patterns": [r"\Qa.b"]}, "not in RE2's syntax"),
+        ({"protected_patterns": ["a*"]}, "matches an empty text"),
+        ({"glossary": ["a"]}, "a dictionary or a path"),
+        ({"glossary": {"a": 1}}, "strings"),
+        ({"glossary": {"a": " "}}, "is blank"),
+        ({"glossary": {"a": "b"}, "protect": False}, "need `protect`"),
+    ],
+)
+def test_bad_options(translator, options, message):
+    with pytest.raises(InputError, match=message):
+        translator.translate(["Dog."], **options)
