@@ -10,6 +10,7 @@ PACKAGE = Path(__file__).parents[1] / "keras_transformer"
 ORDER = [
     *(
         "errors",
+        "markup",
         "files",
         "manifests",
         "machine",
@@ -33,6 +34,7 @@ ORDER = [
 ]
 # These keep to less than their place in the order would allow.
 ONLY = {
+    "markup": set(),
     "options": {"errors", "files"},
     "search": {"tensors"},
     "layers": {"errors", "options", "tensors", "registry", "keras_internals"},

@@ -7,17 +7,15 @@ from html.parser import HTMLParser
 from typing import Literal, NamedTuple
 
 from keras_transformer.formats.passages import Code, Job, Piece, joined, spelled
+from keras_transformer.markup import (
+    BLOCK_ELEMENTS,
+    BREAK_ELEMENTS,
+    CODE_ELEMENTS,
+    TEXT_ATTRIBUTES,
+    VOID_ELEMENTS,
+    WORD_ELEMENTS,
+)
 
-_VOID = "area base br col embed hr img input link meta source track wbr"
-# These end a passage. All other elements, custom ones too, stand within a sentence.
-_BLOCKS = """
-address article aside audio base blockquote body button canvas caption center col colgroup datalist dd
-details dialog div dl dt fieldset figcaption figure footer form h1 h2 h3 h4 h5 h6 head header hgroup hr
-html iframe legend li link main menu meta nav noscript object ol optgroup option p pre script search
-section select style summary table tbody td template textarea tfoot th thead title tr ul video
-"""
-_CODE = "code kbd math pre samp script style svg textarea tt var"
-VOID_ELEMENTS, BLOCK_ELEMENTS, _CODE_ELEMENTS = (set(names.split()) for names in (_VOID, _BLOCKS, _CODE))
 # The elements that a start tag closes, since their own end tags may be left out.
 _IMPLIED_ENDS = {
     **dict.fromkeys(BLOCK_ELEMENTS - {"button", "script", "select", "textarea"}, ("p",)),
@@ -72,7 +70,7 @@ class OpenElements:
         is_refused = stated == "no" or "notranslate" in (tag.attributes.get("class") or "").split()
         translates = stated == "yes" or (self.translates and not is_refused)
         if tag.kind == "start":
-            self._open.append((tag.value, translates and tag.value not in _CODE_ELEMENTS))
+            self._open.append((tag.value, translates and tag.value not in CODE_ELEMENTS))
         return translates
 
     def leave(self, tag: Token) -> None:
@@ -125,7 +123,6 @@ class _Parser(HTMLParser):
         self.found.append((Token(kind, value, dict(attributes), line), column))
 
 
-_TEXT_ATTRIBUTES = {"alt", "title", "placeholder", "aria-label"}
 _ATTRIBUTE = re.compile(r"""([^\s/>=]+)\s*=\s*("[^"]*"|'[^']*'|[^\s>]*)""")
 _ENCODING = re.compile(r"""(\b(?:charset|encoding)\s*=\s*["']?)(?!utf-8)[\w-]+""", re.IGNORECASE)
 _LANGUAGE = re.compile(r"""(\s(?:xml:)?lang\s*=\s*["']?)[\w-]*""", re.IGNORECASE)
@@ -185,7 +182,9 @@ def to_piece(token: Token, job: Job, elements: OpenElements) -> Piece:
     tag = _rewrite_attributes(token, job) if elements.enter(token) else token.source
     if token.kind == "start":
         return Code(tag, "start", token.value)
-    return Code(tag, "break" if token.value == "br" else "word" if token.value == "img" else "mark")
+    if token.value in BREAK_ELEMENTS:
+        return Code(tag, "break")
+    return Code(tag, "word" if token.value in WORD_ELEMENTS else "mark")
 
 
 def _is_block(token: Token) -> bool:
@@ -206,7 +205,7 @@ def _rewrite_passage(tokens: list[Token], pieces: list[Piece], job: Job) -> str:
 
 def _rewrite_attributes(tag: Token, job: Job) -> str:
     def rewritten(match: re.Match[str]) -> str:
-        value = tag.attributes.get(match[1].lower()) if match[1].lower() in _TEXT_ATTRIBUTES else None
+        value = tag.attributes.get(match[1].lower()) if match[1].lower() in TEXT_ATTRIBUTES else None
         translation = value and job.translate([value], tag.line, is_wrapped=True)
         if not translation or translation == [value]:
             return match[0]

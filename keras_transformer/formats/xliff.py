@@ -11,7 +11,6 @@ from keras_transformer.formats.languages import Unit, is_same_language, tag_or_n
 from keras_transformer.formats.passages import Code, Job, Piece
 from keras_transformer.formats.reading import ReadOptions, notice_once
 from keras_transformer.formats.xml import (
-    CODES,
     XML_NAMESPACE,
     Element,
     code_text,
@@ -22,6 +21,7 @@ from keras_transformer.formats.xml import (
     segment_text,
     stream_elements,
 )
+from keras_transformer.markup import XLIFF_CODES, XLIFF_ENDS, XLIFF_STARTS
 
 UNITS = ("trans-unit", "unit")  # In version 1.2, and in version 2.
 # Version 2 has no state for this, and leaves it to each tool to name one.
@@ -71,10 +71,6 @@ def _is_unchecked(segment: Element) -> bool:
     return any(state.startswith(_UNCHECKED_STATES) for state in states if state)
 
 
-# Codes that start and end a span without enclosing it.
-_STARTS, _ENDS = {"bpt", "bx", "sc", "sm"}, {"ept", "ex", "ec", "em"}
-
-
 def rewrite(text: str, job: Job) -> str:
     root = parse_xml(text, job.name)
     if local_name(root) != "xliff":
@@ -98,7 +94,7 @@ def _pieces(element: Element, markers: list[Element], name: str) -> Iterator[Pie
             is_kept = inherited(markers[-1] if markers else element, "translate") == "no"
             is_kept = is_kept or inherited(element, "mtype") == "protected"
             yield Code(part, "word") if is_kept and part.strip() else part
-        elif local_name(part) in CODES:
+        elif local_name(part) in XLIFF_CODES:
             if local_name(part) == "sm" and part.get("translate"):
                 markers.append(part)
             markers[:] = [marker for marker in markers if marker.get("id") != part.get("startRef")]
@@ -111,9 +107,9 @@ def _pieces(element: Element, markers: list[Element], name: str) -> Iterator[Pie
 
 def _code(element: Element) -> Code:
     kind = local_name(element)
-    if kind in _STARTS | _ENDS:
+    if kind in XLIFF_STARTS | XLIFF_ENDS:
         name = element.get("startRef") or element.get("rid") or element.get("id")
-        return Code(element.text or "", "start" if kind in _STARTS else "end", f"#{name}", element)
+        return Code(element.text or "", "start" if kind in XLIFF_STARTS else "end", f"#{name}", element)
     if is_break(element):
         return Code("", "break", element=element)
     return Code(code_text(element), "mark" if kind == "it" else "word", element=element)
@@ -126,7 +122,7 @@ def _is_text(piece: Piece) -> bool:
 def _is_empty(target: Element | None) -> bool:
     if target is None:
         return True
-    return not "".join(target.itertext()).strip() and CODES.isdisjoint(map(local_name, target.iter()))
+    return not "".join(target.itertext()).strip() and XLIFF_CODES.isdisjoint(map(local_name, target.iter()))
 
 
 def _fill(segment: Element, source: Element, pieces: list[Piece], job: Job) -> None:
@@ -177,7 +173,7 @@ def _write(target: Element, pieces: list[Piece]) -> None:
                 parent[-1].tail = (parent[-1].tail or "") + text
             else:
                 parent.text = (parent.text or "") + text
-        elif local_name(piece.element) in CODES:
+        elif local_name(piece.element) in XLIFF_CODES:
             parent.append(copy.deepcopy(piece.element))
             parent[-1].tail = None
         elif piece.role == "start":

@@ -12,6 +12,7 @@ from lxml import etree
 from keras_transformer.errors import InputError
 from keras_transformer.formats.reading import notice_once
 from keras_transformer.formats.text import read_text
+from keras_transformer.markup import XLIFF_CODES, XLIFF_PLACEHOLDERS
 
 Element = Any  # lxml has no public name for the class.
 XML_NAMESPACE = "{http://www.w3.org/XML/1998/namespace}"
@@ -93,9 +94,6 @@ def _finished(parser: etree.XMLPullParser, name: str) -> Iterator[Element]:
     return (element for event, element in events if event == "end")
 
 
-# These hold the markup of the original document. Other elements, such as `<hi>` and `<g>`, hold text.
-PLACEHOLDERS = {"ph", "x"}
-CODES = {*PLACEHOLDERS, "bpt", "ept", "it", "ut", "bx", "ex", "sc", "ec", "sm", "em", "cp"}
 # Codes that separate words, and so become a space: breaks, blocks and tabs in HTML, office XML and RTF.
 _BREAK = re.compile(
     r"</?(?:\w+:)?(?:br|cr|hr|p|div|li|t[dhr]|h[1-6]|tab|lb|line-break)(?![\w-])"
@@ -117,7 +115,7 @@ def code_text(code: Element) -> str:
     """What a code adds to its sentence: `{name}` for a variable, and nothing for formatting."""
     if local_name(code) == "cp":  # XLIFF 2 spells control characters so.
         return " "
-    is_placeholder = local_name(code) in PLACEHOLDERS
+    is_placeholder = local_name(code) in XLIFF_PLACEHOLDERS
     return html.unescape(_FORMATTING.sub("", _original(code))) if is_placeholder else ""
 
 
@@ -125,13 +123,13 @@ def _texts(element: Element, name: object) -> Iterator[str]:
     for part in contents(element, name):
         if isinstance(part, str):
             yield part
-        elif local_name(part) not in CODES:
+        elif local_name(part) not in XLIFF_CODES:
             yield from _texts(part, name)
         elif is_break(part):
             # Tools merge neighbouring codes, as in `{name}<br/>`.
             yield f"\0{code_text(part).strip()}\0" if _BREAK.search(_original(part)) else "\0"
         else:
-            if local_name(part) in PLACEHOLDERS and not _original(part):
+            if local_name(part) in XLIFF_PLACEHOLDERS and not _original(part):
                 notice_once(f"{name}: codes that do not say what they stand for are left out of its pairs.")
             yield code_text(part)
 
