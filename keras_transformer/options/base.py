@@ -126,6 +126,12 @@ class Options:
         return {name: values[name] for name in cls.declared() if name in values}
 
     @classmethod
+    def split(cls, keywords: Mapping[str, Any], /, **named: Any) -> tuple[Self, dict[str, Any]]:
+        """The options among a call's `keywords` and `named` arguments, and the keywords that are left."""
+        others = {name: value for name, value in keywords.items() if name not in cls.declared()}
+        return cls(**cls.among(keywords), **named), others
+
+    @classmethod
     def nearest(cls, values: Mapping[str, Any]) -> Self:
         """Stored options, in which a number above today's range is lowered to the most that is allowed."""
         most = {name: declared.bounds[1] for name, declared in cls.declared().items() if declared.bounds}
