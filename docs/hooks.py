@@ -8,8 +8,7 @@ from typing import Any
 from mkdocs.structure.files import File
 
 from keras_transformer.options.base import Option
-from keras_transformer.options.corpora import TaskOptions
-from keras_transformer.options.documents import DocumentOptions
+from keras_transformer.options.corpora import DocumentOptions, TaskOptions
 from keras_transformer.options.search import GenerationOptions, SearchOptions
 from keras_transformer.options.training import GROUPS
 

@@ -18,7 +18,7 @@ from keras_transformer.formats.passages import Job, Memory
 from keras_transformer.formats.reading import Pair
 from keras_transformer.formats.recognition import DOCUMENT_FORMATS, format_of, handled_format
 from keras_transformer.formats.text import Source, open_file, opener_for
-from keras_transformer.options.documents import DocumentOptions
+from keras_transformer.options.corpora import DocumentOptions
 from keras_transformer.translator import Translator
 
 _TEXTS_PER_BATCH = 256

@@ -8,15 +8,14 @@ from keras_transformer.options.base import Option, Options
 from keras_transformer.options.corpora import (
     CleaningOptions,
     CorpusOptions,
+    DocumentOptions,
     ExclusionOptions,
     PrefixOptions,
     TaskOptions,
 )
-from keras_transformer.options.documents import DocumentOptions
 from keras_transformer.options.search import (
-    EXPORT_FORMATS,
-    QUANTIZATIONS,
     BatchOptions,
+    ExportOptions,
     SearchOptions,
     SegmentOptions,
     TextOptions,
@@ -126,8 +125,7 @@ def make_parser() -> argparse.ArgumentParser:
 
     export = command("export", "Write a model for TF Serving, LiteRT or CTranslate2.")
     export.add_argument("folder", metavar="FOLDER", help="a SavedModel becomes its next numbered version")
-    export.add_argument("--format", choices=EXPORT_FORMATS, default="savedmodel")
-    export.add_argument("--quantization", choices=QUANTIZATIONS, help="for LiteRT and CTranslate2")
+    add_flags(export, "format", ExportOptions)
     _add_search_options(export, SearchOptions)
 
     shortlist = command("shortlist", "Learn which tokens a model's translations need, for --shortlist.")
@@ -171,9 +169,7 @@ def make_parser() -> argparse.ArgumentParser:
     attention.add_argument("--layer", type=int, metavar="N", help="counted from 1 (the last)")
     attention.add_argument("--word", help="draw lines from this word (in the encoder, without --kind)")
 
-    importing = command(
-        "import", "Convert a T5 or a Marian model from Hugging Face.", "import-marian", takes_model=False
-    )
+    importing = command("import", "Convert a T5 or a Marian model from Hugging Face.", takes_model=False)
     importing.set_defaults(command="import_model")
     importing.add_argument("name_or_folder", metavar="NAME_OR_FOLDER", help="such as google-t5/t5-small")
     importing.add_argument("output", metavar="OUTPUT", help="a new folder, which is then a MODEL")

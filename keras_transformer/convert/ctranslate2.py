@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from keras_transformer.errors import InputError, require
+from keras_transformer.errors import InputError
 from keras_transformer.files import StrPath, atomic_folder, plain_name
 from keras_transformer.layers import Decoder, Encoder, Residual
 from keras_transformer.layers.positions import sinusoids
@@ -16,7 +16,7 @@ from keras_transformer.layers.residual import LayerNorm
 from keras_transformer.model import Transformer
 from keras_transformer.model.copies import custom_layers, overridden, plain_model
 from keras_transformer.options.model import ModelOptions
-from keras_transformer.options.search import QUANTIZATIONS, SearchOptions
+from keras_transformer.options.search import SearchOptions
 from keras_transformer.storage.model_folder import Stored
 from keras_transformer.tensors import IMPOSSIBLE
 from keras_transformer.text.shortlists import vocabulary_map
@@ -184,7 +184,6 @@ _SAMPLE = "A dog runs through the snow. Zwei Männer lesen."
 
 def export_ctranslate2(stored: Stored, folder: StrPath, quantization: str | None = None) -> Path:
     """Write a new folder that `ctranslate2.Translator` opens, with the tokenizer's files in it."""
-    require(quantization in (None, *QUANTIZATIONS), "quantization", f"in {QUANTIZATIONS}", quantization)
     _require_stock_code(stored.model)
     model, tokenizer = plain_model(stored.model), stored.tokenizer
     if not all(np.isfinite(weight.numpy()).all() for weight in model.weights):

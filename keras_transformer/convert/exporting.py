@@ -6,9 +6,9 @@ from pathlib import Path
 from keras_transformer.convert import saved_model
 from keras_transformer.convert.ctranslate2 import export_ctranslate2
 from keras_transformer.convert.litert import export_litert
-from keras_transformer.errors import InputError, require
+from keras_transformer.errors import InputError
 from keras_transformer.files import StrPath
-from keras_transformer.options.search import EXPORT_FORMATS
+from keras_transformer.options.search import ExportOptions
 from keras_transformer.search import Rule, Strategy
 from keras_transformer.storage.model_folder import Stored
 
@@ -21,9 +21,8 @@ def export(
     rules: Sequence[Rule],
     strategy: Strategy | None,
 ) -> Path:
-    require(format in EXPORT_FORMATS, "format", f"in {EXPORT_FORMATS}", format)
+    ExportOptions(format=format, quantization=quantization)
     if format == "savedmodel":
-        require(quantization is None, "quantization", "None for a SavedModel", quantization)
         return saved_model.export(stored, folder, rules, strategy)
     if format == "litert":
         if rules or strategy:

@@ -17,7 +17,7 @@ from keras_transformer.engines.keras_engine import (
     upper_cross_attention,
 )
 from keras_transformer.engines.litert import LiteModel, Session, import_litert
-from keras_transformer.errors import InputError, require
+from keras_transformer.errors import InputError
 from keras_transformer.files import StrPath, atomic_folder
 from keras_transformer.keras_internals import keep_scales_apart
 from keras_transformer.layers.cache import Cache, KeysAndValues
@@ -26,7 +26,6 @@ from keras_transformer.layers.ops import Ops
 from keras_transformer.layers.recording import record_attention
 from keras_transformer.model import Transformer
 from keras_transformer.model.copies import is_customized, plain_model
-from keras_transformer.options.search import QUANTIZATIONS
 from keras_transformer.storage.exports import save_litert_folder
 from keras_transformer.storage.model_folder import Stored
 from keras_transformer.text.shortlists import shortlist_ids
@@ -181,7 +180,6 @@ _TOLERANCES = {"float32": 0.001, "int8": 0.2}
 
 def export_litert(stored: Stored, folder: StrPath, quantization: str | None = None) -> Path:
     """Write a new folder that `Translator.load` opens, and that LiteRT runs without TensorFlow."""
-    require(quantization in (None, *QUANTIZATIONS), "quantization", f"in {QUANTIZATIONS}", quantization)
     model, tokenizer = plain_model(stored.only_model("An export to LiteRT")), stored.tokenizer
     if not all(np.isfinite(weight.numpy()).all() for weight in model.weights):
         raise InputError("The model has weights that are not finite, so it is not exported.")

@@ -65,7 +65,7 @@ def read_requests(texts: tf.Tensor, exported: SearchOptions) -> Requests:
         ),
         "`options` has a name twice.": tf.reduce_any(uses > 1, 1),
         **number_faults,
-        f"`banned_words` must be {SentenceOptions.declared()['banned_words'].rule.words}.": words_are_bad,  # type: ignore[union-attr]
+        f"`banned_words` must be {SentenceOptions.declared()['banned_words'].allowed.words}.": words_are_bad,  # type: ignore[union-attr]
         "`prefix` must be a string.": prefix_is_bad,
         f"`glossary` must be an object of terms of 1 to {MAX_ROW_TERM_WORDS} words, "
         f"with translations of 1 to {MAX_ROW_TERM_BYTES} bytes.": terms_are_bad,

@@ -15,7 +15,7 @@ from keras_transformer.errors import InputError, is_integer, is_number, require
 Group = TypeVar("Group", bound="Options")
 
 
-class Rule(NamedTuple):
+class Constraint(NamedTuple):
     """The values that an option allows. `words` completes the sentence "It must be ..."."""
 
     words: str
@@ -23,20 +23,20 @@ class Rule(NamedTuple):
     bounds: tuple[float, float] | None = None  # The least and the most, if it allows all between them.
 
 
-def between(least: float, most: float) -> Rule:
-    return Rule(f"from {least:,} to {most:,}", lambda value: least <= value <= most, (least, most))
+def between(least: float, most: float) -> Constraint:
+    return Constraint(f"from {least:,} to {most:,}", lambda value: least <= value <= most, (least, most))
 
 
-POSITIVE = Rule("positive", lambda value: 0 < value < math.inf)
-NOT_NEGATIVE = Rule("at least 0", lambda value: 0 <= value < math.inf)
-RATE = Rule("at least 0 and below 1", lambda value: 0 <= value < 1)
+POSITIVE = Constraint("positive", lambda value: 0 < value < math.inf)
+NOT_NEGATIVE = Constraint("at least 0", lambda value: 0 <= value < math.inf)
+RATE = Constraint("at least 0 and below 1", lambda value: 0 <= value < 1)
 SEED = between(0, 2**32 - 1)
 
-_TYPE_RULES: dict[Any, Rule] = {
-    int: Rule("an integer", is_integer),
-    float: Rule("a number", is_number),
-    bool: Rule("true or false", lambda value: value in (True, False)),
-    str: Rule("a string", lambda value: isinstance(value, str)),
+_TYPE_CONSTRAINTS: dict[Any, Constraint] = {
+    int: Constraint("an integer", is_integer),
+    float: Constraint("a number", is_number),
+    bool: Constraint("true or false", lambda value: value in (True, False)),
+    str: Constraint("a string", lambda value: isinstance(value, str)),
 }
 
 
@@ -50,32 +50,33 @@ class Option:
     default: Any
     description: str
     choices: tuple[str, ...] = ()
-    rule: Rule | None = None
+    allowed: Constraint | None = None
     is_flag: bool = True
     may_change: bool = False
     metavar: str | None = None
 
     @property
     def bounds(self) -> tuple[float, float] | None:
-        return self.rule and self.rule.bounds
+        return self.allowed and self.allowed.bounds
 
     @property
     def explanation(self) -> str:
         """The description, and the range if there is one."""
         return (
-            f"{self.description} {self.rule.words.capitalize()}."
-            if self.rule and self.bounds
+            f"{self.description} {self.allowed.words.capitalize()}."
+            if self.allowed and self.bounds
             else self.description
         )
 
     def check(self, value: Any) -> None:
         if value is None and self.may_be_none:
             return
-        rules = [_TYPE_RULES.get(self.kind), self.rule or (POSITIVE if self.kind in (int, float) else None)]
+        usual = POSITIVE if self.kind in (int, float) else None
+        constraints = [_TYPE_CONSTRAINTS.get(self.kind), self.allowed or usual]
         if self.choices:
-            rules.append(Rule(f"one of {', '.join(self.choices)}", self.choices.__contains__))
-        for rule in filter(None, rules):
-            require(rule.allows(value), self.name, rule.words, value)
+            constraints.append(Constraint(f"one of {', '.join(self.choices)}", self.choices.__contains__))
+        for constraint in filter(None, constraints):
+            require(constraint.allows(value), self.name, constraint.words, value)
 
 
 def option(default: Any, description: str, **details: Any) -> Any:
@@ -84,9 +85,9 @@ def option(default: Any, description: str, **details: Any) -> Any:
     Args:
         default: the default value, or `dataclasses.MISSING` for a required option.
         description: whole sentences, which `--help` and the manual show.
-        **details: `choices` lists the allowed strings. `rule` limits other values; a number without one must
-            be positive. `is_flag=False` keeps an option off the command line, and `metavar` names its value
-            there. `may_change=True` lets a training run resume with another value.
+        **details: `choices` lists the allowed strings. `allowed` limits other values; a number without
+            one must be positive. `is_flag=False` keeps an option off the command line, and `metavar` names
+            its value there. `may_change=True` lets a training run resume with another value.
     """
     return dataclasses.field(default=default, metadata={"description": description, **details})
 

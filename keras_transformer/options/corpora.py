@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from keras_transformer.errors import InputError, require
-from keras_transformer.options.base import Option, Options, Rule, option
+from keras_transformer.options.base import Constraint, Option, Options, option
 
 LANGUAGE_TAG = r">>[\w-]{1,20}<<"  # Bounded, because it is repeated.
 
@@ -41,7 +41,7 @@ class TaskOptions(PrefixOptions, LanguageOptions):
     """The two ways to choose a task prefix."""
 
 
-CORPUS_PATHS = Rule(
+CORPUS_PATHS = Constraint(
     "one file of pairs, or two aligned files",
     lambda paths: isinstance(paths, list) and len(paths) in (1, 2) and all(type(p) is str for p in paths),
 )
@@ -71,7 +71,7 @@ class CleaningOptions(Options):
     skip_rules: list[str] | None = option(
         None,
         f"The rules that do not apply, among {', '.join(CLEANING_RULES)}.",
-        rule=Rule(
+        allowed=Constraint(
             f"a list of some of {', '.join(CLEANING_RULES)}",
             lambda rules: isinstance(rules, list | tuple) and all(rule in CLEANING_RULES for rule in rules),
         ),
@@ -81,7 +81,7 @@ class CleaningOptions(Options):
     max_length_ratio: float = option(
         2.5,
         "How many times as long as the other a side may be, after allowing for the corpus's usual ratio.",
-        rule=Rule("above 1", lambda value: value > 1),
+        allowed=Constraint("above 1", lambda value: value > 1),
         may_change=True,
     )
     score_model: str | None = option(
@@ -90,7 +90,7 @@ class CleaningOptions(Options):
     min_score: float | None = option(
         None,
         "Drop a pair whose target has a lower mean log-probability per token under score_model, such as -4.",
-        rule=Rule("negative", lambda value: -math.inf < value < 0),
+        allowed=Constraint("negative", lambda value: -math.inf < value < 0),
         may_change=True,
     )
 
@@ -111,7 +111,7 @@ class CleaningChoice(CleaningOptions):
     max_dropped: float = option(
         0.5,
         "Refuse to train if cleaning drops more than this share of a corpus.",
-        rule=Rule("from 0 to 1", lambda value: 0 <= value <= 1),
+        allowed=Constraint("from 0 to 1", lambda value: 0 <= value <= 1),
         may_change=True,
     )
 
@@ -121,7 +121,7 @@ class RunCleaningOptions(ExclusionOptions, CleaningChoice):
 
 
 class CorpusFiles(CorpusOptions):
-    files: list[str] | None = option(None, "One file of pairs, or two aligned files.", rule=CORPUS_PATHS)
+    files: list[str] | None = option(None, "One file of pairs, or two aligned files.", allowed=CORPUS_PATHS)
 
 
 class TaggedFiles(CorpusFiles):
@@ -141,7 +141,20 @@ class ValidationSet(TaggedFiles):
     name: str | None = option(
         None,
         "What the logs call the set.",
-        rule=Rule("letters, digits, - or _", lambda name: re.fullmatch(r"[\w-]+", name)),
+        allowed=Constraint("letters, digits, - or _", lambda name: re.fullmatch(r"[\w-]+", name)),
+    )
+
+
+class DocumentOptions(Options):
+    format: str | None = option(
+        None,
+        "The format of the input. By default its suffix chooses, and any other file is lines of text.",
+        choices=("text", "po", "xliff", "srt", "vtt", "html", "markdown"),
+    )
+    memory: list[str] | None = option(
+        None,
+        "A corpus whose translations are used for exact matches, before the model.",
+        allowed=CORPUS_PATHS,
     )
 
 

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from keras_transformer.errors import InputError, require
-from keras_transformer.options.base import NOT_NEGATIVE, RATE, Options, Rule, option
+from keras_transformer.options.base import NOT_NEGATIVE, RATE, Constraint, Options, option
 
 # These are added to a stack's inputs. The other encodings act inside self-attention.
 ABSOLUTE_ENCODINGS = ("sinusoidal", "learned")
@@ -48,7 +48,7 @@ class AttentionOptions(ProjectionOptions, SinusoidOptions):
         None, "Fewer heads for keys and values, each shared by a group of query heads."
     )
     attention_dropout: float = option(
-        0.0, "The rate of dropout on attention weights.", rule=RATE, may_change=True
+        0.0, "The rate of dropout on attention weights.", allowed=RATE, may_change=True
     )
     position_encoding: str | None = option(
         None,
@@ -59,7 +59,7 @@ class AttentionOptions(ProjectionOptions, SinusoidOptions):
     relative_buckets: int = option(
         32,
         "With relative positions, the number of buckets that distances fall into.",
-        rule=Rule("at least 4", lambda value: value >= 4),
+        allowed=Constraint("at least 4", lambda value: value >= 4),
     )
     relative_max_distance: int = option(
         128, "With relative positions, the distance from which all share the last bucket."
@@ -110,7 +110,7 @@ class ResidualOptions(NormalizationOptions):
     dropout: float = option(
         0.1,
         "The rate of dropout on each sublayer's output and on a Transformer's embeddings, P_drop.",
-        rule=RATE,
+        allowed=RATE,
         may_change=True,
     )
     normalize_first: bool = option(
@@ -129,7 +129,7 @@ class StackOptions(LearnedPositionOptions, BlockOptions):
 class EmbeddingOptions(Options):
     vocabulary_size: int = option(dataclasses.MISSING, "The number of tokens, which both languages share.")
     hidden_dim: int = option(512, "The width of the model, d_model.")
-    padding_id: int = option(0, "The id that is masked.", rule=NOT_NEGATIVE, is_flag=False)
+    padding_id: int = option(0, "The id that is masked.", allowed=NOT_NEGATIVE, is_flag=False)
     zero_padding_embedding: bool = option(
         False, "Embed padding_id as zeros, from which Marian's decoder starts.", is_flag=False
     )
@@ -150,7 +150,7 @@ class ModelOptions(StackOptions, EmbeddingOptions):
     tie_output: bool = option(True, "If this is off, the output has its own matrix despite tie_embeddings.")
     output_bias: bool = option(False, "Add a learned bias to the logits.")
     token_dropout: float = option(
-        0.0, "The share of input tokens that training replaces by padding_id.", rule=RATE, may_change=True
+        0.0, "The share of input tokens that training replaces by padding_id.", allowed=RATE, may_change=True
     )
     lora_rank: int | None = option(
         None, "Freeze the weights, and train an update of this rank to every projection (LoRA)."

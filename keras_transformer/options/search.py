@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from keras_transformer.errors import InputError
-from keras_transformer.options.base import SEED, Options, Rule, between, option
+from keras_transformer.options.base import SEED, Constraint, Options, between, option
 
 MAX_BANNED_WORDS, MAX_BANNED_CHARACTERS = 200, 50
 NEEDS_TEMPERATURE = "`top_k` and `top_p` narrow sampling, so they need a `temperature`, such as 1."
@@ -27,27 +27,27 @@ def _are_words(value: Any) -> bool:
 
 class BeamOptions(Options):
     beam_size: int = option(
-        4, "The width of the beam. 1 is greedy decoding.", rule=between(1, 512), may_change=True
+        4, "The width of the beam. 1 is greedy decoding.", allowed=between(1, 512), may_change=True
     )
     length_penalty: float = option(
         0.6,
         "The α in the score, log-probability / ((5 + length) / 6)^α. A higher one favours longer text.",
-        rule=between(0, 10),
+        allowed=between(0, 10),
         may_change=True,
     )
 
 
 class SamplingOptions(Options):
     temperature: float | None = option(
-        None, "Sample, from the logits divided by this, in place of searching.", rule=between(0.001, 1000)
+        None, "Sample, from the logits divided by this, in place of searching.", allowed=between(0.001, 1000)
     )
-    top_k: int | None = option(None, "Sample among this many of the likeliest tokens.", rule=_TOKENS)
+    top_k: int | None = option(None, "Sample among this many of the likeliest tokens.", allowed=_TOKENS)
     top_p: float | None = option(
         None,
         "Sample among the fewest tokens that hold this share of the probability.",
-        rule=between(0.001, 1),
+        allowed=between(0.001, 1),
     )
-    seed: int | None = option(None, "Makes sampling repeatable.", rule=SEED)
+    seed: int | None = option(None, "Makes sampling repeatable.", allowed=SEED)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -64,25 +64,25 @@ class SentenceOptions(SamplingOptions, BeamOptions):
     """The options that may differ from row to row of a request to an export."""
 
     max_extra_tokens: int = option(
-        50, "How much longer than its source a translation may be.", rule=between(0, 100_000)
+        50, "How much longer than its source a translation may be.", allowed=between(0, 100_000)
     )
-    max_source_tokens: int = option(1024, "A longer sentence is cut.", rule=_TOKENS)
+    max_source_tokens: int = option(1024, "A longer sentence is cut.", allowed=_TOKENS)
     max_output_tokens: int | None = option(
-        None, "A limit on each translation, whatever its source.", rule=_TOKENS
+        None, "A limit on each translation, whatever its source.", allowed=_TOKENS
     )
     beam_margin: float | None = option(
         None,
         "Drop a hypothesis whose log-probability is this far behind the best in its beam. It saves time.",
-        rule=between(0, 1000),
+        allowed=between(0, 1000),
     )
     stop_loops: bool = option(True, "Keep a translation from repeating itself, unless its source does.")
     no_repeat_ngram_size: int = option(
-        0, "No run of this many tokens may occur twice in a sentence. 0 allows all.", rule=between(0, 32)
+        0, "No run of this many tokens may occur twice in a sentence. 0 allows all.", allowed=between(0, 32)
     )
     banned_words: tuple[str, ...] = option(
         (),
         "Words or phrases that the model may not write, in any letter case.",
-        rule=Rule(
+        allowed=Constraint(
             f"a list of up to {MAX_BANNED_WORDS} words or phrases of 1 to {MAX_BANNED_CHARACTERS} characters",
             _are_words,
         ),
@@ -105,7 +105,7 @@ class BatchOptions(Options):
     batch_size: int | None = option(
         None,
         "The most sentences in a batch. Without it, that follows from the machine and the model.",
-        rule=between(1, 10_000),
+        allowed=between(1, 10_000),
     )
 
 
@@ -118,7 +118,7 @@ class ProtectionOptions(Options):
     protected_patterns: tuple[str, ...] = option(
         (),
         "Regular expressions, in RE2's syntax, for more spans that must come back unchanged.",
-        rule=Rule(
+        allowed=Constraint(
             "a list of strings",
             lambda value: isinstance(value, list | tuple) and all(isinstance(item, str) for item in value),
         ),
@@ -127,7 +127,7 @@ class ProtectionOptions(Options):
     glossary: Any = option(
         None,
         "Terms with the translations that they must get: a file of pairs, or a dictionary.",
-        rule=Rule(
+        allowed=Constraint(
             "a dictionary or a path", lambda value: isinstance(value, Mapping | str | os.PathLike | None)
         ),
         metavar="FILE",
@@ -144,7 +144,7 @@ class ShortlistOptions(Options):
         None,
         "Write only these tokens and the source's, which saves time: a file from the `shortlist` command, "
         "or a list of pieces. An empty one, as in --shortlist '', turns a stored one off.",
-        rule=Rule(
+        allowed=Constraint(
             "a path or a list", lambda value: isinstance(value, str | os.PathLike | list | tuple | None)
         ),
         metavar="FILE",
@@ -168,7 +168,7 @@ class SearchOptions(TextOptions):
     """All the options of a `Translator`, which are stored with its model."""
 
     max_row_tokens: int = option(
-        4096, "The most source tokens that an export takes from one row.", rule=between(1, 10_000_000)
+        4096, "The most source tokens that an export takes from one row.", allowed=between(1, 10_000_000)
     )
 
 
@@ -184,5 +184,19 @@ class GenerationOptions(SamplingOptions, BeamOptions):
             )
 
 
-EXPORT_FORMATS = ("savedmodel", "litert", "ctranslate2")
-QUANTIZATIONS = ("float32", "int8")
+class ExportOptions(Options):
+    format: str = option(
+        "savedmodel",
+        "What will run the model. A SavedModel is for TF Serving.",
+        choices=("savedmodel", "litert", "ctranslate2"),
+    )
+    quantization: str | None = option(
+        None, "The type of the weights, for LiteRT and CTranslate2.", choices=("float32", "int8")
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.format == "savedmodel" and self.quantization is not None:
+            raise InputError(
+                "`quantization` needs the format litert or ctranslate2: a SavedModel is always float32."
+            )

@@ -9,7 +9,7 @@ from typing import Any
 
 from keras_transformer.errors import InputError
 from keras_transformer.files import StrPath, atomic_file, is_hub_name
-from keras_transformer.options.base import NOT_NEGATIVE, RATE, SEED, Group, Options, Rule, option
+from keras_transformer.options.base import NOT_NEGATIVE, RATE, SEED, Constraint, Group, Options, option
 from keras_transformer.options.corpora import (
     CORPUS_PATHS,
     TABLES,
@@ -26,10 +26,13 @@ from keras_transformer.options.search import BeamOptions
 
 class RunOptions(PrefixOptions):
     train: list[str] | None = option(
-        None, "The corpus: one file of pairs, or two aligned files.", rule=CORPUS_PATHS, may_change=True
+        None, "The corpus: one file of pairs, or two aligned files.", allowed=CORPUS_PATHS, may_change=True
     )
     valid: list[str] | None = option(
-        None, "The validation corpus. By default it is held out of train.", rule=CORPUS_PATHS, may_change=True
+        None,
+        "The validation corpus. By default it is held out of train.",
+        allowed=CORPUS_PATHS,
+        may_change=True,
     )
     corpus: list[dict] | None = option(
         None,
@@ -53,7 +56,7 @@ class RunOptions(PrefixOptions):
     freeze: list[str] | None = option(
         None,
         "Layers that do not train, such as embedding, encoder, decoder/block_0 or */feed_forward.",
-        rule=Rule("a list of layers' paths", lambda paths: all(type(path) is str for path in paths)),
+        allowed=Constraint("a list of layers' paths", lambda paths: all(type(path) is str for path in paths)),
         metavar="LAYER",
     )
     preset: str | None = option(
@@ -63,7 +66,9 @@ class RunOptions(PrefixOptions):
         None, "The length of the run. It is picked to suit the corpus.", may_change=True
     )
     steps: int | None = option(None, "The length of the run, instead of epochs.", may_change=True)
-    seed: int = option(0, "Seeds the weights, dropout, the held-out pairs and the data's order.", rule=SEED)
+    seed: int = option(
+        0, "Seeds the weights, dropout, the held-out pairs and the data's order.", allowed=SEED
+    )
     batch_tokens: int | None = option(
         None, "The tokens in one update, on each replica. It is picked to suit the corpus."
     )
@@ -73,7 +78,7 @@ class RunOptions(PrefixOptions):
         "The most shapes of batch, each of which is compiled separately. It is picked to suit the corpus.",
     )
     label_smoothing: float = option(
-        0.1, "The probability that is spread over the vocabulary, ε_ls.", rule=RATE, may_change=True
+        0.1, "The probability that is spread over the vocabulary, ε_ls.", allowed=RATE, may_change=True
     )
 
 
@@ -81,15 +86,15 @@ class AugmentationOptions(Options):
     """Changes to the training pairs, which are drawn anew in each epoch."""
 
     subword_dropout: float = option(
-        0.0, "The chance that a token is split into two that spell it, and likewise each half.", rule=RATE
+        0.0, "The chance that a token is split into two that spell it, and likewise each half.", allowed=RATE
     )
-    upper_case: float = option(0.0, "The share of pairs that are put in capitals.", rule=RATE)
-    title_case: float = option(0.0, "The share of pairs that are put in Title Case.", rule=RATE)
+    upper_case: float = option(0.0, "The share of pairs that are put in capitals.", allowed=RATE)
+    title_case: float = option(0.0, "The share of pairs that are put in Title Case.", allowed=RATE)
     copy_strings: float = option(
         0.0,
         "The share of pairs that get a number, a placeholder or a rare string on both sides, so that the "
         "model learns to copy.",
-        rule=RATE,
+        allowed=RATE,
     )
 
     def __post_init__(self) -> None:
@@ -117,10 +122,10 @@ class OptimizerOptions(Options):
     )
     warmup_steps: int = option(4000, "The steps until the peak rate.", may_change=True)
     weight_decay: float | None = option(
-        None, "The rate of weight decay. 0 turns it off.", rule=NOT_NEGATIVE, may_change=True
+        None, "The rate of weight decay. 0 turns it off.", allowed=NOT_NEGATIVE, may_change=True
     )
     clip_norm: float | None = option(
-        None, "The largest norm of the whole gradient. 0 turns it off.", rule=NOT_NEGATIVE, may_change=True
+        None, "The largest norm of the whole gradient. 0 turns it off.", allowed=NOT_NEGATIVE, may_change=True
     )
 
 
@@ -145,7 +150,7 @@ class StoppingOptions(Options):
     patience: int = option(
         0,
         "Stop after this many validations in a row without a better model. 0 never stops.",
-        rule=NOT_NEGATIVE,
+        allowed=NOT_NEGATIVE,
         may_change=True,
     )
 
@@ -160,7 +165,7 @@ class CheckpointOptions(StoppingOptions):
     attention_images: int | None = option(
         None,
         "At each validation, draw the attention for this many of its sources in TensorBoard.",
-        rule=NOT_NEGATIVE,
+        allowed=NOT_NEGATIVE,
         may_change=True,
     )
     keep_checkpoints: int = option(

@@ -5,8 +5,7 @@ import logging
 from pathlib import Path
 
 from keras_transformer.convert.saved_model import check_destination
-from keras_transformer.errors import InputError
-from keras_transformer.options.search import SearchOptions
+from keras_transformer.options.search import ExportOptions, SearchOptions
 from keras_transformer_cli.commands.shared import load_translator
 from keras_transformer_cli.parser import given_flags
 
@@ -15,12 +14,9 @@ logger = logging.getLogger("keras_transformer")
 
 def run(arguments: argparse.Namespace) -> None:
     options = given_flags(arguments, SearchOptions)
-    if arguments.format == "savedmodel":
-        if arguments.quantization is not None:
-            raise InputError(
-                "--quantization needs --format litert or ctranslate2: a SavedModel is always float32."
-            )
+    chosen = ExportOptions(**given_flags(arguments, ExportOptions))
+    if chosen.format == "savedmodel":
         check_destination(Path(arguments.folder))
     translator = load_translator(arguments, **options)
     logger.info(f"Exporting {arguments.model} to {arguments.folder}.")
-    print(translator.export(arguments.folder, arguments.format, arguments.quantization))
+    print(translator.export(arguments.folder, chosen.format, chosen.quantization))

@@ -16,8 +16,7 @@ from keras_transformer.errors import InputError, require
 from keras_transformer.formats.passages import Memory
 from keras_transformer.formats.recognition import format_of
 from keras_transformer.formats.text import Source, open_file, read_line_batches
-from keras_transformer.options.corpora import CorpusOptions
-from keras_transformer.options.documents import DocumentOptions
+from keras_transformer.options.corpora import CorpusOptions, DocumentOptions
 from keras_transformer.options.search import SearchOptions, seed_of_row
 from keras_transformer.translator import Hypothesis
 from keras_transformer_cli.commands.shared import json_line, load_translator, open_output, progress_bar

@@ -88,7 +88,7 @@ def test_the_checkpoint_is_passed_on(monkeypatch, command):
         ("evaluate M en de --length-penalty nan", "length_penalty=nan"),
         ("score M en short", "short"),
         ("export M en", "en is a file"),
-        ("export M out --quantization int8", "needs --format litert or ctranslate2"),
+        ("export M out --quantization int8", "needs the format litert or ctranslate2"),
         ("attention M Dog. --output a.gif", "must end in"),
     ],
 )

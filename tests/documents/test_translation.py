@@ -10,7 +10,7 @@ from fake_translators import Fake, Scripted, shout
 
 from keras_transformer import InputError, Translator, translate_document
 from keras_transformer.formats.recognition import DOCUMENT_FORMATS
-from keras_transformer.options.documents import DocumentOptions
+from keras_transformer.options.corpora import DocumentOptions
 from keras_transformer.translator import Hypothesis
 from keras_transformer_cli import main
 

@@ -39,7 +39,7 @@ def hub(monkeypatch, marian_copy, tmp_path):
 def test_marian_command_needs_no_pytorch(marian_folder, tmp_path, monkeypatch, capsys):
     monkeypatch.setitem(sys.modules, "torch", None)
     monkeypatch.setitem(sys.modules, "transformers", None)
-    command = ["import-marian", str(marian_folder), str(tmp_path / "model")]
+    command = ["import", str(marian_folder), str(tmp_path / "model")]
     assert main(command) == 0
     assert Translator.load(tmp_path / "model").translate([">>deu<< Red dog."]) == ["Rot hund."]
     assert main(command) == 2
