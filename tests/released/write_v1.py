@@ -1,8 +1,8 @@
-"""Writes what the first release stored, and what it computed from that, for `test_released.py`.
+"""Writes what the first release stored, and what it computed from that, for `test_v1.py`.
 
 The files in `v1/` are its output under commit fb0feea, and are never written again. All text is generated.
 
-    PYTHONPATH=CHECKOUT:CHECKOUT/tests python write_fixtures.py v1
+    PYTHONPATH=CHECKOUT:CHECKOUT/tests python write_v1.py v1
 """
 
 import json
