@@ -21,6 +21,15 @@ def allow_new_layers(layer: keras.Layer) -> None:
     layer._tracker.unlock()
 
 
+def with_zero_weights(make_layer: Callable[[], keras.Layer]) -> keras.Layer:
+    """The layer that `make_layer` builds, whose weights start as zeros and never run their initializers."""
+    with keras.StatelessScope():  # Keras gives a new variable its value only as this block ends.
+        layer = make_layer()
+        for weight in layer.weights:
+            weight._initializer = keras.initializers.Zeros()
+    return layer
+
+
 def kernel_without_lora(layer: keras.layers.Dense) -> keras.Variable:
     """The public `kernel` adds LoRA's update to the whole matrix each time that it is read."""
     return layer._kernel

@@ -6,7 +6,6 @@ import keras
 import tensorflow as tf
 
 from keras_transformer.errors import require_rate
-from keras_transformer.registry import serializable
 
 
 class TokenScores(NamedTuple):
@@ -44,7 +43,7 @@ def score_tokens(logits: tf.Tensor, labels: tf.Tensor, smoothing: float = 0.0) -
     return TokenScores(*(tf.reshape(values, tf.shape(labels)) for values in scores))
 
 
-@serializable
+@keras.saving.register_keras_serializable("keras_transformer")
 class SmoothedCrossEntropy(keras.losses.Loss):
     """Cross-entropy of logits against integer labels, averaged over real tokens (section 5.4).
 

@@ -6,10 +6,9 @@ import keras
 import tensorflow as tf
 
 from keras_transformer.losses import score_tokens, token_weights
-from keras_transformer.registry import serializable
 
 
-@serializable
+@keras.saving.register_keras_serializable("keras_transformer")
 class TokenAccuracy(keras.metrics.Mean):
     """The share of real tokens whose label has the highest logit.
 

@@ -6,7 +6,6 @@ import keras
 import tensorflow as tf
 
 from keras_transformer.errors import require, require_positive
-from keras_transformer.registry import serializable
 
 
 def _inverse_square_root(step: tf.Tensor, warmup_steps: int) -> tf.Tensor:
@@ -21,7 +20,7 @@ def _warmup_hold_decay(step: tf.Tensor, warmup_steps: int, total_steps: tf.Tenso
     return tf.minimum(tf.minimum(rising, falling), 1)
 
 
-@serializable
+@keras.saving.register_keras_serializable("keras_transformer")
 class InverseSquareRoot(keras.optimizers.schedules.LearningRateSchedule):
     """Equation 3: a linear rise to `peak_rate`, then a fall with the step's inverse square root.
 
@@ -46,7 +45,7 @@ class InverseSquareRoot(keras.optimizers.schedules.LearningRateSchedule):
         return {"peak_rate": self.peak_rate, "warmup_steps": self.warmup_steps}
 
 
-@serializable
+@keras.saving.register_keras_serializable("keras_transformer")
 class WarmupHoldDecay(keras.optimizers.schedules.LearningRateSchedule):
     """A linear rise to `peak_rate`, a hold until half-way, and a linear fall that stops short of zero.
 
@@ -76,7 +75,7 @@ class WarmupHoldDecay(keras.optimizers.schedules.LearningRateSchedule):
         }
 
 
-@serializable
+@keras.saving.register_keras_serializable("keras_transformer")
 class FittedSchedule(InverseSquareRoot):
     """`WarmupHoldDecay` over whatever run `fit` announces; `InverseSquareRoot` while there is none.
 

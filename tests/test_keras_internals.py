@@ -26,6 +26,15 @@ def test_a_built_layer_can_be_given_new_layers():
     assert layer.added in internals.all_layers(layer)
 
 
+def test_zero_weights_never_run_their_initializers():
+    def make_layer():
+        dense = keras.layers.Dense(3, kernel_initializer=lambda *_, **__: pytest.fail("It ran."))
+        dense.build((None, 2))
+        return dense
+
+    assert internals.with_zero_weights(make_layer).kernel.numpy().tolist() == [[0] * 3] * 2
+
+
 def test_the_kernel_without_lora_is_the_stored_variable():
     dense = keras.layers.Dense(3)
     dense.build((None, 2))

@@ -16,7 +16,6 @@ ORDER = [
         "machine",
         "options",
         "tensors",
-        "registry",
         "keras_internals",
     ),
     *("layers", "losses", "metrics", "schedules", "optimizers", "model"),
@@ -37,7 +36,7 @@ ONLY = {
     "markup": set(),
     "options": {"errors", "files"},
     "search": {"tensors"},
-    "layers": {"errors", "options", "tensors", "registry", "keras_internals"},
+    "layers": {"errors", "options", "tensors", "keras_internals"},
 }
 FILES = [path for path in PACKAGE.rglob("*.py") if path.parent != PACKAGE or not path.name.startswith("__")]
 

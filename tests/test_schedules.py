@@ -4,7 +4,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from keras_transformer import InputError
-from keras_transformer.model.presets import RECIPES
+from keras_transformer.optimizers import RECIPES
 from keras_transformer.schedules import FittedSchedule, InverseSquareRoot, WarmupHoldDecay
 
 

@@ -20,10 +20,9 @@ from keras_transformer.engines.litert import LiteModel, Session, import_litert
 from keras_transformer.errors import InputError
 from keras_transformer.files import StrPath, atomic_folder
 from keras_transformer.keras_internals import keep_scales_apart
-from keras_transformer.layers.cache import Cache, KeysAndValues
+from keras_transformer.layers.cache import Cache, KeysAndValues, record_attention
 from keras_transformer.layers.masks import as_bias
 from keras_transformer.layers.ops import Ops
-from keras_transformer.layers.recording import record_attention
 from keras_transformer.model import Transformer
 from keras_transformer.model.copies import is_customized, plain_model
 from keras_transformer.storage.exports import save_litert_folder

@@ -10,8 +10,8 @@ from keras_transformer.engines.beam_cache import BeamCache, BeamTensors
 from keras_transformer.engines.engine import Decoding, GraphEngine, Start
 from keras_transformer.errors import InputError
 from keras_transformer.layers import Cache
+from keras_transformer.layers.cache import WeightsByLayer, record_attention
 from keras_transformer.layers.ops import Ops, ops
-from keras_transformer.layers.recording import WeightsByLayer, record_attention
 from keras_transformer.model import Transformer
 from keras_transformer.model.copies import is_customized, logits_differ, overridden, sample_ids
 from keras_transformer.search.step import Rows, Step

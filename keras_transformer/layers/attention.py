@@ -8,16 +8,14 @@ import tensorflow as tf
 
 from keras_transformer.errors import InputError, require_rate
 from keras_transformer.layers.base import Layer, require_sequences
-from keras_transformer.layers.cache import NO_CACHE, Cache, KeysAndValues
+from keras_transformer.layers.cache import NO_CACHE, Cache, KeysAndValues, recorded_weights
 from keras_transformer.layers.dropout import Dropout
 from keras_transformer.layers.masks import intersect, key_padding_mask, masked_softmax, with_head_axis
 from keras_transformer.layers.ops import ops
 from keras_transformer.layers.positions import RelativeBias, require_relative_encoding, rotate
 from keras_transformer.layers.projection import add_projection
-from keras_transformer.layers.recording import recorded_weights
 from keras_transformer.options.base import takes_options
 from keras_transformer.options.model import AttentionOptions
-from keras_transformer.registry import serializable
 from keras_transformer.tensors import Shape, reshape_positions, sizes
 
 
@@ -54,7 +52,7 @@ def scaled_dot_product_attention(
     return ops().matmul(on_weights(weights) if on_weights else weights, value)
 
 
-@serializable
+@keras.saving.register_keras_serializable("keras_transformer")
 class MultiHeadAttention(Layer):
     """Several attentions side by side, each in its own projection of the inputs (section 3.2.2).
 

@@ -9,7 +9,6 @@ import tensorflow as tf
 from keras_transformer.errors import InputError, require
 from keras_transformer.layers.projection import add_lora
 from keras_transformer.options.base import Options
-from keras_transformer.registry import require_tensorflow_backend
 from keras_transformer.tensors import Shape
 
 
@@ -71,6 +70,14 @@ class Layer(OptionsAsAttributes, keras.layers.Layer):
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), **(stored_values(self.options) if self.options else {})}
+
+
+def require_tensorflow_backend() -> None:
+    if (backend := keras.backend.backend()) != "tensorflow":
+        raise InputError(
+            f"keras_transformer needs Keras's TensorFlow backend, but Keras is using {backend}. "
+            "Set KERAS_BACKEND=tensorflow in the environment before Keras is imported."
+        )
 
 
 def require_sequences(**shapes: Shape) -> None:

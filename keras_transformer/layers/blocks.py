@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import keras
 import tensorflow as tf
 
 from keras_transformer.errors import InputError
@@ -18,7 +19,6 @@ from keras_transformer.options.model import (
     FeedForwardOptions,
     ResidualOptions,
 )
-from keras_transformer.registry import serializable
 from keras_transformer.tensors import Shape
 
 POSITIONAL_ARGUMENTS = ("num_heads", "intermediate_dim", "dropout", "activation", "normalize_first")
@@ -53,7 +53,7 @@ class _Block(Layer):
         return residual
 
 
-@serializable
+@keras.saving.register_keras_serializable("keras_transformer")
 class EncoderBlock(_Block):
     """Self-attention, then a feed-forward network, each in a residual connection (section 3.1).
 
@@ -82,7 +82,7 @@ class EncoderBlock(_Block):
         return self.feed_forward(hidden, training=training)
 
 
-@serializable
+@keras.saving.register_keras_serializable("keras_transformer")
 class DecoderBlock(_Block):
     """Causal self-attention, attention over the encoder's output, then a feed-forward network (section 3.1).
 

@@ -5,10 +5,12 @@ encodings ask for the active cache, so the layers in between need not pass it on
 model, or a block whose `call` a user has overridden, decodes just as it trains.
 """
 
+import contextlib
 import contextvars
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, Self
 
+import keras
 import tensorflow as tf
 
 from keras_transformer.layers.masks import intersect, key_padding_mask
@@ -160,3 +162,25 @@ class Cache(NoCache):
         else:
             self.next_position += self._length
         self.past_positions = positions
+
+
+WeightsByLayer = dict[keras.Layer, tf.Tensor]
+
+_recording: contextvars.ContextVar[WeightsByLayer | None] = contextvars.ContextVar("recording", default=None)
+
+
+@contextlib.contextmanager
+def record_attention() -> Iterator[WeightsByLayer]:
+    """Collect the weights of each `MultiHeadAttention` that is called eagerly in this block."""
+    weights: WeightsByLayer = {}
+    token = _recording.set(weights)
+    try:
+        yield weights
+    finally:
+        _recording.reset(token)
+
+
+def recorded_weights() -> WeightsByLayer:
+    """Where an attention layer puts its weights. Outside `record_attention`, nothing keeps them."""
+    weights = _recording.get()
+    return {} if weights is None else weights

@@ -15,7 +15,6 @@ import tensorflow as tf
 
 from keras_transformer.errors import require_rate
 from keras_transformer.layers.base import Layer
-from keras_transformer.registry import serializable
 
 _keys: contextvars.ContextVar[Iterator[tf.Tensor] | None] = contextvars.ContextVar("keys", default=None)
 
@@ -31,7 +30,7 @@ def dropout_keys(*integers: tf.Tensor | int) -> Iterator[None]:
         _keys.reset(token)
 
 
-@serializable
+@keras.saving.register_keras_serializable("keras_transformer")
 class Dropout(Layer):
     """Zeroes each element with probability `rate` in training, and scales up the others."""
 

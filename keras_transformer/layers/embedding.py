@@ -6,13 +6,12 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from keras_transformer.layers.base import OptionsAsAttributes
+from keras_transformer.layers.base import OptionsAsAttributes, require_tensorflow_backend
 from keras_transformer.layers.ops import ops
 from keras_transformer.layers.positions import add_sinusoids
 from keras_transformer.layers.projection import Int8Weights
 from keras_transformer.options.base import takes_options
 from keras_transformer.options.model import EmbeddingOptions, SinusoidalEmbeddingOptions
-from keras_transformer.registry import require_tensorflow_backend, serializable
 from keras_transformer.tensors import Shape
 
 
@@ -70,7 +69,7 @@ class _Embedding(OptionsAsAttributes, Int8Weights, keras.layers.Embedding):
         return cls(**config)
 
 
-@serializable
+@keras.saving.register_keras_serializable("keras_transformer")
 class TokenEmbedding(_Embedding):
     """Token embeddings times `sqrt(hidden_dim)` (section 3.4), for a stack that encodes positions itself.
 
@@ -91,7 +90,7 @@ class TokenEmbedding(_Embedding):
         return tf.cast(self.scaled_embeddings(ids), self.compute_dtype)
 
 
-@serializable
+@keras.saving.register_keras_serializable("keras_transformer")
 class SinusoidalPositionalEmbedding(_Embedding):
     """Token embeddings times `sqrt(hidden_dim)`, plus sinusoids (sections 3.4 and 3.5).
 

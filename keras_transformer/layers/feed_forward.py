@@ -2,17 +2,17 @@
 
 from typing import Any
 
+import keras
 import tensorflow as tf
 
 from keras_transformer.layers.base import Layer, get_activation
 from keras_transformer.layers.projection import add_projection
 from keras_transformer.options.base import takes_options
 from keras_transformer.options.model import FeedForwardOptions
-from keras_transformer.registry import serializable
 from keras_transformer.tensors import Shape
 
 
-@serializable
+@keras.saving.register_keras_serializable("keras_transformer")
 class FeedForward(Layer):
     """Equation 2: `max(0, x W₁ + b₁) W₂ + b₂`, the same at every position (section 3.3).
 

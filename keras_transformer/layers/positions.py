@@ -21,7 +21,6 @@ from keras_transformer.options.model import (
     LearnedPositionOptions,
     SinusoidOptions,
 )
-from keras_transformer.registry import serializable
 from keras_transformer.tensors import Shape, sizes
 
 
@@ -68,7 +67,7 @@ def _angles(positions: tf.Tensor, pairs: np.ndarray, width: int, base: float) ->
     return tf.expand_dims(tf.cast(positions, tf.float32), -1) * frequencies.astype("float32")
 
 
-@serializable
+@keras.saving.register_keras_serializable("keras_transformer")
 class SinusoidalPositions(Layer):
     """Adds sinusoids to vectors of any kind, such as audio frames (section 3.5). It has no length limit.
 
@@ -91,7 +90,7 @@ class SinusoidalPositions(Layer):
         return tf.cast(add_sinusoids(inputs, positions, self.options.position_layout), inputs.dtype)
 
 
-@serializable
+@keras.saving.register_keras_serializable("keras_transformer")
 class LearnedPositions(Layer):
     """Adds a learned vector for each position, up to `max_positions` (Table 3, row E).
 
@@ -135,7 +134,7 @@ class LearnedPositions(Layer):
             )
 
 
-@serializable
+@keras.saving.register_keras_serializable("keras_transformer")
 class RelativeBias(Layer):
     """T5's bias on attention scores: a learned number for each head and each bucket of distances."""
 

@@ -1,7 +1,6 @@
 """The affine map `xW + b`, with its int8 and LoRA forms."""
 
 import contextlib
-import contextvars
 import gc
 from collections.abc import Iterator
 from typing import Any
@@ -13,19 +12,6 @@ import tensorflow as tf
 from keras_transformer.errors import InputError, require, require_positive
 from keras_transformer.keras_internals import all_layers, kernel_without_lora
 from keras_transformer.layers.ops import ops
-from keras_transformer.registry import serializable
-
-_starts_as_zeros = contextvars.ContextVar("starts_as_zeros", default=False)
-
-
-@contextlib.contextmanager
-def zero_matrices() -> Iterator[None]:
-    """For a model whose weights are about to be set. Drawing random ones takes longer than loading them."""
-    token = _starts_as_zeros.set(True)
-    try:
-        yield
-    finally:
-        _starts_as_zeros.reset(token)
 
 
 class Int8Weights(keras.layers.Layer):
@@ -33,11 +19,6 @@ class Int8Weights(keras.layers.Layer):
 
     Only the weights are rounded. The arithmetic stays in floats, so `call` serves both forms.
     """
-
-    def add_weight(self, *args: Any, **kwargs: Any) -> keras.Variable:
-        if _starts_as_zeros.get() and "initializer" in kwargs:
-            kwargs["initializer"] = "zeros"
-        return super().add_weight(*args, **kwargs)
 
     def quantize(self, mode: str | None = None, type_check: bool = True, config: Any = None) -> None:
         mode = mode or getattr(config, "mode", None)
@@ -71,7 +52,7 @@ def _quick_collections() -> Iterator[None]:
         gc.unfreeze()
 
 
-@serializable
+@keras.saving.register_keras_serializable("keras_transformer")
 class Projection(Int8Weights, keras.layers.Dense):
     """`keras.layers.Dense` without an activation."""
 

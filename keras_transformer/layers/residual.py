@@ -9,11 +9,10 @@ from keras_transformer.layers.base import Layer, without_none
 from keras_transformer.layers.dropout import Dropout
 from keras_transformer.options.base import takes_options
 from keras_transformer.options.model import NormalizationOptions, ResidualOptions
-from keras_transformer.registry import serializable
 from keras_transformer.tensors import Shape
 
 
-@serializable
+@keras.saving.register_keras_serializable("keras_transformer")
 class LayerNorm(Layer):
     """Gives each position mean 0 and variance 1, in float32, and then a learned scale and offset.
 
@@ -46,7 +45,7 @@ class LayerNorm(Layer):
         return tf.cast(values, inputs.dtype)
 
 
-@serializable
+@keras.saving.register_keras_serializable("keras_transformer")
 class Residual(Layer):
     """`LayerNorm(x + Dropout(sublayer(x)))`, as in section 3.1.
 

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import keras
 import tensorflow as tf
 
 from keras_transformer.layers.base import Layer, without_none
@@ -12,7 +13,6 @@ from keras_transformer.layers.positions import RelativeBias, absolute_positions
 from keras_transformer.layers.residual import LayerNorm
 from keras_transformer.options.base import takes_options
 from keras_transformer.options.model import BlockOptions, StackOptions
-from keras_transformer.registry import serializable
 from keras_transformer.tensors import Shape
 
 
@@ -53,7 +53,7 @@ class _Stack(Layer):
         return hidden if self.norm is None else self.norm(hidden)
 
 
-@serializable
+@keras.saving.register_keras_serializable("keras_transformer")
 class Encoder(_Stack):
     """`num_layers` of `EncoderBlock` (section 3.1). A subclass may name another `block_class`.
 
@@ -83,7 +83,7 @@ class Encoder(_Stack):
         return self._run_blocks(inputs, causal=False, positions=positions, bias=attention_bias, **keywords)
 
 
-@serializable
+@keras.saving.register_keras_serializable("keras_transformer")
 class Decoder(_Stack):
     """`num_layers` of `DecoderBlock` (section 3.1). A subclass may name another `block_class`.
 

@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from keras_transformer.errors import InputError
-from keras_transformer.keras_internals import all_layers, kernel_without_lora
+from keras_transformer.keras_internals import all_layers, kernel_without_lora, with_zero_weights
 from keras_transformer.layers.projection import Int8Weights, Projection
 from keras_transformer.model.transformer import Transformer
 from keras_transformer.options.model import ModelOptions
@@ -33,10 +33,20 @@ class Description(NamedTuple):
         name = None if type(model) is Transformer else keras.saving.get_registered_name(type(model))
         return cls(arguments, name, custom_layers(model))
 
-    def build(self, model_class: type[Transformer] | None = None, dtype: str = "float32") -> Transformer:
-        """A model with new weights. It is of the described class, or it is refused by name."""
+    def build(
+        self, model_class: type[Transformer] | None = None, dtype: str = "float32", blank: bool = False
+    ) -> Transformer:
+        """A model with new weights. It is of the described class, or it is refused by name.
+
+        A `blank` model is one whose weights are about to be set. Drawing random ones takes longer than
+        loading them, so it starts with zeros, unless a subclass's constructor might need their values.
+        """
         model_class = model_class or _find_class(self.model_class)
-        model = _construct(model_class, {**self.architecture, "lora_rank": None, "dtype": dtype})
+        arguments = {**self.architecture, "lora_rank": None, "dtype": dtype}
+        if blank and model_class is Transformer:
+            model = with_zero_weights(lambda: Transformer.from_config(arguments))
+        else:
+            model = _construct(model_class, arguments)
         model.build_added_layers()
         if rank := self.architecture.get("lora_rank"):
             model.enable_lora(rank)

@@ -13,7 +13,7 @@ from keras_transformer.keras_internals import ModelWithoutTrialBatch, all_layers
 from keras_transformer.layers.dropout import dropout_keys
 from keras_transformer.losses import SmoothedCrossEntropy, score_tokens, token_weights
 from keras_transformer.metrics import TokenAccuracy
-from keras_transformer.model.presets import recipe_for
+from keras_transformer.optimizers import recipe_for
 from keras_transformer.options.model import ModelOptions
 from keras_transformer.tensors import sizes
 

@@ -8,7 +8,7 @@ import tensorflow as tf
 from keras_transformer.errors import InputError, require
 from keras_transformer.keras_internals import allow_new_layers
 from keras_transformer.layers import Cache, Decoder, Encoder, SinusoidalPositionalEmbedding, TokenEmbedding
-from keras_transformer.layers.base import stored_values
+from keras_transformer.layers.base import require_tensorflow_backend, stored_values
 from keras_transformer.layers.dropout import Dropout
 from keras_transformer.layers.embedding import embedding_initializer
 from keras_transformer.layers.masks import key_padding_mask, segment_mask, segment_positions
@@ -27,12 +27,11 @@ from keras_transformer.options.model import (
     StackOptions,
     preset_options,
 )
-from keras_transformer.registry import require_tensorflow_backend, serializable
 
 FORMAT_VERSION = 2  # Of the configuration and the weights in a `.keras` file.
 
 
-@serializable
+@keras.saving.register_keras_serializable("keras_transformer")
 class Transformer(FittingModel):
     """The encoder-decoder of "Attention Is All You Need" (Figure 1). The defaults are its base model.
 

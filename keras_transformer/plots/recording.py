@@ -11,7 +11,7 @@ from keras_transformer.engines.row_options import RowOptions
 from keras_transformer.engines.text_graph import Job, TextGraph
 from keras_transformer.errors import require
 from keras_transformer.layers import Residual
-from keras_transformer.layers.recording import record_attention
+from keras_transformer.layers.cache import record_attention
 from keras_transformer.model import Transformer
 from keras_transformer.options.search import SearchOptions
 from keras_transformer.plots.attention import Attention

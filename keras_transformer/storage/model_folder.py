@@ -18,7 +18,7 @@ import safetensors.numpy
 from keras_transformer.data.corpus import with_terms_read
 from keras_transformer.errors import InputError
 from keras_transformer.files import atomic_file
-from keras_transformer.layers.projection import zero_matrices
+from keras_transformer.layers.base import require_tensorflow_backend
 from keras_transformer.manifests import read_versioned, write_versioned
 from keras_transformer.model import Transformer
 from keras_transformer.model.copies import (
@@ -30,7 +30,6 @@ from keras_transformer.model.copies import (
     weights_of,
 )
 from keras_transformer.options.search import SearchOptions
-from keras_transformer.registry import require_tensorflow_backend
 from keras_transformer.text.shortlists import with_shortlist_read
 from keras_transformer.text.tokenizer import Tokenizer
 
@@ -165,8 +164,7 @@ def _build(
     # Keras would take a dictionary here as the description of an object to import.
     if _first_object(description.architecture):
         raise ValueError("the architecture holds more than plain values")
-    with zero_matrices():
-        model = description.build()
+    model = description.build(blank=True)
     own = {name.removeprefix(member) for name in names if name.startswith(member)}
     match_form(model, own, lambda name: read_weight(member + name))
     return model

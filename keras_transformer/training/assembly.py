@@ -13,7 +13,7 @@ from keras_transformer.layers.base import stored_values
 from keras_transformer.losses import SmoothedCrossEntropy
 from keras_transformer.model import Transformer
 from keras_transformer.model.copies import Description, assign_weights, plain_weights
-from keras_transformer.model.presets import Recipe, recipe_for
+from keras_transformer.optimizers import Recipe, recipe_for
 from keras_transformer.options.model import PRESETS, ModelOptions, preset_options
 from keras_transformer.options.search import BeamOptions, SearchOptions
 from keras_transformer.options.training import (

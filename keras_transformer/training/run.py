@@ -20,11 +20,11 @@ from keras_transformer.data.mixture import Mixture
 from keras_transformer.errors import InputError
 from keras_transformer.files import StrPath
 from keras_transformer.formats.reading import Pair
+from keras_transformer.layers.base import require_tensorflow_backend
 from keras_transformer.machine import Machine, this_machine
 from keras_transformer.options.corpora import TaskOptions
 from keras_transformer.options.search import BeamOptions
 from keras_transformer.options.training import AugmentationOptions, Configuration, StoppingOptions
-from keras_transformer.registry import require_tensorflow_backend
 from keras_transformer.storage.training_folder import TrainingFolder, read_record
 from keras_transformer.text.tokenizer import Tokenizer
 from keras_transformer.training import assembly, defaults

@@ -9,7 +9,7 @@ from toys import VARIANTS, toy_corpus, toy_model
 
 from keras_transformer import InputError, Translator
 from keras_transformer.layers import FeedForward
-from keras_transformer.model.presets import PRESETS
+from keras_transformer.options.model import PRESETS
 
 SOURCES, TARGETS = map(list, zip(*toy_corpus(60, seed=1), strict=True))
 

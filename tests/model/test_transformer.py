@@ -11,8 +11,7 @@ from toys import toy_model
 from keras_transformer import InputError, Transformer, layers, make_dataset
 from keras_transformer.layers.dropout import Dropout
 from keras_transformer.losses import SmoothedCrossEntropy
-from keras_transformer.model.presets import PRESETS
-from keras_transformer.options.model import ModelOptions
+from keras_transformer.options.model import PRESETS, ModelOptions
 
 SOURCE = np.array([[5, 6, 7, 8, 3], [9, 4, 3, 0, 0]])
 TARGET = np.array([[2, 7, 5, 0], [2, 10, 4, 6]])
