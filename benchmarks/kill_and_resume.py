@@ -54,7 +54,7 @@ def train(run: Path, flags: str) -> None:
 def start(function: Callable[..., None], *arguments: object) -> multiprocessing.process.BaseProcess:
     """A process of its own. It is forked from one that has imported TensorFlow but never run it."""
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["keras_transformer_cli.commands.train"])
+    context.set_forkserver_preload(["keras_transformer_cli.models"])
     process = context.Process(target=function, args=arguments, daemon=True)
     process.start()
     return process

@@ -13,7 +13,7 @@ from keras_transformer.options.search import GenerationOptions, SearchOptions
 from keras_transformer.options.training import GROUPS
 
 ROOT = Path(__file__).parent.parent
-TABLES = {
+_GROUP_OF_TABLE = {
     **GROUPS,
     "translator": SearchOptions,
     "task": TaskOptions,
@@ -37,7 +37,11 @@ def on_page_markdown(markdown: str, **_: Any) -> str:
 
 def _table(name: str) -> str:
     return "\n".join(
-        ["| Option | Default | Meaning |", "|---|---|---|", *map(_row, TABLES[name].declared().values())]
+        [
+            "| Option | Default | Meaning |",
+            "|---|---|---|",
+            *map(_row, _GROUP_OF_TABLE[name].declared().values()),
+        ]
     )
 
 

@@ -3,19 +3,20 @@
 import argparse
 import importlib
 import os
+import pkgutil
 import sys
 from collections.abc import Sequence
 
 from keras_transformer import InputError, tune_process
 from keras_transformer_cli.console import notices_on_stderr, quick_imports, quiet_start, share_gpus
-from keras_transformer_cli.parser import make_parser
+from keras_transformer_cli.parser import parse
 
 USER_ERROR, INTERRUPTED = 2, 130
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status."""
-    arguments = make_parser().parse_args(argv)
+    arguments = parse(sys.argv[1:] if argv is None else argv)
     try:
         with notices_on_stderr():
             return _run(arguments)
@@ -29,9 +30,9 @@ def _run(arguments: argparse.Namespace) -> int:
         with quick_imports():
             tune_process()
             importlib.import_module("keras_transformer.model")
-        command = importlib.import_module(f"keras_transformer_cli.commands.{arguments.command}")
+        command = pkgutil.resolve_name(f"keras_transformer_cli.{arguments.command}")
     try:
-        status = command.run(arguments)
+        command(arguments)
         sys.stdout.flush()
     except BrokenPipeError:
         # Python flushes once more on its way out, and would complain.
@@ -40,4 +41,4 @@ def _run(arguments: argparse.Namespace) -> int:
     except (InputError, OSError) as error:
         print(f"keras-transformer: error: {error}", file=sys.stderr)
         return USER_ERROR
-    return status or 0
+    return 0

@@ -1,4 +1,4 @@
-"""Starting a command quietly and quickly, and what the terminal then shows."""
+"""Preparing the process for a command: where its notices go, and a quiet and quick start of TensorFlow."""
 
 import contextlib
 import faulthandler
@@ -77,7 +77,10 @@ _OPTIONAL_TO_KERAS = ("matplotlib", "pandas", "sklearn")
 
 @contextlib.contextmanager
 def quick_imports() -> Iterator[None]:
-    """Hide Keras's optional libraries meanwhile, and spare the garbage collector what is imported."""
+    """Import Keras faster, by hiding its optional libraries and pausing the garbage collector.
+
+    What is imported lives as long as the process, so it is also left out of later collections.
+    """
     if "keras" in sys.modules:
         yield
         return

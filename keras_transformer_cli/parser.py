@@ -1,7 +1,8 @@
-"""The commands and their flags, which are made from the option classes."""
+"""The commands and their flags, most of which are made from the option classes."""
 
 import argparse
 import dataclasses
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from keras_transformer.options.base import Option, Options
@@ -22,15 +23,37 @@ from keras_transformer.options.search import (
 )
 from keras_transformer.options.training import GROUPS, RunOptions
 
+_LANGUAGES = ("source_language", "target_language")
+_SEARCH = ("beam_size", "length_penalty", "glossary", "protect")
+# These commands have many options, so their `--help` shows only the common ones, and `--help-all` the rest.
+COMMON_OPTIONS = {
+    "train": (
+        *("train", "valid", "output", "init_from", "preset", "epochs", "steps", "seed"),
+        *("batch_tokens", "max_length", *_LANGUAGES, "columns", "clean"),
+        *("vocabulary_size", "dropout", "lora_rank", "learning_rate", "precision", "patience"),
+    ),
+    "translate": ("format", "memory", *_SEARCH, "join_lines", "split_sentences", *_LANGUAGES, "prefix"),
+    "evaluate": (*_SEARCH, *_LANGUAGES, "columns", "prefix"),
+    "export": ("format", "quantization", *_SEARCH, "shortlist", "split_sentences", *_LANGUAGES, "prefix"),
+}
 _PLACEHOLDERS = {int: "N", float: "X", list[str]: "CORPUS"}
+_CORPUS = "one file of pairs, or two aligned files"
+_SEARCH_TITLE = "search (what is stored with the model comes before these defaults)"
 
 
-def add_flags(
-    parser: argparse.ArgumentParser, title: str, group: type[Options], note: str | None = None
-) -> None:
-    section = parser.add_argument_group(title, note)
-    for name, declared in group.flags().items():
-        section.add_argument(f"--{name.replace('_', '-')}", help=_help(declared), **_parsing(declared))
+def parse(argv: Sequence[str]) -> argparse.Namespace:
+    """The arguments of one command. Their `command` names the function that runs it, as `module:name`."""
+    parser = argparse.ArgumentParser(
+        prog="keras-transformer", description="Train, run and export Transformer translation models."
+    )
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, (function, add_arguments, summary) in COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        command.set_defaults(command=function)
+        if name in COMMON_OPTIONS:
+            command.add_argument("--help-all", action="help", help="show the less common options too")
+        add_arguments(_Flags(command, None if "--help-all" in argv else COMMON_OPTIONS.get(name)))
+    return parser.parse_args(argv)
 
 
 def given_flags(arguments: argparse.Namespace, group: type[Options]) -> dict[str, Any]:
@@ -38,6 +61,41 @@ def given_flags(arguments: argparse.Namespace, group: type[Options]) -> dict[str
     values = {name: value for name, value in group.among(vars(arguments)).items() if value is not None}
     group(**values)
     return values
+
+
+class _Flags:
+    """Adds the arguments of one command. Its help shows the options in `shown`, or all if that is None."""
+
+    def __init__(self, parser: argparse.ArgumentParser, shown: Sequence[str] | None) -> None:
+        self.parser, self._shown = parser, shown
+        self.add = parser.add_argument
+
+    def usage(self, required: str) -> None:
+        """Show only the required arguments in the usage line, where argparse would list every flag."""
+        self.parser.usage = f"%(prog)s {required} [options]"
+
+    def add_model(self) -> None:
+        self.add("model", metavar="MODEL", help="a folder, or a name on the Hugging Face Hub")
+        self.add("--checkpoint", metavar="NAME", help="of a training folder: best (default), last or average")
+        self.add("--ensemble", nargs="+", default=[], metavar="MODEL", help="more models with its vocabulary")
+
+    def add_corpus(self, nargs: str = "+") -> None:
+        self.add("corpus", nargs=nargs, metavar="CORPUS", help=_CORPUS)
+        self.add_options("corpus", CorpusOptions)
+
+    def add_options(self, title: str, group: type[Options]) -> None:
+        section = self.parser.add_argument_group(title)
+        for name, declared in group.flags().items():
+            text = _help(declared) if self._shown is None or name in self._shown else argparse.SUPPRESS
+            section.add_argument(f"--{name.replace('_', '-')}", help=text, **_parsing(declared))
+
+
+def _help(declared: Option) -> str:
+    default = declared.default
+    if isinstance(default, bool):
+        default = "on" if default else "off"
+    suffix = "" if default in (None, (), dataclasses.MISSING) else f" Default: {default}."
+    return (declared.explanation + suffix).replace("%", "%%")
 
 
 def _parsing(declared: Option) -> dict[str, Any]:
@@ -52,140 +110,124 @@ def _parsing(declared: Option) -> dict[str, Any]:
     }
 
 
-def _help(declared: Option) -> str:
-    default = (
-        {True: "on", False: "off"}[declared.default] if type(declared.default) is bool else declared.default
-    )
-    text = declared.explanation + (
-        "" if default in (None, (), dataclasses.MISSING) else f" Default: {default}."
-    )
-    return text.replace("%", "%%")
-
-
-_CORPUS = "one file of pairs, or two aligned files"
-
-
-def make_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="keras-transformer", description="Train, run and export Transformer translation models."
-    )
-    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-
-    def command(name: str, summary: str, *aliases: str, takes_model: bool = True) -> argparse.ArgumentParser:
-        added = commands.add_parser(
-            name, aliases=aliases, help=summary, description=summary, allow_abbrev=False
-        )
-        added.set_defaults(command=name)
-        if takes_model:
-            added.add_argument("model", metavar="MODEL", help="a folder, or a name on the Hugging Face Hub")
-            added.add_argument("--checkpoint", help="of a training folder: best (default), last or average")
-            added.add_argument(
-                "--ensemble", nargs="+", default=[], metavar="MODEL", help="more models with its vocabulary"
-            )
-        return added
-
-    train = command("train", "Train a model, or resume its run.", takes_model=False)
-    train.epilog = (
+def _train(flags: _Flags) -> None:
+    flags.usage("--train CORPUS [CORPUS] --output FOLDER")
+    flags.parser.epilog = (
         "The vocabulary's size and the dropout are also picked to suit the corpus. "
         "A preset, or the model of --init-from, comes before the defaults of the model and the optimizer."
     )
-    train.add_argument("--config", metavar="FILE.toml", help="these flags as keys with underscores")
+    flags.add("--config", metavar="FILE.toml", help="these flags as keys with underscores")
     for title, group in GROUPS.items():
-        add_flags(train, title, group)
+        flags.add_options(title, group)
 
-    translate = command("translate", "Translate lines of text, or a document that keeps its format.")
-    translate.add_argument("--input", metavar="FILE", help="default: standard input")
-    translate.add_argument("--output", metavar="FILE", help="default: standard output")
-    translate.add_argument("--encoding", help="of the input, if it is not UTF-8 or UTF-16")
-    translate.add_argument("--n-best", type=int, metavar="N", help="write the N best, as JSON Lines")
-    translate.add_argument("--json", action="store_true", help="write JSON Lines with scores")
-    translate.add_argument("--prefixes", metavar="FILE", help="for each line, how its translation begins")
-    add_flags(translate, "documents", DocumentOptions)
-    _add_search_options(translate, TextOptions)
 
-    evaluate = command("evaluate", "Measure BLEU and chrF on a corpus, or tell which model is better.")
-    evaluate.epilog = "MODEL and each SYSTEM may also be a file of translations, with one on each line."
-    evaluate.add_argument("corpus", nargs="+", metavar="CORPUS", help=_CORPUS)
+def _translate(flags: _Flags) -> None:
+    flags.usage("MODEL")
+    flags.add_model()
+    flags.add("--input", metavar="FILE", help="default: standard input")
+    flags.add("--output", metavar="FILE", help="default: standard output")
+    flags.add("--encoding", help="of the input, if it is not UTF-8 or UTF-16")
+    flags.add("--n-best", type=int, metavar="N", help="write the N best, as JSON Lines")
+    flags.add("--json", action="store_true", help="write JSON Lines with scores")
+    flags.add("--prefixes", metavar="FILE", help="for each line, how its translation begins")
+    flags.add_options("documents", DocumentOptions)
+    flags.add_options(_SEARCH_TITLE, TextOptions)
+    flags.add_options("task", TaskOptions)
+
+
+def _evaluate(flags: _Flags) -> None:
+    flags.usage("MODEL CORPUS [CORPUS]")
+    flags.parser.epilog = "MODEL and each SYSTEM may also be a file of translations, with one on each line."
+    flags.add_model()
+    flags.add_corpus()
     for flag, metavar, meaning in (
         ("--against", "SYSTEM", "other models to compare with MODEL, by the paired bootstrap"),
         ("--references", "FILE", "further references, with one on each line"),
         ("--output", "FILE", "keep the translations, in one file for each model"),
     ):
-        evaluate.add_argument(flag, nargs="+", action="extend", default=[], metavar=metavar, help=meaning)
-    evaluate.add_argument("--ter", action="store_true", help="also measure the translation edit rate")
-    evaluate.add_argument("--json", action="store_true", help="write one JSON object")
-    _add_search_options(evaluate, SegmentOptions)
-    _add_corpus_options(evaluate)
-
-    score = command("score", "Write the log-probability of each pair of a corpus, as JSON Lines.")
-    score.add_argument("corpus", nargs="+", metavar="CORPUS", help=_CORPUS)
-    score.add_argument("--output", metavar="FILE", help="default: standard output")
-    add_flags(score, "batches", BatchOptions)
-    _add_corpus_options(score)
-
-    export = command("export", "Write a model for TF Serving, LiteRT or CTranslate2.")
-    export.add_argument("folder", metavar="FOLDER", help="a SavedModel becomes its next numbered version")
-    add_flags(export, "format", ExportOptions)
-    _add_search_options(export, SearchOptions)
-
-    shortlist = command("shortlist", "Learn which tokens a model's translations need, for --shortlist.")
-    shortlist.add_argument("corpus", nargs="*", metavar="CORPUS", help=_CORPUS)
-    shortlist.add_argument("--sources", metavar="FILE", help="in place of a corpus, lines to translate")
-    shortlist.add_argument("--output", required=True, metavar="FILE.json")
-    shortlist.add_argument("--size", type=int, metavar="N", help="default: a quarter of the vocabulary")
-    add_flags(shortlist, "batches", BatchOptions)
-    _add_corpus_options(shortlist)
-
-    inspect = command(
-        "inspect", "Show how a corpus is read, and what training would skip.", takes_model=False
-    )
-    inspect.add_argument("corpus", nargs="+", metavar="CORPUS", help=_CORPUS)
-    inspect.add_argument("--valid", nargs="+", metavar="CORPUS", help="a validation set to check for overlap")
-    inspect.add_argument(
-        "--max-length", type=int, default=RunOptions.max_length, metavar="N", help="as in train"
-    )
-    _add_corpus_options(inspect)
-
-    clean = command("clean", "Drop the bad pairs of a corpus, and say why.", takes_model=False)
-    clean.add_argument("corpus", nargs="+", metavar="CORPUS", help=_CORPUS)
-    clean.add_argument(
-        "--output",
-        nargs="+",
-        required=True,
-        metavar="FILE",
-        help="the kept pairs: one .jsonl file, or two aligned text files",
-    )
-    clean.add_argument(
-        "--dropped", metavar="FILE", help="default: the first output, with .dropped.jsonl added"
-    )
-    add_flags(clean, "cleaning", CleaningOptions)
-    add_flags(clean, "overlap", ExclusionOptions)
-    _add_corpus_options(clean)
-
-    attention = command("attention", "Draw what the heads attend to in one sentence.")
-    attention.add_argument("sentence", metavar="SENTENCE")
-    attention.add_argument("--output", required=True, metavar="FILE", help="a .png, .svg or .html file")
-    attention.add_argument("--kind", choices=("encoder", "decoder", "cross"), help="default: cross")
-    attention.add_argument("--layer", type=int, metavar="N", help="counted from 1 (the last)")
-    attention.add_argument("--word", help="draw lines from this word (in the encoder, without --kind)")
-
-    importing = command("import", "Convert a T5 or a Marian model from Hugging Face.", takes_model=False)
-    importing.set_defaults(command="import_model")
-    importing.add_argument("name_or_folder", metavar="NAME_OR_FOLDER", help="such as google-t5/t5-small")
-    importing.add_argument("output", metavar="OUTPUT", help="a new folder, which is then a MODEL")
-
-    for each in (translate, export, attention, importing):
-        add_flags(each, "task", TaskOptions)
-    for each in (evaluate, score, shortlist, clean):  # Their corpus options have the languages.
-        add_flags(each, "task", PrefixOptions)
-    return parser
+        flags.add(flag, nargs="+", action="extend", default=[], metavar=metavar, help=meaning)
+    flags.add("--ter", action="store_true", help="also measure the translation edit rate")
+    flags.add("--json", action="store_true", help="write one JSON object")
+    flags.add_options(_SEARCH_TITLE, SegmentOptions)
+    flags.add_options("task", PrefixOptions)  # The languages are among the options of the corpus.
 
 
-def _add_search_options(parser: argparse.ArgumentParser, group: type[Options]) -> None:
-    add_flags(
-        parser, "search", group, "The options that are stored with the model come before these defaults."
-    )
+def _score(flags: _Flags) -> None:
+    flags.usage("MODEL CORPUS [CORPUS]")
+    flags.add_model()
+    flags.add_corpus()
+    flags.add("--output", metavar="FILE", help="default: standard output")
+    flags.add_options("batches", BatchOptions)
+    flags.add_options("task", PrefixOptions)
 
 
-def _add_corpus_options(parser: argparse.ArgumentParser) -> None:
-    add_flags(parser, "corpus", CorpusOptions)
+def _export(flags: _Flags) -> None:
+    flags.usage("MODEL FOLDER")
+    flags.add_model()
+    flags.add("folder", metavar="FOLDER", help="a SavedModel becomes its next numbered version")
+    flags.add_options("format", ExportOptions)
+    flags.add_options(_SEARCH_TITLE, SearchOptions)
+    flags.add_options("task", TaskOptions)
+
+
+def _shortlist(flags: _Flags) -> None:
+    flags.usage("MODEL [CORPUS [CORPUS]] --output FILE.json")
+    flags.add_model()
+    flags.add_corpus(nargs="*")
+    flags.add("--sources", metavar="FILE", help="in place of a corpus, lines to translate")
+    flags.add("--output", required=True, metavar="FILE.json")
+    flags.add("--size", type=int, metavar="N", help="default: a quarter of the vocabulary")
+    flags.add_options("batches", BatchOptions)
+    flags.add_options("task", PrefixOptions)
+
+
+def _inspect(flags: _Flags) -> None:
+    flags.usage("CORPUS [CORPUS]")
+    flags.add_corpus()
+    flags.add("--valid", nargs="+", metavar="CORPUS", help="a validation set to check for overlap")
+    flags.add("--max-length", type=int, default=RunOptions.max_length, metavar="N", help="as in train")
+
+
+def _clean(flags: _Flags) -> None:
+    flags.usage("CORPUS [CORPUS] --output FILE [FILE]")
+    flags.add_corpus()
+    kept = "the kept pairs: one .jsonl file, or two aligned text files"
+    flags.add("--output", nargs="+", required=True, metavar="FILE", help=kept)
+    flags.add("--dropped", metavar="FILE", help="default: the first output, with .dropped.jsonl added")
+    flags.add_options("cleaning", CleaningOptions)
+    flags.add_options("overlap", ExclusionOptions)
+    flags.add_options("task", PrefixOptions)
+
+
+def _attention(flags: _Flags) -> None:
+    flags.usage("MODEL SENTENCE --output FILE")
+    flags.add_model()
+    flags.add("sentence", metavar="SENTENCE")
+    flags.add("--output", required=True, metavar="FILE", help="a .png, .svg or .html file")
+    flags.add("--kind", choices=("encoder", "decoder", "cross"), help="default: cross")
+    flags.add("--layer", type=int, metavar="N", help="counted from 1; default: the last")
+    flags.add("--word", help="draw lines from this word (in the encoder, without --kind)")
+    flags.add_options("task", TaskOptions)
+
+
+def _import(flags: _Flags) -> None:
+    flags.usage("NAME_OR_FOLDER OUTPUT")
+    flags.add("name_or_folder", metavar="NAME_OR_FOLDER", help="such as google-t5/t5-small")
+    flags.add("output", metavar="OUTPUT", help="a new folder, which is then a MODEL")
+    flags.add_options("task", TaskOptions)
+
+
+# For each command: the function that runs it, the one that adds its arguments, and what it does. The first is
+# given by name, because importing it loads TensorFlow.
+COMMANDS: dict[str, tuple[str, Callable[[_Flags], None], str]] = {
+    "train": ("models:train", _train, "Train a model, or resume its run."),
+    "translate": ("translating:translate", _translate, "Translate lines, or a document in its own format."),
+    "evaluate": ("evaluating:evaluate", _evaluate, "Measure BLEU and chrF, or tell which model is better."),
+    "score": ("evaluating:score", _score, "Write the log-probability of each pair, as JSON Lines."),
+    "export": ("models:export", _export, "Write a model for TF Serving, LiteRT or CTranslate2."),
+    "shortlist": ("models:shortlist", _shortlist, "Learn which tokens a model needs, for --shortlist."),
+    "inspect": ("corpora:inspect", _inspect, "Show how a corpus is read, and what training would skip."),
+    "clean": ("corpora:clean", _clean, "Drop the bad pairs of a corpus, and say why."),
+    "attention": ("translating:attention", _attention, "Draw what the heads attend to in one sentence."),
+    "import": ("models:import_model", _import, "Convert a T5 or a Marian model from Hugging Face."),
+}

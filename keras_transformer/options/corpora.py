@@ -26,9 +26,12 @@ class LanguageOptions(Options):
     source_language: str | None = option(
         None,
         "The source's language, such as en. It chooses a corpus's column, and a model's task prefix.",
+        metavar="LANGUAGE",
         may_change=True,
     )
-    target_language: str | None = option(None, "The target's language, likewise.", may_change=True)
+    target_language: str | None = option(
+        None, "The target's language, likewise.", metavar="LANGUAGE", may_change=True
+    )
 
 
 class PrefixOptions(Options):
@@ -53,7 +56,10 @@ class CorpusOptions(LanguageOptions):
     """How to read a corpus. They may change in a run as long as the pairs stay the same."""
 
     columns: str | None = option(
-        None, "The source's and the target's column as A,B: names, or numbers from 1.", may_change=True
+        None,
+        "The source's and the target's column as A,B: names, or numbers from 1.",
+        metavar="A,B",
+        may_change=True,
     )
     reverse: bool | None = option(None, "Swap source and target.", may_change=True)
     corpus_format: str | None = option(

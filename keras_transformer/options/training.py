@@ -48,8 +48,10 @@ class RunOptions(PrefixOptions):
         metavar=TABLES_METAVAR,
         may_change=True,
     )
-    output: str | None = option(None, "The run's folder. The same command resumes in it.", may_change=True)
-    init_from: str | None = option(None, "A model to fine-tune: a folder, or a Hub name.")
+    output: str | None = option(
+        None, "The run's folder. The same command resumes in it.", metavar="FOLDER", may_change=True
+    )
+    init_from: str | None = option(None, "A model to fine-tune: a folder, or a Hub name.", metavar="MODEL")
     sentencepiece_model: str | None = option(
         None, "A SentencePiece model of your own, in place of a vocabulary that is learnt.", metavar="FILE"
     )

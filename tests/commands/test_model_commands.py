@@ -8,8 +8,7 @@ import pytest
 
 from keras_transformer import InputError, Translator
 from keras_transformer.evaluation import compare
-from keras_transformer_cli import main
-from keras_transformer_cli.commands import shared
+from keras_transformer_cli import common, main
 
 SOURCES = ["Red dog runs here.", "Big cat sings today.", "Green bird sings."]
 TARGETS = ["Rot hund rennt hier.", "Groß katze singt heute.", "Ein\u2028Vogel."]
@@ -18,7 +17,7 @@ TARGETS = ["Rot hund rennt hier.", "Groß katze singt heute.", "Ein\u2028Vogel."
 @pytest.fixture(autouse=True)
 def files(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(shared, "PAIRS_PER_PART", 2)
+    monkeypatch.setattr(common, "PAIRS_PER_PART", 2)
     Path("en").write_text("\n".join(["No target.", *SOURCES]), encoding="utf-8")
     Path("de").write_text("\n".join(["", *TARGETS]), encoding="utf-8")
     Path("short").write_text("Hund.\n")

@@ -6,8 +6,7 @@ import sys
 import pytest
 
 from keras_transformer import Translator
-from keras_transformer_cli import main
-from keras_transformer_cli.commands import shared
+from keras_transformer_cli import common, main
 
 
 @pytest.fixture
@@ -81,8 +80,8 @@ def test_an_interruption_leaves_the_old_output(translate, tmp_path, monkeypatch)
 
 
 def test_long_work_shows_time_left_and_the_numbers_of_cut_lines(translate, monkeypatch):
-    monkeypatch.setattr(shared, "QUIET_SECONDS", 0)
-    monkeypatch.setattr(shared, "LOG_INTERVAL_SECONDS", 0)
+    monkeypatch.setattr(common, "QUIET_SECONDS", 0)
+    monkeypatch.setattr(common, "LOG_INTERVAL_SECONDS", 0)
     long = b"dog " * 1100 + b"\n"
     status, out, err = translate(stdin=b"Red dog.\n" + long + b"\n" * 2000 + long)
     assert (status, out.count("\n")) == (0, 2003)

@@ -4,7 +4,7 @@ from unittest import mock
 import pytest
 
 from keras_transformer import InputError, Translator
-from keras_transformer_cli.commands.attention import run
+from keras_transformer_cli import translating
 
 
 @pytest.fixture
@@ -23,7 +23,7 @@ def arguments(output, kind=None, layer=None, word=None):
 
 def test_saves_the_picture_and_prints_the_translation(load, attention, tmp_path, capsys):
     options = {"kind": "decoder", "layer": 1, "word": "Skater"}
-    run(arguments(tmp_path / "page.html", **options))
+    translating.attention(arguments(tmp_path / "page.html", **options))
     load.return_value.attention.assert_called_once_with("Hi.")
     assert (tmp_path / "page.html").read_text(encoding="utf-8") == attention.html(**options)
     assert capsys.readouterr().out == "Ein Skater springt.\n"
@@ -31,5 +31,5 @@ def test_saves_the_picture_and_prints_the_translation(load, attention, tmp_path,
 
 def test_refuses_a_wrong_suffix_before_loading(load):
     with pytest.raises(InputError, match="must end in"):
-        run(arguments("picture.gif"))
+        translating.attention(arguments("picture.gif"))
     load.assert_not_called()

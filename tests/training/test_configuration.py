@@ -7,14 +7,14 @@ import pytest
 from keras_transformer import InputError
 from keras_transformer.options.training import OPTIONS, Configuration
 from keras_transformer.training import assembly, defaults
-from keras_transformer_cli.parser import make_parser
+from keras_transformer_cli.parser import parse
 
 ROOT = Path(__file__).parents[2]
 
 
 def test_every_key_is_a_flag():
-    flags = vars(make_parser().parse_args(["train"]))
-    assert flags == {"command": "train", "config": None, **dict.fromkeys(OPTIONS)}
+    flags = vars(parse(["train"]))
+    assert flags == {"command": "models:train", "config": None, **dict.fromkeys(OPTIONS)}
 
 
 @pytest.mark.parametrize(
@@ -68,7 +68,7 @@ def test_a_mixture_is_the_same_from_flags_a_file_and_python(tmp_path, monkeypatc
     flags = (
         "train --corpus a.en a.de weight=3 tag=de --corpus tag=b.tsv weight=0.5 reverse=true skip-rules=copy"
     )
-    from_flags = Configuration(corpus=make_parser().parse_args(flags.split()).corpus)
+    from_flags = Configuration(corpus=parse(flags.split()).corpus)
     Path("run.toml").write_text(
         '[[corpus]]\nfiles = ["a.en", "a.de"]\nweight = 3\ntag = "de"\n'
         '[[corpus]]\nfiles = "tag=b.tsv"\nweight = 0.5\nreverse = true\nskip_rules = ["copy"]'

@@ -1,4 +1,4 @@
-"""`keras-transformer evaluate`: the scores of models or of files of translations, alone or side by side."""
+"""The commands `evaluate` and `score`, which judge translations."""
 
 import argparse
 import contextlib
@@ -19,8 +19,8 @@ from keras_transformer.evaluation import (
     warn_if_too_short,
 )
 from keras_transformer.files import is_hub_name
-from keras_transformer.options.search import SearchOptions, seed_of_row
-from keras_transformer_cli.commands.shared import (
+from keras_transformer.options.search import BatchOptions, SearchOptions, seed_of_row
+from keras_transformer_cli.common import (
     count_pairs,
     in_parts,
     json_line,
@@ -28,11 +28,13 @@ from keras_transformer_cli.commands.shared import (
     open_corpus,
     open_output,
     progress_bar,
+    require_separate_files,
 )
 from keras_transformer_cli.parser import given_flags
 
 
-def run(arguments: argparse.Namespace) -> None:
+def evaluate(arguments: argparse.Namespace) -> None:
+    """Print the scores of models or of files of translations, alone or side by side."""
     options = given_flags(arguments, SearchOptions)
     corpus = open_corpus(arguments.corpus, arguments)
     count_pairs(corpus)
@@ -43,7 +45,7 @@ def run(arguments: argparse.Namespace) -> None:
     translations = {name: segments.aligned(path, name) for name, path in files.items()}
     models = {name: system for name, system in systems.items() if name not in files}
     _check_models(models, arguments, options)
-    _check_outputs(arguments.output, len(models), [*arguments.corpus, *arguments.references, *files.values()])
+    require_separate_files(arguments.output, [*arguments.corpus, *arguments.references, *files.values()])
     if arguments.against:
         require_resampling(segments)
     warn_if_too_short(segments.targets)
@@ -60,6 +62,21 @@ def run(arguments: argparse.Namespace) -> None:
         print(_as_json(comparison) if arguments.json else comparison)
     else:
         _print_scores(translations.popitem()[1], segments, metrics, arguments.json)
+
+
+def score(arguments: argparse.Namespace) -> None:
+    """Write the log-probability of each pair of a corpus, for filtering it."""
+    corpus = open_corpus(arguments.corpus, arguments)
+    total = count_pairs(corpus)
+    with open_output(arguments.output) as output:
+        translator = load_translator(arguments, **given_flags(arguments, BatchOptions))
+        with progress_bar(total, "pairs", output) as progress:
+            for sources, targets in in_parts(corpus):
+                scores = translator.score(sources, targets)
+                for source, target, score in zip(sources, targets, scores, strict=True):
+                    print(json_line(source=source, target=target, **score._asdict()), file=output)
+                output.flush()
+                progress.update(len(sources))
 
 
 def _systems(arguments: argparse.Namespace) -> dict[str, argparse.Namespace]:
@@ -85,16 +102,10 @@ def _check_models(models: dict[str, Any], arguments: argparse.Namespace, options
         raise InputError(f"{arguments.model} is a file of translations, so it has no checkpoint or ensemble.")
     if options and not models:
         raise InputError(f"--{min(options).replace('_', '-')} needs a model, but only files were given.")
-
-
-def _check_outputs(outputs: list[str], models: int, inputs: list[str]) -> None:
-    if outputs and len(outputs) != models:
-        raise InputError(f"--output takes one file for each model: {models} here, not {len(outputs)}.")
-    taken = {Path(path).resolve() for path in inputs}
-    for output in outputs:
-        if Path(output).resolve() in taken:
-            raise InputError(f"--output would replace {output}, which this command also reads or writes.")
-        taken.add(Path(output).resolve())
+    if arguments.output and len(arguments.output) != len(models):
+        raise InputError(
+            f"--output takes one file for each model: {len(models)} here, not {len(arguments.output)}."
+        )
 
 
 def _translate(system: argparse.Namespace, segments: Segments, options: dict[str, Any]) -> list[str]:

@@ -1,4 +1,4 @@
-"""What the commands share: opening a MODEL and a corpus, and writing results and progress."""
+"""What the commands have in common: opening a model and a corpus, and writing results and progress."""
 
 import argparse
 import contextlib
@@ -20,6 +20,12 @@ from keras_transformer.options.corpora import CorpusOptions, LanguageOptions, Ta
 from keras_transformer.translator import Translator
 from keras_transformer_cli.parser import given_flags
 
+PAIRS_PER_PART = 1000
+QUIET_SECONDS = 3.0  # Shorter work shows no progress.
+LOG_INTERVAL_SECONDS = 30.0
+# JSON may hold these as they are, but many readers of lines would take them for line ends.
+_LINE_ENDS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
+
 logger = logging.getLogger("keras_transformer")
 
 
@@ -30,9 +36,6 @@ def load_translator(arguments: argparse.Namespace, **options: Any) -> Translator
     if LanguageOptions.among(task) and "corpus" not in arguments and not translator.tokenizer.task_prefixes:
         logger.warning("This model lists no task prefixes, so the languages do not change how it translates.")
     return translator
-
-
-PAIRS_PER_PART = 1000
 
 
 def open_corpus(paths: list[str], arguments: argparse.Namespace) -> Corpus:
@@ -48,17 +51,19 @@ def count_pairs(corpus: Corpus) -> int:
 
 
 def in_parts(corpus: Iterable[tuple[str, str]]) -> Iterator[tuple[list[str], list[str]]]:
-    """The sources and the targets of one part after another."""
+    """The sources and the targets, `PAIRS_PER_PART` at a time, so that progress can be shown."""
     pairs = iter(corpus)
     while part := list(itertools.islice(pairs, PAIRS_PER_PART)):
         yield [source for source, _ in part], [target for _, target in part]
 
 
-QUIET_SECONDS = 3.0  # Shorter work shows no progress.
-LOG_INTERVAL_SECONDS = 30.0
-
-# JSON may hold these as they are, but many readers of lines would take them for line ends.
-_LINE_ENDS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
+def require_separate_files(outputs: Iterable[str], inputs: Iterable[str]) -> None:
+    """Refuse an output that would replace an input or another output."""
+    taken = {Path(path).resolve() for path in inputs}
+    for path in outputs:
+        if Path(path).resolve() in taken:
+            raise InputError(f"This would replace {path}, but each output needs a file of its own.")
+        taken.add(Path(path).resolve())
 
 
 @contextlib.contextmanager
@@ -94,7 +99,7 @@ def progress_bar(total: int | None, unit: str, results: TextIO | None = None) ->
         total=total,
         unit=unit,
         bar_format="{n:,} {unit}" + (" of {total:,}, {remaining} left" if total else " in {elapsed}"),
-        file=sys.stderr if live else _Log(),
+        file=sys.stderr if live else _LinePerUpdate(),
         disable=results is not None and results.isatty(),
         delay=QUIET_SECONDS,
         mininterval=0.2 if live else LOG_INTERVAL_SECONDS,
@@ -103,7 +108,7 @@ def progress_bar(total: int | None, unit: str, results: TextIO | None = None) ->
     )
 
 
-class _Log:
+class _LinePerUpdate:
     """Turns each redrawing of a bar into a line of its own."""
 
     def write(self, text: str) -> None:

@@ -1,4 +1,4 @@
-"""`keras-transformer clean`: write the good pairs of a corpus, and the reason for each of the others."""
+"""The commands `inspect` and `clean`, which prepare a corpus for training."""
 
 import argparse
 import contextlib
@@ -8,6 +8,7 @@ from pathlib import Path
 
 from keras_transformer.cleaning import clean_corpus
 from keras_transformer.data.corpus import corpus_from
+from keras_transformer.data.inspection import inspect_corpus
 from keras_transformer.errors import InputError
 from keras_transformer.formats.text import content_suffix
 from keras_transformer.options.corpora import (
@@ -18,13 +19,21 @@ from keras_transformer.options.corpora import (
     as_tables,
 )
 from keras_transformer.translator import Translator
-from keras_transformer_cli.commands.shared import json_line, open_corpus, open_output
+from keras_transformer_cli.common import json_line, open_corpus, open_output, require_separate_files
 from keras_transformer_cli.parser import given_flags
 
 logger = logging.getLogger("keras_transformer")
 
 
-def run(arguments: argparse.Namespace) -> None:
+def inspect(arguments: argparse.Namespace) -> None:
+    """Show a corpus as training would read it."""
+    corpus = open_corpus(arguments.corpus, arguments)
+    valid = open_corpus(arguments.valid, arguments) if arguments.valid else None
+    print(inspect_corpus(corpus, valid=valid, max_length=arguments.max_length).full())
+
+
+def clean(arguments: argparse.Namespace) -> None:
+    """Write the good pairs of a corpus, and the reason for dropping each of the others."""
     options, reading = given_flags(arguments, CleaningOptions), given_flags(arguments, CorpusOptions)
     tests = as_tables("exclude", arguments.exclude) if arguments.exclude else []
     outputs = _outputs(arguments, [*arguments.corpus, *(path for table in tests for path in table["files"])])
@@ -60,9 +69,7 @@ def _outputs(arguments: argparse.Namespace, inputs: list[str]) -> list[str]:
             "Give --output as one .jsonl file, or as two text files for the source and the target."
         )
     outputs = [*arguments.output, arguments.dropped or f"{first}.dropped.jsonl"]
-    taken = {Path(path).resolve() for path in inputs}
-    for path in outputs:
-        if path == "-" or Path(path).resolve() in taken:
-            raise InputError(f"Cannot write {path}: each output needs a file of its own, which is no input.")
-        taken.add(Path(path).resolve())
+    if "-" in outputs:
+        raise InputError("Cannot write to standard output: each output needs a file of its own.")
+    require_separate_files(outputs, inputs)
     return outputs
