@@ -34,30 +34,21 @@ plugins:
               warnings: false
 nav:
   - index.md
-  - Guides:
+  - Building and training:
+      - layers.md
       - pretrained.md
-      - own-corpus.md
       - corpora.md
       - training.md
-      - mixtures.md
-      - small-corpora.md
-      - translating.md
-      - steering.md
+      - recipes.md
       - evaluating.md
+  - Translating and serving:
+      - translating.md
       - real-text.md
       - documents.md
       - serving.md
-      - litert.md
-      - ctranslate2.md
-      - attention.md
-      - layers.md
-      - marian.md
+      - engines.md
+      - speed.md
   - Reference:
+      - design.md
       - options.md
       - api.md
-      - formats.md
-  - Background:
-      - paper.md
-      - decoding.md
-      - multi30k.md
-      - speed.md

@@ -17,7 +17,7 @@ from keras_transformer.options.training import OPTIONS
 
 ROOT = Path(__file__).parents[1]
 PUBLIC = {
-    name: value
+    f"{module.__name__}.{name}": value
     for module in (keras_transformer, callbacks, layers)
     for name in module.__all__
     if not inspect.ismodule(value := getattr(module, name))
@@ -30,13 +30,13 @@ def python_blocks(text):
     return [textwrap.dedent(block) for block in re.findall(r"```python\n(.*?) *```", text, re.DOTALL)]
 
 
-@pytest.mark.parametrize("name", PUBLIC)
-def test_every_public_name_is_in_the_reference_and_has_an_example(name, monkeypatch):
+@pytest.mark.parametrize("path", PUBLIC)
+def test_every_public_name_is_in_the_reference_and_has_an_example(path, monkeypatch):
     reference = (ROOT / "docs/api.md").read_text()
-    assert f"::: {PUBLIC[name].__module__}.{name}\n" in reference
-    (example,) = python_blocks(PUBLIC[name].__doc__)
-    code = compile(python_blocks(reference)[0] + example, name, "exec")
-    if name not in NOT_RUN:
+    assert f"::: {path}\n" in reference
+    (example,) = python_blocks(PUBLIC[path].__doc__)
+    code = compile(python_blocks(reference)[0] + example, path, "exec")
+    if path.rpartition(".")[2] not in NOT_RUN:
         monkeypatch.chdir(ROOT)
         exec(code, {})
 

@@ -75,13 +75,11 @@ def test_news_hardly_ever_loops(translator):
     assert count_loops(translator, news) <= 2
 
 
-def test_the_guide_to_steering(monkeypatch):
+def test_the_guide_to_translating(monkeypatch):
     monkeypatch.chdir(FOLDER.parents[1])
     names = {}
-    exec(
-        "".join(re.findall(r"```python\n(.*?)```", Path("docs/steering.md").read_text("utf-8"), re.DOTALL)),
-        names,
-    )
+    page = Path("docs/translating.md").read_text("utf-8")
+    exec("".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), names)
     assert len(names["translator"].tokenizer.encode(names["longer"])) >= 8
 
 
