@@ -1,5 +1,6 @@
 """The one declaration of every option: its name, type, default, allowed values and description.
 
-Constructor arguments, flags, TOML keys, checks, stored configurations and the manual's tables all derive
-from these classes. Nothing here imports TensorFlow, so that `--help` answers at once.
+Flags, TOML keys, checks, stored configurations and the manual's tables all derive from these classes.
+`keywords.py` repeats their names and types for type checkers. Nothing here imports TensorFlow, so that
+`--help` answers at once.
 """

@@ -20,7 +20,7 @@ class Constraint(NamedTuple):
 
     words: str
     allows: Callable[[Any], object]
-    bounds: tuple[float, float] | None = None  # The least and the most, if it allows all between them.
+    bounds: tuple[float, float] | None = None  # The lowest and the highest value, if it is a range.
 
 
 def between(least: float, most: float) -> Constraint:
@@ -42,7 +42,7 @@ _TYPE_CONSTRAINTS: dict[Any, Constraint] = {
 
 @dataclasses.dataclass(frozen=True)
 class Option:
-    """All that is known of one option. `option` describes the last six fields."""
+    """One declared option. The function `option` explains the fields from `description` on."""
 
     name: str
     kind: Any  # The annotated type, without its `| None`.
@@ -106,6 +106,7 @@ class Options:
     @classmethod
     @functools.cache
     def declared(cls) -> dict[str, Option]:
+        """The options of this class by name, with the inherited ones first."""
         found = {}
         for field in dataclasses.fields(cls):  # type: ignore[arg-type]
             kinds = typing.get_args(field.type) if isinstance(field.type, types.UnionType) else [field.type]
@@ -114,6 +115,7 @@ class Options:
 
     @classmethod
     def flags(cls) -> dict[str, Option]:
+        """Those of the options that the command line has too."""
         return {name: declared for name, declared in cls.declared().items() if declared.is_flag}
 
     @classmethod
@@ -146,6 +148,7 @@ class Options:
         return {**(group or self).among(vars(self)), **changes}
 
     def replace(self, **changes: Any) -> Self:
+        """A checked copy with other values. An unknown name is the user's mistake, and gets a message."""
         if unknown := changes.keys() - self.declared():
             names = ", ".join(self.declared())
             raise InputError(f"There is no option {min(unknown)!r}. The options are {names}.")

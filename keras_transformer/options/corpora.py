@@ -1,4 +1,7 @@
-"""The options of a corpus: its languages, how to read and clean it, and its place in a mixture."""
+"""The options of corpora and documents: their languages, how to read and clean them, and mixtures.
+
+A run may resume with other options of reading and cleaning, as long as they give the same pairs.
+"""
 
 import difflib
 import math
@@ -11,15 +14,13 @@ from typing import Any
 from keras_transformer.errors import InputError, require
 from keras_transformer.options.base import Constraint, Option, Options, option
 
-LANGUAGE_TAG = r">>[\w-]{1,20}<<"  # Bounded, because it is repeated.
-
-
-def full_tag(tag: object) -> str:
-    """`>>de<<` for either that or `de`, which needs no quotes in a shell."""
-    full = tag if str(tag).startswith(">>") else f">>{tag}<<"
-    is_valid = isinstance(tag, str) and re.fullmatch(LANGUAGE_TAG, str(full), re.ASCII)
-    require(is_valid, "tag", "up to 20 ASCII letters, digits, - or _, as in de or >>de<<", tag)
-    return str(full)
+LANGUAGE_TAG = r">>[\w-]{1,20}<<"  # Its length is limited, since other patterns repeat it.
+CORPUS_PATHS = Constraint(
+    "one file of pairs, or two aligned files",
+    lambda paths: isinstance(paths, list) and len(paths) in (1, 2) and all(type(p) is str for p in paths),
+)
+CLEANING_RULES = ("copy", "length_ratio", "script", "duplicate")
+TABLES_METAVAR = "FILE|KEY=VALUE"
 
 
 class LanguageOptions(Options):
@@ -44,16 +45,8 @@ class TaskOptions(PrefixOptions, LanguageOptions):
     """The two ways to choose a task prefix."""
 
 
-CORPUS_PATHS = Constraint(
-    "one file of pairs, or two aligned files",
-    lambda paths: isinstance(paths, list) and len(paths) in (1, 2) and all(type(p) is str for p in paths),
-)
-CLEANING_RULES = ("copy", "length_ratio", "script", "duplicate")
-TABLES_METAVAR = "FILE|KEY=VALUE"
-
-
 class CorpusOptions(LanguageOptions):
-    """How to read a corpus. They may change in a run as long as the pairs stay the same."""
+    """How to read a corpus."""
 
     columns: str | None = option(
         None,
@@ -71,8 +64,23 @@ class CorpusOptions(LanguageOptions):
     encoding: str | None = option(None, "The files' encoding, if not UTF-8 or UTF-16.", may_change=True)
 
 
+class DocumentOptions(Options):
+    """How `translate` takes a document."""
+
+    format: str | None = option(
+        None,
+        "The format of the input. By default its suffix chooses, and any other file is lines of text.",
+        choices=("text", "po", "xliff", "srt", "vtt", "html", "markdown"),
+    )
+    memory: list[str] | None = option(
+        None,
+        "A corpus whose translations are used for exact matches, before the model.",
+        allowed=CORPUS_PATHS,
+    )
+
+
 class CleaningOptions(Options):
-    """Which pairs to drop. Like those of reading, they may change as long as the pairs stay the same."""
+    """Which pairs to drop."""
 
     skip_rules: list[str] | None = option(
         None,
@@ -111,6 +119,8 @@ class ExclusionOptions(Options):
 
 
 class CleaningChoice(CleaningOptions):
+    """Whether and how `train` cleans. Each corpus of a mixture may choose for itself."""
+
     clean: bool | None = option(
         None, "Drop bad pairs, and those that overlap with validation or test data.", may_change=True
     )
@@ -123,10 +133,12 @@ class CleaningChoice(CleaningOptions):
 
 
 class RunCleaningOptions(ExclusionOptions, CleaningChoice):
-    """The cleaning that `train` does."""
+    """The cleaning of a whole run, with the test data that is kept out of all its corpora."""
 
 
 class CorpusFiles(CorpusOptions):
+    """A corpus as a table of keys, such as `{"files": ["a.en", "a.de"], "reverse": True}`."""
+
     files: list[str] | None = option(None, "One file of pairs, or two aligned files.", allowed=CORPUS_PATHS)
 
 
@@ -137,6 +149,14 @@ class TaggedFiles(CorpusFiles):
         super().__post_init__()
         if self.tag is not None:
             full_tag(self.tag)
+
+
+def full_tag(tag: object) -> str:
+    """The tag as the model reads it, `>>de<<`. A user may also write `de`, which a shell leaves alone."""
+    full = tag if str(tag).startswith(">>") else f">>{tag}<<"
+    is_valid = isinstance(tag, str) and re.fullmatch(LANGUAGE_TAG, str(full), re.ASCII)
+    require(is_valid, "tag", "up to 20 ASCII letters, digits, - or _, as in de or >>de<<", tag)
+    return str(full)
 
 
 class MixedCorpus(CleaningChoice, TaggedFiles):
@@ -151,19 +171,6 @@ class ValidationSet(TaggedFiles):
     )
 
 
-class DocumentOptions(Options):
-    format: str | None = option(
-        None,
-        "The format of the input. By default its suffix chooses, and any other file is lines of text.",
-        choices=("text", "po", "xliff", "srt", "vtt", "html", "markdown"),
-    )
-    memory: list[str] | None = option(
-        None,
-        "A corpus whose translations are used for exact matches, before the model.",
-        allowed=CORPUS_PATHS,
-    )
-
-
 # The options whose value is a list of tables, and the keys of each table.
 TABLES: dict[str, type[CorpusFiles]] = {
     "corpus": MixedCorpus,
@@ -173,7 +180,10 @@ TABLES: dict[str, type[CorpusFiles]] = {
 
 
 def as_tables(name: str, value: Any) -> list[dict[str, Any]]:
-    """Check the value of one of `TABLES`. In place of a table it may have the words that follow the flag."""
+    """The value of an option in `TABLES`, as a list of checked tables.
+
+    Each entry of `value` is a table already, or the words that follow the flag on the command line.
+    """
     entries = [[value]] if isinstance(value, str | os.PathLike) else value
     is_list = isinstance(entries, list | tuple) and all(
         isinstance(e, Mapping | list | tuple) for e in entries
@@ -221,7 +231,10 @@ def _table(entry: Mapping[str, Any], group: type[CorpusFiles]) -> dict[str, Any]
 
 
 def _parse(words: list[Any] | tuple[Any, ...], name: str) -> dict[str, Any]:
-    """From `a.en a.de weight=3`. A word that names a file is one, even if it has an equals sign."""
+    """The table for words such as `a.en a.de weight=3`.
+
+    A word that is the name of an existing file is taken as a file, even if it has an equals sign.
+    """
     declared = TABLES[name].declared()
     table: dict[str, Any] = {"files": []}
     for word in words:

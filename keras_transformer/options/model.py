@@ -1,7 +1,8 @@
 """The options of the layers and of the model. The defaults are those of the paper's base model.
 
 A layer takes one of these groups, and every larger layer takes it too, by inheritance. So a new option is
-a line here and the code that uses it. Its default must keep the behaviour that stored models have.
+a line here, a line in `keywords.py` and the code that uses it. A model that was stored without the option
+gets its default, so a default that changes what a model computes needs a migration.
 """
 
 import dataclasses
@@ -119,7 +120,7 @@ class ResidualOptions(NormalizationOptions):
 
 
 class BlockOptions(ResidualOptions, FeedForwardOptions, AttentionOptions):
-    """The options of a block's three kinds of part."""
+    """The options of a block: those of its attention, its feed-forward network and its residuals."""
 
 
 class StackOptions(LearnedPositionOptions, BlockOptions):
@@ -168,7 +169,7 @@ class ModelOptions(StackOptions, EmbeddingOptions):
         self.head_widths(self.hidden_dim)
 
     def spelled_out(self) -> "ModelOptions":
-        """The same model, with the depth of the decoder and the position encoding named."""
+        """A copy in which the depth of the decoder and the position encoding have values, and not None."""
         return self.replace(
             num_decoder_layers=self.num_decoder_layers or self.num_layers,
             position_encoding=self.position_encoding or "sinusoidal",

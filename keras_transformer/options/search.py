@@ -1,4 +1,7 @@
-"""How to search, and how much text to take. The beam's and the length's defaults are the paper's."""
+"""The options of translating, generating and exporting.
+
+The defaults of the beam's width, the length penalty and the length limit are the paper's (section 6.1).
+"""
 
 import os
 import re
@@ -56,7 +59,11 @@ class SamplingOptions(Options):
 
 
 def seed_of_row(seed: Any, index: Any) -> Any:
-    """The seed that gives the first row of an input the draws that `seed` gives the row at `index`."""
+    """The seed with which the row at `index` of an input samples.
+
+    Give it as the seed of a part of the input that starts at that row, and the part gets the same samples
+    as it would within the whole.
+    """
     return None if seed is None else (seed + index * _SEED_STEP) % 2**32
 
 
@@ -95,22 +102,22 @@ class SentenceOptions(SamplingOptions, BeamOptions):
 
 
 class BatchOptions(Options):
-    """How the work is done. Neither option changes a result beyond rounding."""
+    """How the model is run. These change the speed, and change a result only by rounding."""
 
     engine: str | None = option(
         None,
-        "A graph that is traced at once, or op by op. Without it, the graph is traced only once that pays.",
+        "Run a traced graph, or run op by op. By default a graph is traced once there is enough work for it.",
         choices=("graph", "eager"),
     )
     batch_size: int | None = option(
         None,
-        "The most sentences in a batch. Without it, that follows from the machine and the model.",
+        "The most sentences in a batch. By default it is picked to suit the machine and the model.",
         allowed=between(1, 10_000),
     )
 
 
 class ProtectionOptions(Options):
-    """What is kept from the model, and put back around its output."""
+    """Which parts of a text are hidden from the model, and put back into its translation."""
 
     protect: bool = option(
         True, "Keep layout, placeholders, tags, numbers and capitals, whatever the model does."
@@ -161,6 +168,8 @@ class SegmentOptions(BatchOptions, ShortlistOptions, ProtectionOptions, Sentence
 
 
 class TextOptions(SegmentOptions):
+    """The options for running text, which may have several sentences."""
+
     split_sentences: bool = option(True, "Translate the sentences of a text one by one.")
 
 

@@ -178,6 +178,7 @@ class CheckpointOptions(StoppingOptions):
     )
 
 
+# The options of `train`, under the titles that its help and the manual give them.
 GROUPS: dict[str, type[Options]] = {
     "run": RunOptions,
     "corpus": CorpusOptions,
@@ -190,7 +191,8 @@ GROUPS: dict[str, type[Options]] = {
     "search, stored with the model": BeamOptions,
 }
 OPTIONS = {name: declared for group in GROUPS.values() for name, declared in group.flags().items()}
-# A run has at most one option of each pair, and either displaces both from a file or from an earlier command.
+# The two options of each pair exclude each other. If the user gives one, neither is taken from the
+# configuration file or from the command that started the run.
 _ALTERNATIVES = {
     "the length of the run": ("epochs", "steps"),
     "the training pairs": ("train", "corpus"),
@@ -199,9 +201,10 @@ _ALTERNATIVES = {
 
 
 class Configuration:
-    """Some of the `OPTIONS`, each checked. One that has not been given reads as None.
+    """The options of a run that have a value so far, each checked. Any other reads as None.
 
-    A run fills in the rest from several places in turn, so defaults apply only when a group is selected.
+    A run takes values from the user, the configuration file, its own folder and the corpus. So that none of
+    these is hidden by a default, the declared defaults apply only in `select`.
     """
 
     def __init__(self, **values: Any) -> None:
@@ -215,7 +218,7 @@ class Configuration:
         for subject, (one, other) in _ALTERNATIVES.items():
             if one in self._values and other in self._values:
                 raise InputError(f"Give {subject} as `{one}` or as `{other}`, not both.")
-        self.select(AugmentationOptions)
+        self.select(AugmentationOptions)  # This checks the shares against each other.
 
     def __getattr__(self, name: str) -> Any:
         if name not in OPTIONS:
