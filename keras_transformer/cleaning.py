@@ -9,7 +9,7 @@ import statistics
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Unpack
 
 import numpy as np
 from tqdm import tqdm
@@ -22,85 +22,9 @@ from keras_transformer.formats.reading import Pair
 from keras_transformer.manifests import NewerFormatError, read_versioned, write_versioned
 from keras_transformer.model.copies import weights_of
 from keras_transformer.options.corpora import CLEANING_RULES, CleaningOptions, plain_value
+from keras_transformer.options.keywords import CleaningKeywords
 from keras_transformer.text.vocabulary import checked_pair, sample_pairs, split_tag
 from keras_transformer.translator import Translator
-
-_LENGTH_ALLOWANCE = 10  # Characters that are added to both sides, since short ones may differ by any ratio.
-_LEAST_SHARE_OF_SCRIPT = 0.1  # Of a side's letters. Names and terms may be in any script.
-_HAN_AND_KANA = ("CJK", "IDEOGRAPHIC", "HIRAGANA", "KATAKANA", "KATAKANA-HIRAGANA")
-
-
-class _CharacterMap(dict[int, str]):
-    """A table for `str.translate` that works out each character's entry when it first occurs."""
-
-    def __init__(self, entry_for: Callable[[str], str]) -> None:
-        self._entry_for = entry_for
-
-    def __missing__(self, code: int) -> str:
-        self[code] = self._entry_for(chr(code))
-        return self[code]
-
-
-class Rules:
-    """Judges pairs of the corpus of which `sample` is an even sample.
-
-    Args:
-        excluded: the validation and test pairs.
-    """
-
-    def __init__(self, options: CleaningOptions, sample: Sequence[Pair], excluded: Iterable[Pair]) -> None:
-        self._skipped, self._max_ratio = options.skip_rules or (), options.max_length_ratio
-        self._essence = _CharacterMap(lambda c: "" if unicodedata.category(c)[0] in "PZC" else c.casefold())
-        self._script_codes: dict[str, str] = {}
-        self._scripts = _CharacterMap(self._script_code)
-        self._excluded = {self._wording(text) for pair in excluded for text in pair}
-        # Copies say nothing about the two languages.
-        sample = [pair for pair in sample if self._wording(pair[0]) != self._wording(pair[1])]
-        self._usual_ratio = statistics.median([len(target) / len(source) for source, target in sample] or [1])
-        self._usual_scripts = [
-            _commonest(_commonest(pair[side].translate(self._scripts)) for pair in sample) for side in (0, 1)
-        ]
-
-    def broken_by(self, source: str, target: str) -> str | None:
-        """The name of the first rule that the pair breaks."""
-        wordings = self._wording(source), self._wording(target)
-        if not self._excluded.isdisjoint(wordings):
-            return "overlap"
-        if "copy" not in self._skipped and wordings[0] == wordings[1]:
-            return "copy"
-        if "script" not in self._skipped and any(map(self._lacks, (source, target), self._usual_scripts)):
-            return "script"
-        if "length_ratio" not in self._skipped and self._length_ratio(source, target) > self._max_ratio:
-            return "length_ratio"
-        return None
-
-    def _wording(self, text: str) -> str:
-        """The text without its tag, letter case, punctuation and spaces, unless nothing would be left."""
-        return split_tag(text)[1].translate(self._essence) or text
-
-    def _length_ratio(self, source: str, target: str) -> float:
-        """Both lengths are measured in characters of the language that uses more of them."""
-        lengths = len(source) * max(1, self._usual_ratio), len(target) * max(1, 1 / self._usual_ratio)
-        return (max(lengths) + _LENGTH_ALLOWANCE) / (min(lengths) + _LENGTH_ALLOWANCE)
-
-    def _lacks(self, text: str, script: str) -> bool:
-        letters = split_tag(text)[1].translate(self._scripts)
-        return letters.count(script) < _LEAST_SHARE_OF_SCRIPT * len(letters)
-
-    def _script_code(self, character: str) -> str:
-        """One character that stands for a letter's script, which begins its name in Unicode."""
-        if not character.isalpha():
-            return ""
-        name = unicodedata.name(unicodedata.normalize("NFKC", character)[0], "UNKNOWN").split()[0]
-        script = "CJK" if name in _HAN_AND_KANA else name
-        return self._script_codes.setdefault(script, chr(len(self._script_codes) + 1))
-
-
-def _commonest(codes: Iterable[str]) -> str:
-    """Empty if there is none, which every text then counts as having."""
-    counts = collections.Counter(filter(None, codes))
-    return max(counts, key=counts.__getitem__, default="")
-
 
 FORMAT_VERSION = 1  # Of the cached scores.
 REASONS = (None, "empty", "overlap", *CLEANING_RULES, "score")
@@ -151,7 +75,7 @@ def clean_corpus(
     exclude: Iterable[Pair] = (),
     translator: Translator | None = None,
     cache: StrPath | None = None,
-    **options: Any,
+    **options: Unpack[CleaningKeywords],
 ) -> CleanedCorpus:
     """Drop duplicates, copies, and pairs of unlikely lengths, in the wrong script or with a low score.
 
@@ -186,7 +110,9 @@ def clean_corpus(
     corpus = list(corpus) if isinstance(corpus, Iterator) else corpus
 
     sample = [pair for pair in sample_pairs(_progress(corpus, "Sampling"), _SAMPLE_PAIRS) if _has_text(pair)]
-    verdicts, hashes = _judge(corpus, Rules(chosen, sample, map(checked_pair, exclude, itertools.count())))
+    verdicts, hashes = _judge(
+        corpus, CleaningRules(chosen, sample, map(checked_pair, exclude, itertools.count()))
+    )
     if "duplicate" not in (chosen.skip_rules or ()):
         kept = np.flatnonzero(verdicts == 0)
         verdicts[np.delete(kept, np.unique(hashes[kept], return_index=True)[1])] = REASONS.index("duplicate")
@@ -209,7 +135,7 @@ def _progress(pairs: Iterable[Pair], title: str, total: int | None = None) -> It
     return tqdm(pairs, title, total, unit=" pairs", unit_scale=True, delay=5, mininterval=2)
 
 
-def _judge(corpus: Iterable[Pair], rules: Rules) -> tuple[np.ndarray, np.ndarray]:
+def _judge(corpus: Iterable[Pair], rules: "CleaningRules") -> tuple[np.ndarray, np.ndarray]:
     """For each pair, an index into `REASONS`, and a 64-bit hash that is the same in every process."""
     verdicts, hashes = bytearray(), bytearray()
     for source, target in _progress(_all_pairs(corpus), "Cleaning"):
@@ -224,7 +150,7 @@ def _judge(corpus: Iterable[Pair], rules: Rules) -> tuple[np.ndarray, np.ndarray
 def _cached_scores(
     corpus: CleanedCorpus, hashes: np.ndarray, translator: Translator, cache: StrPath | None
 ) -> np.ndarray:
-    """The key is a digest of the pairs, the vocabulary and the weights."""
+    """The scores, which `cache` keeps under a digest of the pairs, the vocabulary and the weights."""
     if cache is None:
         return _scores(corpus, translator)
     digest = hashlib.sha256(hashes.tobytes() + translator.tokenizer.fingerprint().encode())
@@ -253,3 +179,88 @@ def _scores(corpus: CleanedCorpus, translator: Translator) -> np.ndarray:
                 yield score.log_probability / max(1, score.token_count)
 
     return np.fromiter(each_score(), "<f4")
+
+
+# The rules.
+
+
+_LENGTH_ALLOWANCE = 10  # Characters that are added to both sides, since short ones may differ by any ratio.
+_LEAST_SHARE_OF_SCRIPT = 0.1  # Of a side's letters. Names and terms may be in any script.
+_HAN_AND_KANA = ("CJK", "IDEOGRAPHIC", "HIRAGANA", "KATAKANA", "KATAKANA-HIRAGANA")
+
+
+class CleaningRules:
+    """The rules that judge one pair at a time.
+
+    Args:
+        sample: pairs from all over the corpus, which show its usual scripts and its usual ratio of lengths.
+        excluded: the validation and test pairs.
+    """
+
+    def __init__(self, options: CleaningOptions, sample: Sequence[Pair], excluded: Iterable[Pair]) -> None:
+        self._skipped, self._max_ratio = options.skip_rules or (), options.max_length_ratio
+        self._bare_letters = _CharacterMap(
+            lambda c: "" if unicodedata.category(c)[0] in "PZC" else c.casefold()
+        )
+        self._script_codes: dict[str, str] = {}
+        self._scripts = _CharacterMap(self._script_code)
+        self._excluded = {self._wording(text) for pair in excluded for text in pair}
+        # Copies say nothing about the two languages.
+        sample = [pair for pair in sample if self._wording(pair[0]) != self._wording(pair[1])]
+        self._usual_ratio = statistics.median([len(target) / len(source) for source, target in sample] or [1])
+        self._usual_scripts = [
+            _commonest(_commonest(pair[side].translate(self._scripts)) for pair in sample) for side in (0, 1)
+        ]
+
+    def broken_by(self, source: str, target: str) -> str | None:
+        """The name of the first rule that the pair breaks."""
+        wordings = self._wording(source), self._wording(target)
+        if not self._excluded.isdisjoint(wordings):
+            return "overlap"
+        if "copy" not in self._skipped and wordings[0] == wordings[1]:
+            return "copy"
+        if "script" not in self._skipped and any(
+            map(self._lacks_script, (source, target), self._usual_scripts)
+        ):
+            return "script"
+        if "length_ratio" not in self._skipped and self._length_ratio(source, target) > self._max_ratio:
+            return "length_ratio"
+        return None
+
+    def _wording(self, text: str) -> str:
+        """The text without its tag, letter case, punctuation and spaces, unless nothing would be left."""
+        return split_tag(text)[1].translate(self._bare_letters) or text
+
+    def _length_ratio(self, source: str, target: str) -> float:
+        """Both lengths are measured in characters of the language that uses more of them."""
+        lengths = len(source) * max(1, self._usual_ratio), len(target) * max(1, 1 / self._usual_ratio)
+        return (max(lengths) + _LENGTH_ALLOWANCE) / (min(lengths) + _LENGTH_ALLOWANCE)
+
+    def _lacks_script(self, text: str, script: str) -> bool:
+        letters = split_tag(text)[1].translate(self._scripts)
+        return letters.count(script) < _LEAST_SHARE_OF_SCRIPT * len(letters)
+
+    def _script_code(self, character: str) -> str:
+        """One character that stands for a letter's script, which begins its name in Unicode."""
+        if not character.isalpha():
+            return ""
+        name = unicodedata.name(unicodedata.normalize("NFKC", character)[0], "UNKNOWN").split()[0]
+        script = "CJK" if name in _HAN_AND_KANA else name
+        return self._script_codes.setdefault(script, chr(len(self._script_codes) + 1))
+
+
+class _CharacterMap(dict[int, str]):
+    """A table for `str.translate` that works out each character's entry when it first occurs."""
+
+    def __init__(self, entry_for: Callable[[str], str]) -> None:
+        self._entry_for = entry_for
+
+    def __missing__(self, code: int) -> str:
+        self[code] = self._entry_for(chr(code))
+        return self[code]
+
+
+def _commonest(codes: Iterable[str]) -> str:
+    """The most frequent script code. Without any it is "", and no text lacks that script."""
+    counts = collections.Counter(filter(None, codes))
+    return max(counts, key=counts.__getitem__, default="")

@@ -1,4 +1,7 @@
-"""`translate_document`: collect a document's texts, translate each once, and write the result."""
+"""`translate_document`: collect a document's texts, translate each once, and write the result.
+
+`formats/passages.py` describes the two passes that a document's format makes for this.
+"""
 
 import itertools
 import logging
@@ -6,7 +9,7 @@ import os
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, Unpack
 
 from tqdm import tqdm
 
@@ -16,9 +19,10 @@ from keras_transformer.files import StrPath, atomic_file
 from keras_transformer.formats.languages import is_same_language, language_code
 from keras_transformer.formats.passages import Job, Memory
 from keras_transformer.formats.reading import Pair
-from keras_transformer.formats.recognition import DOCUMENT_FORMATS, format_of, handled_format
+from keras_transformer.formats.recognition import DOCUMENT_FORMATS, format_named_by, format_of
 from keras_transformer.formats.text import Source, open_file, opener_for
 from keras_transformer.options.corpora import DocumentOptions
+from keras_transformer.options.keywords import SearchKeywords
 from keras_transformer.translator import Translator
 
 _TEXTS_PER_BATCH = 256
@@ -30,7 +34,7 @@ logger = logging.getLogger(__name__)
 class AnyTranslator(Protocol):
     """A `Translator`, or another object that translates a list of texts."""
 
-    def translate(self, texts: list[str], **options: Any) -> list[str]: ...
+    def translate(self, texts: list[str], /, *args: Any, **options: Any) -> list[str]: ...
 
 
 def translate_document(
@@ -42,7 +46,7 @@ def translate_document(
     memory: StrPath | Iterable[Pair] | None = None,
     target_language: str | None = None,
     encoding: str | None = None,
-    **options: Any,
+    **options: Unpack[SearchKeywords],
 ) -> list[str]:
     """Translate the text of a gettext, XLIFF, SRT, WebVTT, HTML or Markdown file, and keep everything else.
 
@@ -95,8 +99,9 @@ class Document:
         self._rewrite(Job(source.name))
 
     def require_fitting_name(self, output: StrPath) -> None:
-        named = handled_format(output)
-        if named not in (None, self._format, handled_format(self._source.name)):
+        """Refuse an output whose suffix is that of another format."""
+        named = format_named_by(output)
+        if named not in (None, self._format, format_named_by(self._source.name)):
             raise InputError(
                 f"{output} is named as {named}, but a document keeps its format, {self._format}."
             )
@@ -107,7 +112,7 @@ class Document:
         memory: Memory,
         language: str | None,
         progress: Callable[..., tqdm],
-        **options: Any,
+        **options: Unpack[SearchKeywords],
     ) -> tuple[str, list[str]]:
         """The translated document and its warnings. `progress(total=, unit=)` makes the progress bar."""
         new_job = partial(Job, self._source.name, language and language_code(language), memory)
@@ -126,19 +131,19 @@ class Document:
         warnings = [f"{job.name}, line {line}: {message}" for line, message in sorted(set(job.warnings))]
         for warning in warnings:
             logger.warning("%s", warning)
-        result = self._source.in_same_form(result)
+        result = self._source.with_same_line_ends_and_mark(result)
         # gettext's tools reject a byte-order mark.
         return result.removeprefix("\ufeff") if self._format == "po" else result, warnings
 
     def _rewrite(self, job: Job) -> str:
         try:
-            return DOCUMENT_FORMATS[self._format][0](self._source.text, job)
+            return DOCUMENT_FORMATS[self._format].rewrite(self._source.text, job)
         except RecursionError:
             raise InputError(f"{job.name} nests its inline elements too deeply.") from None
 
 
 def _translate(
-    translator: AnyTranslator, texts: list[str], options: dict[str, Any]
+    translator: AnyTranslator, texts: list[str], options: SearchKeywords
 ) -> list[tuple[str, list[str]]]:
     """Each text's translation and warnings."""
     if not isinstance(translator, Translator):

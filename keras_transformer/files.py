@@ -1,4 +1,4 @@
-"""Writing files and folders so that a reader sees all of one or none of it."""
+"""Paths: writing files and folders atomically, and telling a path from a model's name on the Hub."""
 
 import contextlib
 import difflib
@@ -90,7 +90,7 @@ def plain_name(folder: Path) -> Iterator[str]:
 
 @contextlib.contextmanager
 def _naming_a_full_disk(path: Path) -> Iterator[None]:
-    """A write that finds no room names no file, or only a temporary one."""
+    """Put `path` into the error for a full disk, which otherwise names no file, or a temporary one."""
     try:
         yield
     except OSError as error:

@@ -154,13 +154,13 @@ def tune_process() -> bool:
 
 
 def release_freed_memory() -> None:
-    """Give it back once, at the end of a phase, such as compiling, whose gaps the next phase cannot use."""
+    """Return freed memory to the system, after a phase such as compiling whose memory will not be reused."""
     if _has_glibc():
         ctypes.CDLL(None).malloc_trim(0)
 
 
 def note_runtime_start() -> None:
-    """Call this before TensorFlow's first op, so that a process that is forked later is known for one."""
+    """Call this before TensorFlow's first op, so that `refuse_forked_child` can tell a later fork."""
     global _runtime_owner
     _runtime_owner = _runtime_owner or os.getpid()
 

@@ -1,1 +1,1 @@
-"""From files to batches: corpus readers, the tokenizer and packing."""
+"""From pairs of strings to batches: corpora, mixtures, the token cache, augmentation and packing."""

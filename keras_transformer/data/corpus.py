@@ -70,7 +70,7 @@ def read_corpus(
             always describe the pairs that come out.
         format: A name from the manual's table of formats, such as `text` or `csv`. By default it is told
             from each file's name and beginning.
-        encoding: The encoding of files that have no byte-order mark and are not evidently UTF-8.
+        encoding: The encoding of files that have no byte-order mark. The default is UTF-8.
 
     Raises:
         InputError: If a file is missing, ambiguous or has no pairs, or the sides differ in length.

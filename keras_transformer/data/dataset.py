@@ -1,108 +1,34 @@
-"""`make_dataset`: from a corpus to training batches, each a function of the seed and the step."""
+"""`make_dataset`: from a corpus to training batches, each a function of the seed and the step.
 
+The corpus is tokenised once (`tokens.py`). `FixedEpochs` or `DrawnEpochs` then plans which pairs share a row
+and which rows share a batch (`layout.py`), and `Batches` fills the arrays.
+"""
+
+import collections
+import contextlib
 import itertools
 import logging
+import math
 import os
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, NamedTuple, TypeVar, Unpack
 
 import numpy as np
 import tensorflow as tf
 
 from keras_transformer.data.augmentation import Augmenter
-from keras_transformer.data.epochs import Batch, DrawnEpochs, FixedEpochs, look_ahead
-from keras_transformer.data.layout import Batching
+from keras_transformer.data.layout import Batching, Layout, PackedRows
 from keras_transformer.data.mixture import Mixture
-from keras_transformer.data.tokens import TokenStore, spread
+from keras_transformer.data.tokens import Tokens, TokenStore, spread
 from keras_transformer.errors import InputError, require, require_positive
 from keras_transformer.files import StrPath
 from keras_transformer.machine import refuse_forked_child
+from keras_transformer.options.keywords import AugmentationKeywords
 from keras_transformer.options.training import AugmentationOptions, RunOptions
 from keras_transformer.text.tokenizer import Tokenizer
 
-
-class Batches:
-    """The batches behind a dataset. `fit` finds this as `dataset.batches`, and seeks in it.
-
-    Attributes:
-        target_tokens: the real target tokens in an epoch.
-        longest_sequence: the tokens of the longest source or target, with its end token.
-        identity: plain values that are equal only if every batch is.
-    """
-
-    def __init__(
-        self, epochs: FixedEpochs | DrawnEpochs, tokenizer: Tokenizer, identity: dict[str, Any]
-    ) -> None:
-        self._epochs, self.tokenizer, self.identity = epochs, tokenizer, identity
-        self.layout = epochs.layout
-        self.target_tokens, self.longest_sequence = epochs.target_tokens, epochs.longest_sequence
-
-    def steps_per_epoch(self, num_replicas: int = 1) -> int:
-        return -(-self._epochs.batch_count // num_replicas)
-
-    def epochs(self) -> tf.data.Dataset:
-        """A dataset that gives the next epoch each time that it is iterated."""
-        count, starts = self.steps_per_epoch(), itertools.count(0, self.steps_per_epoch())
-        dataset = self._dataset(lambda: itertools.islice(self._generate(next(starts), range(1), 1), count))
-        return dataset.apply(tf.data.experimental.assert_cardinality(count))
-
-    def stream(self, step: int, replicas: range = range(1), num_replicas: int = 1) -> tf.data.Dataset:
-        """Epoch after epoch from `step` on, with one batch a step for each of `replicas`."""
-        return self._dataset(lambda: self._generate(step, replicas, num_replicas))
-
-    def _dataset(self, generate: Callable[[], Iterator[Any]]) -> tf.data.Dataset:
-        layout = self.layout
-        source, target = (
-            tf.TensorSpec((None, None) if layout.widths[1:] else (layout.rows_per_batch[0], width), tf.int32)
-            for width in layout.widths[0]
-        )
-        inputs = (source, target, source, target) if layout.is_packed else (source, target)
-        signature = (inputs, target, tf.TensorSpec(target.shape, tf.float32))
-        options = tf.data.Options()
-        options.autotune.enabled = False  # Its thread can hold up the end of `fit` for many seconds.
-        dataset = tf.data.Dataset.from_generator(
-            lambda: look_ahead(generate(), 4), output_signature=signature
-        )
-        return dataset.with_options(options)
-
-    def _generate(self, step: int, replicas: range, num_replicas: int) -> Iterator[Any]:
-        batches = self._epochs.batches(step * num_replicas, self.steps_per_epoch(num_replicas) * num_replicas)
-        for replica, batch in zip(itertools.cycle(range(num_replicas)), batches):
-            if replica in replicas:
-                yield self._assemble(batch)
-
-    def _assemble(self, batch: Batch) -> Any:
-        rows = batch.rows
-        first, last = (rows.splits[np.minimum(batch.chosen + shift, rows.size)] for shift in (0, 1))
-        row_of_pair, place_in_row = spread(last - first)
-        pairs = rows.pairs[first[row_of_pair] + place_in_row]
-        source, source_segments = self._side(batch, 0, pairs, row_of_pair, place_in_row + 1)
-        labels, target_segments = self._side(batch, 1, pairs, row_of_pair, place_in_row + 1)
-
-        is_real = target_segments > 0
-        is_first = np.diff(target_segments, prepend=0) != 0
-        target = np.where(is_first, self.tokenizer.start_id, np.roll(labels, 1, axis=1))
-        target = np.where(is_real, target, self.tokenizer.padding_id).astype(np.int32)
-        segments = (source_segments, target_segments) if self.layout.is_packed else ()
-        return (source, target, *segments), labels, is_real.astype(np.float32)
-
-    def _side(
-        self, batch: Batch, side: int, pairs: np.ndarray, row_of_pair: np.ndarray, segment_of_pair: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """The ids and segments of the sources or the targets, each followed by the end token."""
-        lengths = batch.tokens.lengths[pairs, side]
-        pair, position = spread(lengths + 1)
-        tokens = np.full(len(pair), self.tokenizer.end_id)
-        inside = position < lengths[pair]
-        tokens[inside] = batch.tokens.ids(side, pairs[pair[inside]], position[inside])
-
-        used = np.bincount(row_of_pair, lengths + 1, len(batch.chosen))
-        is_real = np.arange(batch.rows.widths[side]) < used[:, None]
-        ids = np.full(is_real.shape, self.tokenizer.padding_id, np.int32)
-        segments = np.zeros(is_real.shape, np.int32)
-        ids[is_real], segments[is_real] = tokens, segment_of_pair[pair]
-        return ids, segments
-
+Item = TypeVar("Item")
 
 logger = logging.getLogger(__name__)
 
@@ -117,7 +43,7 @@ def make_dataset(
     seed: int = 0,
     cache: StrPath | None = None,
     row_widths: int = 1,
-    **augmentation: float,
+    **augmentation: Unpack[AugmentationKeywords],
 ) -> tf.data.Dataset:
     """Batches of `(inputs, labels, weights)` for `model.fit`, shuffled anew over the whole corpus each epoch.
 
@@ -217,3 +143,240 @@ def _usable_pairs(lengths: np.ndarray, max_length: int, dropped_by_reader: int) 
         else:
             logger.info(message)
     return kept
+
+
+# Which pairs an epoch has, and in which batches.
+
+
+# A part of a drawn epoch is large enough to pack well and to lose little by rounding to whole batches.
+_PAIRS_PER_PART, _BATCHES_PER_PART = 50_000, 100
+_DRAWING, _ORDERING, _PREPARING = range(1, 4)  # Each use of the seed has random numbers of its own.
+
+
+class BatchPlan(NamedTuple):
+    """What goes into one batch: the rows numbered `chosen` of `rows`, whose pairs index `tokens`.
+
+    A number past the last row stands for an empty row.
+    """
+
+    tokens: Tokens
+    rows: PackedRows
+    chosen: np.ndarray
+
+
+class FixedEpochs:
+    """Every epoch has the same rows, which are packed once, in a new order.
+
+    Attributes:
+        batch_count: the fewest batches that hold an epoch.
+        target_tokens: the real target tokens in an epoch.
+        longest_sequence: the tokens of the longest source or target, with its end token.
+    """
+
+    def __init__(self, tokens: Tokens, pairs: np.ndarray, batching: Batching) -> None:
+        self._tokens, self._seed = tokens, batching.seed
+        places = tokens.lengths[pairs] + 1  # Each side gains an end token.
+        layout = Layout.for_pairs(places, places.max(axis=0), batching)
+        groups = layout.arrange(places, np.random.default_rng(batching.seed))
+        self._groups = [rows._replace(pairs=pairs[rows.pairs]) for rows in groups]
+        self.layout = layout.with_at_most(sum(rows.size for rows in groups))
+        self.batch_count = math.ceil(self.layout.batches_for(groups))
+        self.target_tokens, self.longest_sequence = int(places[:, 1].sum()), int(places.max())
+
+    def batches(self, start: int, count: int) -> Iterator[BatchPlan]:
+        """The endless batches from number `start` on, with `count` in each epoch."""
+        first_epoch, done = divmod(start, count)
+        for epoch in itertools.count(first_epoch):
+            generator = np.random.default_rng([self._seed, epoch])
+            for rows, chosen in self.layout.deal(self._groups, count, generator)[done:]:
+                yield BatchPlan(self._tokens, rows, chosen)
+            done = 0
+
+
+class DrawnEpochs:
+    """Every epoch draws its pairs from the corpora, and augments and packs them anew, one part at a time.
+
+    An epoch must have a known number of steps, so that a run can seek in it. Each part therefore gets
+    the batches that the first one needs, and a margin. Rows that still do not fit are left out at random.
+    The attributes are those of `FixedEpochs`, but `target_tokens` is an estimate.
+
+    Args:
+        corpora: the indices of each corpus's pairs in `tokens`.
+        counts: how many pairs an epoch takes from each corpus.
+    """
+
+    def __init__(
+        self,
+        tokens: Tokens,
+        corpora: Sequence[np.ndarray],
+        counts: Sequence[int],
+        augmenter: Augmenter | None,
+        batching: Batching,
+    ) -> None:
+        self._tokens, self._corpora, self._counts = tokens, corpora, counts
+        self._augmenter, self._seed = augmenter, batching.seed
+        lengths = tokens.lengths[np.concatenate(corpora)]
+        pairs_per_batch = batching.batch_tokens / (lengths.mean(axis=0).max() + 1)
+        self._parts = math.ceil(sum(counts) / max(_PAIRS_PER_PART, _BATCHES_PER_PART * pairs_per_batch))
+
+        self._limits = np.full(2, batching.max_length)
+        generator = np.random.default_rng([self._seed, _PREPARING, 0, 0])
+        places = self._augmented(self._draw(0)[0], generator).lengths + 1
+        longest = np.maximum(places.max(axis=0), lengths.max(axis=0) + 1)
+        layout = Layout.for_pairs(places, longest, batching)
+        self._limits = np.minimum(self._limits, np.array(layout.widths[-1]) - 1)
+        groups = layout.arrange(places, generator)
+
+        margin = 1.005 + 2 / math.sqrt(len(places))  # The lengths of a small part vary more.
+        self.layout = layout.with_at_most(math.ceil(margin * sum(rows.size for rows in groups)))
+        self._batches_per_part = math.ceil(margin * self.layout.batches_for(groups) - 1e-9)
+        self.batch_count = self._parts * self._batches_per_part
+        self.target_tokens = self._parts * int(places[:, 1].sum())
+        self.longest_sequence = int((self._limits if augmenter else lengths).max()) + 1
+
+    def batches(self, start: int, count: int) -> Iterator[BatchPlan]:
+        """The endless batches from number `start` on, with `count` in each epoch."""
+        return itertools.chain.from_iterable(look_ahead(self._prepared_parts(start, count), 1))
+
+    def _prepared_parts(self, start: int, count: int) -> Iterator[list[BatchPlan]]:
+        first_epoch, done = divmod(start, count)
+        sizes = [len(share) for share in np.array_split(np.arange(count), self._parts)]
+        for epoch in itertools.count(first_epoch):
+            for part, (pairs, size) in enumerate(zip(self._draw(epoch), sizes, strict=True)):
+                if done < size:
+                    generator = np.random.default_rng([self._seed, _PREPARING, epoch, part])
+                    tokens = self._augmented(pairs, generator)
+                    groups = self.layout.arrange(tokens.lengths + 1, generator)
+                    yield [
+                        BatchPlan(tokens, *dealt)
+                        for dealt in self.layout.deal(groups, size, generator)[done:]
+                    ]
+                done = max(0, done - size)
+
+    def _draw(self, epoch: int) -> list[np.ndarray]:
+        """The pairs of each part. A corpus gives all of its pairs, over the epochs, before it repeats one."""
+        drawn = []
+        for number, (pairs, count) in enumerate(zip(self._corpora, self._counts, strict=True)):
+            first_pass, done = divmod(epoch * count, len(pairs))
+            orders = [
+                np.random.default_rng([self._seed, _DRAWING, number, each]).permutation(pairs)
+                for each in range(first_pass, first_pass + math.ceil((done + count) / len(pairs)))
+            ]
+            drawn.append(np.concatenate(orders)[done : done + count])
+        generator = np.random.default_rng([self._seed, _ORDERING, epoch])
+        return np.array_split(generator.permutation(np.concatenate(drawn)), self._parts)
+
+    def _augmented(self, pairs: np.ndarray, generator: np.random.Generator) -> Tokens:
+        tokens = self._tokens.select(pairs)
+        return self._augmenter.augment(tokens, self._limits, generator) if self._augmenter else tokens
+
+
+# From plans to arrays.
+
+
+class Batches:
+    """The batches behind a dataset. `fit` finds this as `dataset.batches`, and seeks in it.
+
+    Attributes:
+        target_tokens: the real target tokens in an epoch.
+        longest_sequence: the tokens of the longest source or target, with its end token.
+        identity: plain values that are equal only if every batch is.
+    """
+
+    def __init__(
+        self, epochs: FixedEpochs | DrawnEpochs, tokenizer: Tokenizer, identity: dict[str, Any]
+    ) -> None:
+        self._epochs, self.tokenizer, self.identity = epochs, tokenizer, identity
+        self.layout = epochs.layout
+        self.target_tokens, self.longest_sequence = epochs.target_tokens, epochs.longest_sequence
+
+    def steps_per_epoch(self, num_replicas: int = 1) -> int:
+        return -(-self._epochs.batch_count // num_replicas)
+
+    def epochs(self) -> tf.data.Dataset:
+        """A dataset that gives the next epoch each time that it is iterated."""
+        count, starts = self.steps_per_epoch(), itertools.count(0, self.steps_per_epoch())
+        dataset = self._dataset(lambda: itertools.islice(self._generate(next(starts), range(1), 1), count))
+        return dataset.apply(tf.data.experimental.assert_cardinality(count))
+
+    def stream(self, step: int, replicas: range = range(1), num_replicas: int = 1) -> tf.data.Dataset:
+        """Epoch after epoch from `step` on, with one batch a step for each of `replicas`."""
+        return self._dataset(lambda: self._generate(step, replicas, num_replicas))
+
+    def _dataset(self, generate: Callable[[], Iterator[Any]]) -> tf.data.Dataset:
+        layout = self.layout
+        source, target = (
+            tf.TensorSpec((None, None) if layout.widths[1:] else (layout.rows_per_batch[0], width), tf.int32)
+            for width in layout.widths[0]
+        )
+        inputs = (source, target, source, target) if layout.is_packed else (source, target)
+        signature = (inputs, target, tf.TensorSpec(target.shape, tf.float32))
+        options = tf.data.Options()
+        options.autotune.enabled = False  # Its thread can hold up the end of `fit` for many seconds.
+        dataset = tf.data.Dataset.from_generator(
+            lambda: look_ahead(generate(), 4), output_signature=signature
+        )
+        return dataset.with_options(options)
+
+    def _generate(self, step: int, replicas: range, num_replicas: int) -> Iterator[Any]:
+        batches = self._epochs.batches(step * num_replicas, self.steps_per_epoch(num_replicas) * num_replicas)
+        for replica, batch in zip(itertools.cycle(range(num_replicas)), batches):
+            if replica in replicas:
+                yield self._assemble(batch)
+
+    def _assemble(self, batch: BatchPlan) -> Any:
+        rows = batch.rows
+        first, last = (rows.splits[np.minimum(batch.chosen + shift, rows.size)] for shift in (0, 1))
+        row_of_pair, place_in_row = spread(last - first)
+        pairs = rows.pairs[first[row_of_pair] + place_in_row]
+        source, source_segments = self._side(batch, 0, pairs, row_of_pair, place_in_row + 1)
+        labels, target_segments = self._side(batch, 1, pairs, row_of_pair, place_in_row + 1)
+
+        is_real = target_segments > 0
+        is_first = np.diff(target_segments, prepend=0) != 0
+        target = np.where(is_first, self.tokenizer.start_id, np.roll(labels, 1, axis=1))
+        target = np.where(is_real, target, self.tokenizer.padding_id).astype(np.int32)
+        segments = (source_segments, target_segments) if self.layout.is_packed else ()
+        return (source, target, *segments), labels, is_real.astype(np.float32)
+
+    def _side(
+        self,
+        batch: BatchPlan,
+        side: int,
+        pairs: np.ndarray,
+        row_of_pair: np.ndarray,
+        segment_of_pair: np.ndarray,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The ids and segments of the sources or the targets, each followed by the end token."""
+        lengths = batch.tokens.lengths[pairs, side]
+        pair, position = spread(lengths + 1)
+        tokens = np.full(len(pair), self.tokenizer.end_id)
+        inside = position < lengths[pair]
+        tokens[inside] = batch.tokens.ids(side, pairs[pair[inside]], position[inside])
+
+        used = np.bincount(row_of_pair, lengths + 1, len(batch.chosen))
+        is_real = np.arange(batch.rows.widths[side]) < used[:, None]
+        ids = np.full(is_real.shape, self.tokenizer.padding_id, np.int32)
+        segments = np.zeros(is_real.shape, np.int32)
+        ids[is_real], segments[is_real] = tokens, segment_of_pair[pair]
+        return ids, segments
+
+
+def look_ahead(items: Iterator[Item], count: int) -> Iterator[Item]:
+    """Yield the items, which must not be None, while another thread makes up to `count` in advance.
+
+    Python waits for that thread before it exits. The thread of `Dataset.prefetch` is unknown to Python, and
+    a program hangs if it ends while that one is inside a generator.
+    """
+    pool = ThreadPoolExecutor(1)
+    pending: collections.deque[Future[Item | None]] = collections.deque()
+    try:
+        while True:
+            with contextlib.suppress(RuntimeError):  # A pool takes no work once the main thread has ended.
+                while len(pending) <= count:
+                    pending.append(pool.submit(next, items, None))
+            if (item := pending.popleft().result() if pending else next(items, None)) is None:
+                return
+            yield item
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)

@@ -1,6 +1,5 @@
 """What a corpus holds, and what training would skip, found in one pass before any long work."""
 
-import collections
 import dataclasses
 import itertools
 import re
@@ -16,6 +15,7 @@ from keras_transformer.text.tokenizer import Tokenizer
 
 _BATCH_PAIRS = 2000
 _SHOWN_CHARACTERS = 200
+_SHOWN_UNKNOWN_CHARACTERS = 12
 # Rules of thumb for a subword vocabulary, for use before one is trained.
 _TOKENS_PER_WORD = 1.3
 _CHARACTERS_PER_TOKEN = 6
@@ -199,16 +199,12 @@ def _pairs(count: int) -> str:
     return f"{count:,} pair{'' if count == 1 else 's'}"
 
 
-_PAIRS_PER_CHUNK = 10_000
-_CHARACTERS_SHOWN = 12
-
-
 def describe_unknown_characters(pairs: Iterable[Pair], tokenizer: Tokenizer) -> str | None:
     """A sentence about the characters that become the unknown token, or None if there are none."""
-    lacking: collections.Counter[str] = collections.Counter()
+    lacking: Counter[str] = Counter()
     total = affected = 0
     remaining = iter(pairs)
-    while chunk := list(itertools.islice(remaining, _PAIRS_PER_CHUNK)):
+    while chunk := list(itertools.islice(remaining, _BATCH_PAIRS)):
         sources, targets = zip(*chunk, strict=True)
         in_sources, in_targets = _unknown(sources, tokenizer, False), _unknown(targets, tokenizer, True)
         for source, target in chunk:
@@ -218,7 +214,7 @@ def describe_unknown_characters(pairs: Iterable[Pair], tokenizer: Tokenizer) -> 
         total += len(chunk)
     if not affected:
         return None
-    shown = " ".join(printable(character) for character, _ in lacking.most_common(_CHARACTERS_SHOWN))
+    shown = " ".join(printable(character) for character, _ in lacking.most_common(_SHOWN_UNKNOWN_CHARACTERS))
     return (
         f"The vocabulary cannot spell {affected:,} of {total:,} pairs ({affected / total:.1%}). "
         f"The model can neither read nor write {len(lacking):,} of their characters, most often: {shown}"

@@ -88,8 +88,11 @@ def spread(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return groups, np.arange(len(groups)) - (np.cumsum(counts) - counts)[groups]
 
 
+# The cache on disk.
+
+
 FORMAT_VERSION = 1
-_READERS_VERSION = 2  # It rises when a file that was accepted gives other pairs, or is refused.
+_READERS_VERSION = 3  # It rises when a file that was accepted gives other pairs, or is refused.
 _MANIFEST = "tokens.json"
 _PAIRS_PER_CHUNK = 10_000
 

@@ -1,4 +1,4 @@
-"""gettext catalogs, as a corpus and as a document."""
+"""gettext catalogs, as a corpus and as a document. polib parses them."""
 
 import gettext
 import re
@@ -20,41 +20,30 @@ _UNCLOSED_STRING = re.compile(r'^[ \t]*(?:msg\S+[ \t]+)?"(?:[^"\\\n]|\\.)*\\?$',
 _ESCAPE = re.compile(r"((?:\\(?:[0-3]?[0-7]{1,2}|x[\da-fA-F]{2}|a))+)|\\.")
 
 
-class GettextCatalog:
-    """The pairs of a `.po` file, which is read whole. Fuzzy and obsolete entries are left out."""
-
-    def __init__(self, path: Path, options: ReadOptions) -> None:
-        catalog = parse_catalog("".join(read_text(path, options.encoding)), path)
-        entries = [entry for entry in catalog if not entry.obsolete]
-        if fuzzy := sum(entry.fuzzy for entry in entries):
-            notice_once(f"{path}: fuzzy entries are left out, since nobody has checked them: {fuzzy:,}.")
-        form = plural_form(catalog.metadata.get("Plural-Forms", ""), path)
-        forms = (form(1), form(5)) if form else (0, 1)
-        self._pairs = [pair for entry in entries if not entry.fuzzy for pair in _pairs(entry, *forms)]
-        if _is_reversed(catalog.metadata.get("Language"), options, path):
-            self._pairs = [(target, source) for source, target in self._pairs]
-
-    def __iter__(self) -> Iterator[Pair]:
-        return iter(self._pairs)
-
-
-class _Source(str):
-    """Text that polib splits only at line feeds, and not at the U+2028 or the form feed within a string."""
-
-    def splitlines(self, keepends: bool = False) -> list[str]:
-        return self.split("\n")
-
-
 def parse_catalog(text: str, name: object) -> polib.POFile:
     if unclosed := _UNCLOSED_STRING.search(text):  # polib would silently drop its last character.
         number = text.count("\n", 0, unclosed.start()) + 1
         raise InputError(f"{name}, line {number}: the string lacks its closing quotation mark.")
     try:
         # polib takes a string for a path if there is such a file, and no path ends in a line feed.
-        return polib.pofile(_Source(_ESCAPE.sub(_resolve, text) + "\n"), encoding="utf-8")
+        return polib.pofile(_LineFeedText(_ESCAPE.sub(_resolve_escape, text) + "\n"), encoding="utf-8")
     except OSError as error:
         line = re.search(r"line \d+", str(error))
         raise InputError(f"{name}, {line[0] if line else 'line 1'}: this is not valid gettext.") from None
+
+
+class _LineFeedText(str):
+    """Text that polib splits only at line feeds, and not at the U+2028 or the form feed within a string."""
+
+    def splitlines(self, keepends: bool = False) -> list[str]:
+        return self.split("\n")
+
+
+def _resolve_escape(escape: re.Match[str]) -> str:
+    if not escape[1]:
+        return escape[0]
+    content = escape[1].encode().decode("unicode_escape").encode("latin-1")
+    return polib.escape(content.decode(errors="replace"))
 
 
 def plural_form(plural_forms: str, name: object) -> Callable[[int], int] | None:
@@ -70,14 +59,28 @@ def plural_form(plural_forms: str, name: object) -> Callable[[int], int] | None:
     return form
 
 
-def _resolve(escape: re.Match[str]) -> str:
-    if not escape[1]:
-        return escape[0]
-    content = escape[1].encode().decode("unicode_escape").encode("latin-1")
-    return polib.escape(content.decode(errors="replace"))
+# Reading a corpus.
 
 
-def _pairs(entry: polib.POEntry, singular: int, plural: int) -> list[Pair]:
+class GettextCatalog:
+    """The pairs of a `.po` file, which is read whole. Fuzzy and obsolete entries are left out."""
+
+    def __init__(self, path: Path, options: ReadOptions) -> None:
+        catalog = parse_catalog("".join(read_text(path, options.encoding)), path)
+        entries = [entry for entry in catalog if not entry.obsolete]
+        if fuzzy := sum(entry.fuzzy for entry in entries):
+            notice_once(f"{path}: fuzzy entries are left out, since nobody has checked them: {fuzzy:,}.")
+        form = plural_form(catalog.metadata.get("Plural-Forms", ""), path)
+        forms = (form(1), form(5)) if form else (0, 1)
+        self._pairs = [pair for entry in entries if not entry.fuzzy for pair in _entry_pairs(entry, *forms)]
+        if _is_reversed(catalog.metadata.get("Language"), options, path):
+            self._pairs = [(target, source) for source, target in self._pairs]
+
+    def __iter__(self) -> Iterator[Pair]:
+        return iter(self._pairs)
+
+
+def _entry_pairs(entry: polib.POEntry, singular: int, plural: int) -> list[Pair]:
     if not entry.msgid_plural:
         return [(entry.msgid, entry.msgstr)]
     forms = entry.msgstr_plural
@@ -97,6 +100,9 @@ def _is_reversed(language: str | None, options: ReadOptions, path: Path) -> bool
             f"give --source-language {language}."
         )
     return False
+
+
+# Rewriting a document.
 
 
 # polib would write every entry anew and lose some of what it read, so entries are edited in place.
@@ -130,13 +136,13 @@ def rewrite(text: str, job: Job) -> str:
             return (
                 match[0] if header == catalog.metadata else match["comments"] + match["source"] + header_text
             )
-        translation = _fill(
+        translation = _new_translation(
             entries[0], _plural_sources(entries[0], form, int(count[1]) if count else 2), job, line
         )
         if translation is None:
             return match[0]
         return (
-            (match["comments"] if entries[0].fuzzy else _fuzzy(match["comments"]))
+            (match["comments"] if entries[0].fuzzy else _with_fuzzy_flag(match["comments"]))
             + match["source"]
             + translation
         )
@@ -164,7 +170,7 @@ def _completed_header(catalog: polib.POFile, job: Job) -> dict[str, str]:
 
 
 def _plural_sources(entry: polib.POEntry, form: Callable[[int], int] | None, count: int) -> list[str]:
-    """What each of the language's forms translates. Only a form that is special to one thing is singular."""
+    """The source of each plural form: `msgid` for the language's singular, and `msgid_plural` for others."""
     singular = form(1) if form and form(1) != form(5) else None
     # Russian's singular also serves for 21, so it cannot translate "One file", which has no number.
     lacks_number = len(_PLACEHOLDER.findall(entry.msgid)) < len(_PLACEHOLDER.findall(entry.msgid_plural))
@@ -173,7 +179,7 @@ def _plural_sources(entry: polib.POEntry, form: Callable[[int], int] | None, cou
     return [entry.msgid if index == singular else entry.msgid_plural for index in range(count)]
 
 
-def _fill(entry: polib.POEntry, plural_sources: list[str], job: Job, line: int) -> str | None:
+def _new_translation(entry: polib.POEntry, plural_sources: list[str], job: Job, line: int) -> str | None:
     """The entry's new `msgstr` lines, or None if it is to stay as it is."""
     sources = plural_sources if entry.msgid_plural else [entry.msgid]
     old = entry.msgstr_plural if entry.msgid_plural else {0: entry.msgstr}
@@ -190,6 +196,6 @@ def _translation_lines(**translation: object) -> str:
     return str(polib.POEntry(**translation)).removeprefix('msgid ""\n').rstrip("\n")
 
 
-def _fuzzy(comments: str) -> str:
+def _with_fuzzy_flag(comments: str) -> str:
     marked, found = re.subn(r"^#,", "#, fuzzy,", comments, count=1, flags=re.MULTILINE)
     return marked if found else f"{comments}#, fuzzy\n"

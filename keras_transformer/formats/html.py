@@ -1,4 +1,4 @@
-"""HTML. Passages and attributes are replaced within the source, so that all else stays as it is."""
+"""HTML documents. Passages and attributes are replaced within the source, so all else stays as it is."""
 
 import html
 import itertools
@@ -6,7 +6,7 @@ import re
 from html.parser import HTMLParser
 from typing import Literal, NamedTuple
 
-from keras_transformer.formats.passages import Code, Job, Piece, joined, spelled
+from keras_transformer.formats.passages import Code, Job, Piece, joined, line_offsets, spelled
 from keras_transformer.markup import (
     BLOCK_ELEMENTS,
     BREAK_ELEMENTS,
@@ -15,6 +15,9 @@ from keras_transformer.markup import (
     VOID_ELEMENTS,
     WORD_ELEMENTS,
 )
+
+# Tokens, and the elements that are open at each.
+
 
 # The elements that a start tag closes, since their own end tags may be left out.
 _IMPLIED_ENDS = {
@@ -31,7 +34,7 @@ _CDATA = re.compile(r"<!\[CDATA\[.*?\]\]>", re.DOTALL)
 _PHP = re.compile(r"<\?(?:php|=).*?\?>", re.DOTALL)
 
 
-class Token(NamedTuple):
+class HtmlToken(NamedTuple):
     kind: Literal["start", "end", "empty", "text", "other"]
     value: str  # An element's name, or text with its entities resolved.
     attributes: dict[str, str | None]
@@ -39,12 +42,12 @@ class Token(NamedTuple):
     source: str = ""
 
 
-def tokenize(text: str, first_line: int = 1) -> list[Token]:
-    """The sources of the tokens add up to `text`."""
+def tokenize(text: str, first_line: int = 1) -> list[HtmlToken]:
+    """Split HTML into tags and text. Joining the `source` of each token gives `text` again, exactly."""
     parser = _Parser()
     parser.feed(text)
     parser.close()
-    line_starts = [0, *itertools.accumulate(len(line) + 1 for line in text.split("\n"))]
+    line_starts = line_offsets(text)
     starts = [line_starts[token.line - 1] + column for token, column in parser.found]
     return [
         token._replace(line=token.line + first_line - 1, source=text[start:end])
@@ -62,7 +65,7 @@ class OpenElements:
     def translates(self) -> bool:
         return self._open[-1][1] if self._open else True
 
-    def enter(self, tag: Token) -> bool:
+    def enter(self, tag: HtmlToken) -> bool:
         """Take note of a start tag or an empty tag. Returns whether its attributes are to be translated."""
         while self._open and self._open[-1][0] in _IMPLIED_ENDS.get(tag.value, ()):
             self._open.pop()
@@ -73,7 +76,7 @@ class OpenElements:
             self._open.append((tag.value, translates and tag.value not in CODE_ELEMENTS))
         return translates
 
-    def leave(self, tag: Token) -> None:
+    def leave(self, tag: HtmlToken) -> None:
         for index in reversed(range(len(self._open))):
             if self._open[index][0] == tag.value:
                 del self._open[index:]
@@ -83,7 +86,9 @@ class OpenElements:
 class _Parser(HTMLParser):
     def __init__(self) -> None:
         super().__init__()
-        self.found: list[tuple[Token, int]] = [(Token("other", "", {}, 1), 0)]  # Each with its column.
+        self.found: list[tuple[HtmlToken, int]] = [
+            (HtmlToken("other", "", {}, 1), 0)
+        ]  # Each with its column.
 
     def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
         self._add("empty" if tag in VOID_ELEMENTS else "start", tag, attrs)
@@ -120,8 +125,10 @@ class _Parser(HTMLParser):
         self, kind: Literal["start", "end", "empty", "text", "other"], value: str, attributes: list
     ) -> None:
         line, column = self.getpos()
-        self.found.append((Token(kind, value, dict(attributes), line), column))
+        self.found.append((HtmlToken(kind, value, dict(attributes), line), column))
 
+
+# Rewriting a document.
 
 _ATTRIBUTE = re.compile(r"""([^\s/>=]+)\s*=\s*("[^"]*"|'[^']*'|[^\s>]*)""")
 _ENCODING = re.compile(r"""(\b(?:charset|encoding)\s*=\s*["']?)(?!utf-8)[\w-]+""", re.IGNORECASE)
@@ -132,7 +139,7 @@ _PAGE_START = re.compile(r"<(?:!doctype|html|head)[\s>]", re.IGNORECASE)
 def rewrite(text: str, job: Job) -> str:
     result = rewrite_fragment(text, job, OpenElements())
     tokens = tokenize(result)
-    parts = [_restated(token, job.target_language) for token in tokens]
+    parts = [_with_output_metadata(token, job.target_language) for token in tokens]
     if text.isascii() and not result.isascii() and not any(map(_names_encoding, tokens)):
         # The page did not need to name its encoding before.
         starts = [index for index, token in enumerate(tokens) if _is_page_start(token)]
@@ -141,8 +148,8 @@ def rewrite(text: str, job: Job) -> str:
     return "".join(parts)
 
 
-def _restated(token: Token, language: str | None) -> str:
-    """A token's source, with the encoding or the language of the output if it states that of the page."""
+def _with_output_metadata(token: HtmlToken, language: str | None) -> str:
+    """A token's source. If it names the page's encoding or language, it now names those of the output."""
     if _names_encoding(token):
         return _ENCODING.sub(r"\1utf-8", token.source)
     if language and (token.kind, token.value) == ("start", "html"):
@@ -150,11 +157,11 @@ def _restated(token: Token, language: str | None) -> str:
     return token.source
 
 
-def _is_page_start(token: Token) -> bool:
+def _is_page_start(token: HtmlToken) -> bool:
     return token.kind != "text" and bool(_PAGE_START.match(token.source))
 
 
-def _names_encoding(token: Token) -> bool:
+def _names_encoding(token: HtmlToken) -> bool:
     if token.kind == "other":
         return token.source.startswith("<?xml ") and "encoding" in token.source
     is_content_type = (token.attributes.get("http-equiv") or "").lower() == "content-type"
@@ -162,6 +169,7 @@ def _names_encoding(token: Token) -> bool:
 
 
 def rewrite_fragment(text: str, job: Job, elements: OpenElements, first_line: int = 1) -> str:
+    """Translate the passages between the block tags of any stretch of HTML, such as one within Markdown."""
     parts = []
     for is_block, group in itertools.groupby(tokenize(text, first_line), _is_block):
         tokens = list(group)
@@ -170,7 +178,7 @@ def rewrite_fragment(text: str, job: Job, elements: OpenElements, first_line: in
     return "".join(parts)
 
 
-def to_piece(token: Token, job: Job, elements: OpenElements) -> Piece:
+def to_piece(token: HtmlToken, job: Job, elements: OpenElements) -> Piece:
     """Text that is to be translated, or a code. The attributes of a tag are translated here."""
     if token.kind == "text":
         return token.value if elements.translates else Code(token.source, "word")
@@ -187,11 +195,11 @@ def to_piece(token: Token, job: Job, elements: OpenElements) -> Piece:
     return Code(tag, "word" if token.value in WORD_ELEMENTS else "mark")
 
 
-def _is_block(token: Token) -> bool:
+def _is_block(token: HtmlToken) -> bool:
     return token.kind != "text" and token.value in BLOCK_ELEMENTS
 
 
-def _rewrite_passage(tokens: list[Token], pieces: list[Piece], job: Job) -> str:
+def _rewrite_passage(tokens: list[HtmlToken], pieces: list[Piece], job: Job) -> str:
     first = next((token for token in tokens if token.kind == "text" and token.value.strip()), tokens[0])
     line = first.line + first.source.removesuffix(first.source.lstrip()).count("\n")
     translation = job.translate(pieces, line, is_wrapped=True)
@@ -203,7 +211,7 @@ def _rewrite_passage(tokens: list[Token], pieces: list[Piece], job: Job) -> str:
     )
 
 
-def _rewrite_attributes(tag: Token, job: Job) -> str:
+def _rewrite_attributes(tag: HtmlToken, job: Job) -> str:
     def rewritten(match: re.Match[str]) -> str:
         value = tag.attributes.get(match[1].lower()) if match[1].lower() in TEXT_ATTRIBUTES else None
         translation = value and job.translate([value], tag.line, is_wrapped=True)

@@ -1,4 +1,4 @@
-"""Markdown. Each paragraph, heading and cell is replaced within the source, so the structure stays."""
+"""Markdown documents. Each paragraph, heading and cell is replaced in the source, so the structure stays."""
 
 import itertools
 import re
@@ -10,62 +10,58 @@ from markdown_it.rules_inline import StateInline
 from markdown_it.token import Token
 
 from keras_transformer.formats.html import OpenElements, rewrite_fragment, to_piece, tokenize
-from keras_transformer.formats.passages import Code, Job, Piece, joined, spelled
+from keras_transformer.formats.passages import Code, Job, Piece, joined, line_offsets, spelled
 
-Rule = Callable[[StateInline, bool], bool]
-
-# The syntax of common extensions, which CommonMark would take for text, under the role of its code.
-_DIRECTIVE_LINE = (
-    r"(?:::: \S+\n(?:options|handler):(?s:.*)"  # A reference for mkdocstrings, with its settings.
-    r'|(?::::|!!!|\?\?\?|=== "|--8<--|\[![A-Za-z]+\]).*|\{[%:].*\}|\[TOC\])(?:\n|\Z)'
-)
-_ATTRIBUTES = re.compile(r"\{:? *(?:[.#]|[\w-]+=)[^{}\n]*\}")  # Such as `{ width=300 }` after an image.
-_KEPT = re.compile(
-    # Lines that are directives, and the start of a footnote, a definition, an abbreviation or a task.
-    rf"(?P<break>(?:\A|\n)(?:(?:{_DIRECTIVE_LINE})+|\[\^[^\]\s]+\]: |\*\[[^\]\n]+\]: |: )|\A\[[ xX]\] )"
-    # A reference to a footnote, and attributes such as a heading's id.
-    rf"|(?P<mark>\[\^[^\]\s]+\]|{_ATTRIBUTES.pattern})"
-    # An autolink, mathematics, a template's tag, a wiki link and an emoji's name.
-    r"|(?P<word><[A-Za-z][\w+.-]+:[^\s<>]*>|<[^\s<>@]+@[^\s<>]+>|\$\$[^$]+\$\$|\$(?!\s)[^$\n]+(?<!\s)\$(?!\d)"
-    r"|\\\((?s:.+?)\\\)|\\\[(?=[^\]]*(?:[=^_+]|\\[A-Za-z]))(?s:.+?)\\\]"
-    r"|\{\{(?s:.*?)\}\}|\{%(?s:.*?)%\}|\[\[[^\[\]\n]+\]\](?![(\[])|(?<!\w):[a-z][\w+-]*:(?!\w))"
+_FRONT_MATTER = re.compile(
+    r"(?:---[ \t]*\n(?:\n+(?=[\w-]+:\s)|(?!\n)).*?^(?:---|\.\.\.)|\+\+\+[ \t]*\n.*?^\+\+\+)[ \t]*$",
+    re.S | re.M,
 )
 
 
-def _kept(state: StateInline, silent: bool) -> bool:
-    match = _KEPT.match(state.src, state.pos, state.posMax)
-    if not match or silent:  # The parser looks ahead silently for the bracket that ends a link's text.
-        return False
-    token = state.push("kept", "", 0)
-    token.content, token.info = match[0], str(match.lastgroup)
-    state.pos = match.end()
-    return True
+def rewrite(text: str, job: Job) -> str:
+    front_matter = match[0] if (match := _FRONT_MATTER.match(text)) else ""
+    environment: dict[str, Any] = {}
+    tokens = PARSER.parse("\n" * front_matter.count("\n") + text.removeprefix(front_matter), environment)
+    line_starts = line_offsets(text)
+    elements = OpenElements()
+    parts, position = [], 0
+    for previous, token in itertools.pairwise([Token("", "", 0), *tokens]):
+        if token.type not in ("inline", "html_block") or not token.content.strip() or not token.map:
+            continue
+        is_cell = previous.type in ("th_open", "td_open")
+        content = token.content.strip()
+        first_line, end_line = token.map
+        spelling = content.replace("|", "\\|") if is_cell else content
+        start, end, margin = _locate(spelling, text, position, line_starts[first_line : end_line + 1])
+        if token.type == "html_block":
+            margin = margin.removesuffix(indent[1]) if (indent := re.search(r"\n([ \t]*)", content)) else ""
+            result = rewrite_fragment(content, job, elements, first_line + 1)
+        else:
+            is_block = not is_cell and not previous.markup.startswith("#")
+            inline = InlineContent(job, environment.get("references", {}), first_line + 1, is_block)
+            content = re.sub(r"\n[ \t]+", "\n", content)
+            result = inline.rewrite(content) if elements.translates else content
+        if result == content:
+            result = text[start:end]
+        else:
+            result = result.replace("|", "\\|") if is_cell else result.replace("\n", f"\n{margin}")
+        parts += [text[position:start], result]
+        position = end
+    return "".join(parts) + text[position:]
 
 
-def _keeping_target(rule: Rule) -> Rule:
-    """Make the rule for links or images store what follows their text, as the source has it."""
-
-    def parse(state: StateInline, silent: bool) -> bool:
-        start = state.pos
-        found = rule(state, silent)
-        if found and not silent:
-            bracket = state.src.index("[", start)
-            text_end = state.md.helpers.parseLinkLabel(state, bracket)
-            target = state.src[text_end : state.pos]
-            if target in ("]", "][]"):  # The text is also the name of the reference, and is about to change.
-                target = f"][{state.src[bracket + 1 : text_end]}]"
-            if attributes := _ATTRIBUTES.match(state.src, state.pos, state.posMax):
-                target, state.pos = target + attributes[0], attributes.end()
-            state.tokens[-1].meta["target"] = target.replace("\n", " ")
-        return found
-
-    return parse
+def _locate(content: str, text: str, position: int, line_starts: list[int]) -> tuple[int, int, str]:
+    """Where a block's content starts and ends in the source, and the margin of its second line."""
+    lines = [line.lstrip(" \t") for line in content.split("\n")]
+    # The parser drops a first line that has only no-break spaces.
+    while lines[0] not in text[line_starts[0] : line_starts[1]]:
+        line_starts = line_starts[1:]
+    starts = [text.index(line, max(position, start)) for line, start in zip(lines, line_starts, strict=False)]
+    margin = text[line_starts[1] : starts[1]] if len(lines) > 1 else ""
+    return starts[0], starts[-1] + len(lines[-1]), margin
 
 
-PARSER = MarkdownIt("commonmark", {"maxNesting": 100}).enable(["table", "strikethrough"])
-PARSER.inline.ruler.before("text", "kept", _kept)
-PARSER.inline.ruler.at("link", _keeping_target(rules_inline.link))
-PARSER.inline.ruler.at("image", _keeping_target(rules_inline.image))
+# The text within a block.
 
 
 _EMPHASIS = ("em", "strong", "s")
@@ -74,8 +70,13 @@ _ADDRESS = re.compile(r"""((?:\bhttps?://|\bwww\.|\b[\w.+-]+@(?=[\w-]+\.\w))[^\s
 _SPECIAL = re.compile(r"[\\`*_\[\]~#${}]|!$|(?<!\w):(?=\w)|^\s*[-+>=:!?|]|^\s*\d+[.)](?!\S)")
 
 
-class Inline:
-    """`references` are the document's link definitions. `is_block` is false in a `#` heading or a cell."""
+class InlineContent:
+    """Rewrites the text of one paragraph, heading or cell, with its emphasis, links and code.
+
+    Args:
+        references: The document's link definitions.
+        is_block: False in a `#` heading or a cell, where the text cannot start a block of another kind.
+    """
 
     def __init__(self, job: Job, references: dict[str, Any], line: int, is_block: bool) -> None:
         self._job, self._references, self._line, self._is_block = job, references, line, is_block
@@ -89,7 +90,9 @@ class Inline:
         # Escapes and HTML make the source hard to read, so they are used only where plain text would fail.
         for escapes, uses_html in ((False, False), (True, False), (True, True)):
             written = _write(translation, escapes, uses_html)
-            if self._is_one_block(written) and _shape(self._parse(written, Job(""))) == _shape(translation):
+            if self._is_one_block(written) and _structure(self._parse(written, Job(""))) == _structure(
+                translation
+            ):
                 return written
         self._job.warn(self._line, "left untranslated, because the translation would change the Markdown.")
         return source
@@ -116,7 +119,7 @@ class Inline:
         elif token.type == "html_inline":
             yield to_piece(tokenize(token.content.replace("\n", " "), self._line)[-1], job, elements)
         elif token.type == "image":
-            text = Inline(job, self._references, self._line, is_block=False).rewrite(token.content)
+            text = InlineContent(job, self._references, self._line, is_block=False).rewrite(token.content)
             yield Code(f"![{text}{token.meta['target']}", "word", "img")
         elif token.content or token.type != "text":
             yield _code(token)
@@ -179,8 +182,8 @@ def _escape(text: str) -> str:
     return re.sub(r"&(?=\\?#?\w+;)", "&amp;", text).replace("<", "&lt;")
 
 
-def _shape(pieces: list[Piece]) -> list[object]:
-    """What must be equal if Markdown has been written rightly. The spelling of tags and spaces may differ."""
+def _structure(pieces: list[Piece]) -> list[object]:
+    """The words and codes of a passage, without the spelling of its tags and spaces."""
     shape = (
         piece.split() if isinstance(piece, str) else (piece.role, piece.name or piece.spelling)
         for piece in pieces
@@ -188,51 +191,61 @@ def _shape(pieces: list[Piece]) -> list[object]:
     return list(filter(None, shape))
 
 
-_FRONT_MATTER = re.compile(
-    r"(?:---[ \t]*\n(?:\n+(?=[\w-]+:\s)|(?!\n)).*?^(?:---|\.\.\.)|\+\+\+[ \t]*\n.*?^\+\+\+)[ \t]*$",
-    re.S | re.M,
+# The parser: CommonMark with tables, and the syntax of extensions as tokens that are kept.
+
+
+_InlineRule = Callable[[StateInline, bool], bool]
+
+# The syntax of common extensions, which CommonMark would take for text, under the role of its code.
+_DIRECTIVE_LINE = (
+    r"(?:::: \S+\n(?:options|handler):(?s:.*)"  # A reference for mkdocstrings, with its settings.
+    r'|(?::::|!!!|\?\?\?|=== "|--8<--|\[![A-Za-z]+\]).*|\{[%:].*\}|\[TOC\])(?:\n|\Z)'
+)
+_ATTRIBUTES = re.compile(r"\{:? *(?:[.#]|[\w-]+=)[^{}\n]*\}")  # Such as `{ width=300 }` after an image.
+_KEPT = re.compile(
+    # Lines that are directives, and the start of a footnote, a definition, an abbreviation or a task.
+    rf"(?P<break>(?:\A|\n)(?:(?:{_DIRECTIVE_LINE})+|\[\^[^\]\s]+\]: |\*\[[^\]\n]+\]: |: )|\A\[[ xX]\] )"
+    # A reference to a footnote, and attributes such as a heading's id.
+    rf"|(?P<mark>\[\^[^\]\s]+\]|{_ATTRIBUTES.pattern})"
+    # An autolink, mathematics, a template's tag, a wiki link and an emoji's name.
+    r"|(?P<word><[A-Za-z][\w+.-]+:[^\s<>]*>|<[^\s<>@]+@[^\s<>]+>|\$\$[^$]+\$\$|\$(?!\s)[^$\n]+(?<!\s)\$(?!\d)"
+    r"|\\\((?s:.+?)\\\)|\\\[(?=[^\]]*(?:[=^_+]|\\[A-Za-z]))(?s:.+?)\\\]"
+    r"|\{\{(?s:.*?)\}\}|\{%(?s:.*?)%\}|\[\[[^\[\]\n]+\]\](?![(\[])|(?<!\w):[a-z][\w+-]*:(?!\w))"
 )
 
 
-def rewrite(text: str, job: Job) -> str:
-    front_matter = match[0] if (match := _FRONT_MATTER.match(text)) else ""
-    environment: dict[str, Any] = {}
-    tokens = PARSER.parse("\n" * front_matter.count("\n") + text.removeprefix(front_matter), environment)
-    line_starts = [0, *itertools.accumulate(len(line) + 1 for line in text.split("\n"))]
-    elements = OpenElements()
-    parts, position = [], 0
-    for previous, token in itertools.pairwise([Token("", "", 0), *tokens]):
-        if token.type not in ("inline", "html_block") or not token.content.strip() or not token.map:
-            continue
-        is_cell = previous.type in ("th_open", "td_open")
-        content = token.content.strip()
-        first_line, end_line = token.map
-        spelling = content.replace("|", "\\|") if is_cell else content
-        start, end, margin = _locate(spelling, text, position, line_starts[first_line : end_line + 1])
-        if token.type == "html_block":
-            margin = margin.removesuffix(indent[1]) if (indent := re.search(r"\n([ \t]*)", content)) else ""
-            result = rewrite_fragment(content, job, elements, first_line + 1)
-        else:
-            is_block = not is_cell and not previous.markup.startswith("#")
-            inline = Inline(job, environment.get("references", {}), first_line + 1, is_block)
-            content = re.sub(r"\n[ \t]+", "\n", content)
-            result = inline.rewrite(content) if elements.translates else content
-        if result == content:
-            result = text[start:end]
-        else:
-            result = result.replace("|", "\\|") if is_cell else result.replace("\n", f"\n{margin}")
-        parts += [text[position:start], result]
-        position = end
-    return "".join(parts) + text[position:]
+def _parse_kept_syntax(state: StateInline, silent: bool) -> bool:
+    """A rule for the parser, which makes one token of whatever `_KEPT` matches."""
+    match = _KEPT.match(state.src, state.pos, state.posMax)
+    if not match or silent:  # The parser looks ahead silently for the bracket that ends a link's text.
+        return False
+    token = state.push("kept", "", 0)
+    token.content, token.info = match[0], str(match.lastgroup)
+    state.pos = match.end()
+    return True
 
 
-def _locate(content: str, text: str, position: int, line_starts: list[int]) -> tuple[int, int, str]:
-    """Where a block's content starts and ends in the source, and the margin of its second line."""
-    lines = [line.lstrip(" \t") for line in content.split("\n")]
-    while (
-        lines[0] not in text[line_starts[0] : line_starts[1]]
-    ):  # The parser drops a line of no-break spaces.
-        line_starts = line_starts[1:]
-    starts = [text.index(line, max(position, start)) for line, start in zip(lines, line_starts, strict=False)]
-    margin = text[line_starts[1] : starts[1]] if len(lines) > 1 else ""
-    return starts[0], starts[-1] + len(lines[-1]), margin
+def _keeping_target(rule: _InlineRule) -> _InlineRule:
+    """Make the rule for links or images store what follows their text, as the source has it."""
+
+    def parse(state: StateInline, silent: bool) -> bool:
+        start = state.pos
+        found = rule(state, silent)
+        if found and not silent:
+            bracket = state.src.index("[", start)
+            text_end = state.md.helpers.parseLinkLabel(state, bracket)
+            target = state.src[text_end : state.pos]
+            if target in ("]", "][]"):  # The text is also the name of the reference, and is about to change.
+                target = f"][{state.src[bracket + 1 : text_end]}]"
+            if attributes := _ATTRIBUTES.match(state.src, state.pos, state.posMax):
+                target, state.pos = target + attributes[0], attributes.end()
+            state.tokens[-1].meta["target"] = target.replace("\n", " ")
+        return found
+
+    return parse
+
+
+PARSER = MarkdownIt("commonmark", {"maxNesting": 100}).enable(["table", "strikethrough"])
+PARSER.inline.ruler.before("text", "kept", _parse_kept_syntax)
+PARSER.inline.ruler.at("link", _keeping_target(rules_inline.link))
+PARSER.inline.ruler.at("image", _keeping_target(rules_inline.image))

@@ -1,4 +1,13 @@
-"""A passage of a document as text and inline codes, on its way to the translator and back."""
+"""What every document format shares: taking a passage to the translator and back, with its inline codes.
+
+A document format is a function `rewrite(text, job)`. It finds the passages of `text`, hands the pieces of
+each to `job.translate`, and returns the document with the results in their places. A piece is text or a code:
+
+    <p>Press <b>Save</b></p>   ->   ["Press ", Code("<b>", "start", "b"), "Save", Code("</b>", "end", "b")]
+
+The function runs twice. The first pass collects the texts, which the model then translates in batches, and
+the second writes the result. So it must ask for the same passages each time, and have no other effect.
+"""
 
 import dataclasses
 import html
@@ -28,6 +37,8 @@ class Code(NamedTuple):
 
 
 class Span(NamedTuple):
+    """A start code, its end code, and what stands between them."""
+
     start: Code
     children: list["Node"]
     end: Code
@@ -36,97 +47,133 @@ class Span(NamedTuple):
 Piece = str | Code
 Node = str | Code | Span
 
-_LITERAL_CODE = re.compile(r"(</?[A-Za-z][\w:.-]*(?:\s[^<>]*)?/?>|&#?\w+;)")
+
+class BrokenTranslation(Exception):
+    """A translation that cannot go into the document. The message says why."""
 
 
-def tag_code(tag: str) -> Code:
-    """The code for a tag such as `<b>`, `</b>` or `<br/>`. Anything else is a mark."""
-    name = re.match(r"<(/?)([A-Za-z][\w:-]*)", tag)
-    if not name or tag.endswith("/>"):
-        return Code(tag, "mark")
-    return Code(tag, "end" if name[1] else "start", name[2].lower())
+class Memory:
+    """A translation memory, which is asked before the model. Of two pairs with one source, the last wins."""
+
+    def __init__(self, pairs: Iterable[Pair] = ()) -> None:
+        self._targets = {_key(source): target.strip() for source, target in pairs if target.strip()}
+
+    def recall(self, pieces: list[Piece]) -> list[Piece] | None:
+        """The translation of a passage, if there is one that spells each of its codes once."""
+        target = self._targets.get(_key(spelled(pieces)))
+        unplaced = [piece for piece in pieces if isinstance(piece, Code)]
+        spellings = sorted({code.spelling for code in unplaced}, key=len, reverse=True)
+        if target is None or "" in spellings:
+            return None
+        if not unplaced:
+            return [target]
+        result: list[Piece] = []
+        for index, part in enumerate(re.split(f"({'|'.join(map(re.escape, spellings))})", target)):
+            code = next((code for code in unplaced if code.spelling == part), None)
+            if code:
+                unplaced.remove(code)
+            elif index % 2:
+                return None
+            result.append(code or part)
+        return result if not unplaced and _count_spans(_nest(result)) == _count_spans(_nest(pieces)) else None
 
 
-def nest(pieces: Iterable[Piece]) -> list[Node]:
-    """Pair each end with its start. One that has no partner stays a code of its own."""
-    nodes: list[Node] = []
-    starts: list[tuple[int, Code]] = []
-    for piece in _with_literal_codes(joined(pieces)):
-        if isinstance(piece, Code) and piece.role == "start":
-            starts.append((len(nodes), piece))
-        elif isinstance(piece, Code) and piece.role == "end":
-            partners = [index for index, (_, start) in enumerate(starts) if _are_partners(start, piece)]
-            if partners:
-                position, start = starts[partners[-1]]
-                nodes[position:] = [Span(start, nodes[position + 1 :], piece)]
-                del starts[partners[-1] :]
-                continue
-        nodes.append(piece)
-    return nodes
+def _key(source: str) -> str:
+    """The form in which sources are compared, with single spaces and composed accents."""
+    return unicodedata.normalize("NFC", " ".join(source.split()))
 
 
-def flatten(nodes: Iterable[Node]) -> list[Piece]:
-    pieces: list[Piece] = []
-    for node in nodes:
-        pieces += [node.start, *flatten(node.children), node.end] if isinstance(node, Span) else [node]
-    return pieces
+def _count_spans(nodes: list[Node]) -> int:
+    return sum(1 + _count_spans(node.children) for node in nodes if isinstance(node, Span))
 
 
-def joined(pieces: Iterable[Piece]) -> list[Piece]:
-    """The same passage with no empty text, no text next to text, and its literal codes as text."""
-    result: list[Piece] = []
-    plain = (piece.spelling if isinstance(piece, Code) and piece.is_literal else piece for piece in pieces)
-    for is_text, group in itertools.groupby(filter(None, plain), lambda piece: isinstance(piece, str)):
-        run = list(group)
-        result += [spelled(run)] if is_text else run
-    return result
+# A row of these with no words between them is not a sentence: links in a menu, or XLIFF's segments.
+_SEPARATE_SPANS = {"a", "label", "mrk"}
 
 
-def spelled(pieces: Iterable[Piece]) -> str:
-    return "".join(piece if isinstance(piece, str) else piece.spelling for piece in pieces)
+@dataclasses.dataclass
+class Job:
+    """One pass of a format's `rewrite` function over a document.
+
+    `translate` notes each text in `requests` and looks it up in `translations`. A text that is not there
+    comes back unchanged, so the first pass, in which `translations` is empty, only collects the texts.
+    """
+
+    name: str
+    target_language: str | None = None
+    memory: Memory = dataclasses.field(default_factory=Memory)
+    translations: dict[str, str] = dataclasses.field(default_factory=dict)
+    requests: dict[str, list[int]] = dataclasses.field(default_factory=dict)  # The lines of each text.
+    warnings: list[tuple[int, str]] = dataclasses.field(default_factory=list)
+
+    def translate(self, pieces: list[Piece], line: int, *, is_wrapped: bool = False) -> list[Piece] | None:
+        """The translation of a passage, with all its codes, or None and a warning if there is no sound one.
+
+        Args:
+            is_wrapped: Line breaks within the passage only wrap it, and count as spaces.
+        """
+        try:
+            return joined(self._translate(_nest(pieces), line, is_wrapped))
+        except BrokenTranslation as error:
+            self.warn(line, f"left untranslated, because {error}.")
+            return None
+
+    def warn(self, line: int, message: str) -> None:
+        self.warnings.append((line, message))
+
+    def require_target_language(self, stated: str | None) -> None:
+        """Refuse to fill a document that is meant for another language."""
+        if stated and self.target_language and not is_same_language(stated, self.target_language):
+            raise InputError(
+                f"{self.name} is for translations into {stated!r}, but the target language is "
+                f"{self.target_language!r}. Change the language in the file, or --target-language."
+            )
+
+    def _translate(self, nodes: list[Node], line: int, is_wrapped: bool) -> list[Piece]:
+        if not _has_letters(nodes):
+            return _flatten(nodes)
+        before, words, after = _split_margins(nodes)
+        if recalled := self.memory.recall(_flatten(words)):
+            source = spelled(_flatten(words))
+            pieces = [
+                _without_new_controls(each, source, is_wrapped) if isinstance(each, str) else each
+                for each in recalled
+            ]
+        else:
+            pieces = self._translate_words(words, line, is_wrapped)
+        return [*_flatten(before), *pieces, *_flatten(after)]
+
+    def _translate_words(self, nodes: list[Node], line: int, is_wrapped: bool) -> list[Piece]:
+        if any(map(_is_break, nodes)):
+            lines = (list(group) for _, group in itertools.groupby(nodes, _is_break))
+            return [piece for part in lines for piece in self._translate(part, line, is_wrapped)]
+        if _are_separate_spans(nodes):
+            return _flatten(
+                node._replace(children=[*self._translate(node.children, line, is_wrapped)])
+                if isinstance(node, Span)
+                else node
+                for node in nodes
+            )
+        segment = Segment(nodes, is_wrapped)
+        self.requests.setdefault(segment.text, []).append(line)
+        translation = self.translations.get(segment.text, segment.text)
+        return _flatten(nodes) if translation == segment.text else segment.decode(translation)
 
 
-def has_letters(nodes: Iterable[Node]) -> bool:
-    return any(isinstance(piece, str) and any(map(str.isalpha, piece)) for piece in flatten(nodes))
+def _is_break(node: Node) -> bool:
+    return isinstance(node, Code) and node.role == "break"
 
 
-def is_mark(node: Node) -> bool:
-    """Whether a node is no part of the sentence: a mark, half of a pair, or a span around no word."""
-    if isinstance(node, Span):
-        return all(
-            not any(map(str.isalnum, child)) if isinstance(child, str) else is_mark(child)
-            for child in node.children
-        )
-    return isinstance(node, Code) and node.role != "word" and not node.is_literal
+def _are_separate_spans(nodes: list[Node]) -> bool:
+    """Whether one span holds the whole passage, or its words are all in spans that stand by themselves."""
+    return (len(nodes) == 1 and isinstance(nodes[0], Span)) or all(
+        isinstance(node, Span) and node.start.name in _SEPARATE_SPANS
+        for node in nodes
+        if _has_letters([node])
+    )
 
 
-def split_margins(nodes: list[Node]) -> tuple[list[Node], list[Node], list[Node]]:
-    """The spaces and marks before the words of a passage, its words, and the spaces and marks after them."""
-    parts: list[Node] = []
-    for node in nodes:
-        parts += filter(None, node.partition(node.strip() or node)) if isinstance(node, str) else [node]
-    words = [
-        index
-        for index, part in enumerate(parts)
-        if (part.strip() if isinstance(part, str) else not is_mark(part))
-    ]
-    first, end = (words[0], words[-1] + 1) if words else (0, 0)
-    return parts[:first], parts[first:end], parts[end:]
-
-
-def _are_partners(start: Code, end: Code) -> bool:
-    return (start.name, start.is_literal) == (end.name, end.is_literal)
-
-
-def _with_literal_codes(pieces: Iterable[Piece]) -> Iterable[Piece]:
-    """Tags and entities that are written within the text become codes too, so that the model keeps them."""
-    for piece in pieces:
-        if isinstance(piece, Code):
-            yield piece
-            continue
-        for index, part in enumerate(_LITERAL_CODE.split(piece)):
-            if part:
-                yield tag_code(part)._replace(is_literal=True) if index % 2 else part
+# What the translator gets.
 
 
 _TAG = re.compile(r'(<g id="\d+">|</g>|<x id="\d+"/>)')
@@ -135,12 +182,18 @@ _SPACES = re.compile(r"[ \t\r\n\f]+")
 _CONTROLS = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
-class BrokenTranslation(Exception):
-    """A translation that cannot go into the document. The message says why."""
-
-
 class Segment:
-    """`text` is what the translator gets. With `is_wrapped`, a line break counts as a space."""
+    """A passage as the translator gets it, with a numbered tag in place of each code.
+
+    `Press <b>Save</b> now` becomes `<g id="0">Press <g id="1">Save</g> now</g>`. A passage without codes
+    stays plain text.
+
+    Args:
+        is_wrapped: A line break counts as a space.
+
+    Attributes:
+        text: What the translator gets.
+    """
 
     def __init__(self, nodes: list[Node], is_wrapped: bool) -> None:
         self._is_wrapped = is_wrapped
@@ -153,7 +206,7 @@ class Segment:
 
     def decode(self, translation: str) -> list[Piece]:
         """The pieces of a translation of `text`. Whatever is not one of our tags is text."""
-        translation = cleaned(translation, self.text, self._is_wrapped).strip()
+        translation = _without_new_controls(translation, self.text, self._is_wrapped).strip()
         if not _TAG.sub("", translation).strip():
             raise BrokenTranslation("the translation is empty")
         if not self._is_markup:
@@ -192,13 +245,13 @@ class Segment:
             self._opened[tag], self._closed[tag] = [node.start], [node.end]
             return f"{tag}{self._encode(node.children)}</g>"
         tag = f'<x id="{number}"/>'
-        self._opened[tag] = flatten([node])
-        if isinstance(node, Code) and is_mark(node):
+        self._opened[tag] = _flatten([node])
+        if isinstance(node, Code) and _is_mark(node):
             self._marks.append(tag)
         return tag
 
 
-def cleaned(translation: str, source: str, is_wrapped: bool) -> str:
+def _without_new_controls(translation: str, source: str, is_wrapped: bool) -> str:
     """A translation without control characters of its own, and on one line if its source is only wrapped."""
     return _spaced(
         _CONTROLS.sub(lambda match: match[0] if match[0] in source else " ", translation), is_wrapped
@@ -210,118 +263,106 @@ def _spaced(text: str, is_wrapped: bool) -> str:
 
 
 def _has_words(span: Span) -> bool:
-    return any(isinstance(piece, str) and any(map(str.isalnum, piece)) for piece in flatten(span.children))
+    return any(isinstance(piece, str) and any(map(str.isalnum, piece)) for piece in _flatten(span.children))
 
 
-class Memory:
-    """Of several translations of one source, the last counts."""
-
-    def __init__(self, pairs: Iterable[Pair] = ()) -> None:
-        self._targets = {_key(source): target.strip() for source, target in pairs if target.strip()}
-
-    def recall(self, pieces: list[Piece]) -> list[Piece] | None:
-        """The translation of a passage, if there is one that spells each of its codes once."""
-        target = self._targets.get(_key(spelled(pieces)))
-        unplaced = [piece for piece in pieces if isinstance(piece, Code)]
-        spellings = sorted({code.spelling for code in unplaced}, key=len, reverse=True)
-        if target is None or "" in spellings:
-            return None
-        if not unplaced:
-            return [target]
-        result: list[Piece] = []
-        for index, part in enumerate(re.split(f"({'|'.join(map(re.escape, spellings))})", target)):
-            code = next((code for code in unplaced if code.spelling == part), None)
-            if code:
-                unplaced.remove(code)
-            elif index % 2:
-                return None
-            result.append(code or part)
-        return result if not unplaced and _count_spans(nest(result)) == _count_spans(nest(pieces)) else None
+# Pieces, and the trees that their codes make.
 
 
-def _key(source: str) -> str:
-    """How a source is wrapped and how its accents are composed make no difference."""
-    return unicodedata.normalize("NFC", " ".join(source.split()))
+_LITERAL_CODE = re.compile(r"(</?[A-Za-z][\w:.-]*(?:\s[^<>]*)?/?>|&#?\w+;)")
 
 
-def _count_spans(nodes: list[Node]) -> int:
-    return sum(1 + _count_spans(node.children) for node in nodes if isinstance(node, Span))
+def tag_code(tag: str) -> Code:
+    """The code for a tag such as `<b>`, `</b>` or `<br/>`. Anything else is a mark."""
+    name = re.match(r"<(/?)([A-Za-z][\w:-]*)", tag)
+    if not name or tag.endswith("/>"):
+        return Code(tag, "mark")
+    return Code(tag, "end" if name[1] else "start", name[2].lower())
 
 
-# A row of these with no words between them is not a sentence: links in a menu, or XLIFF's segments.
-_SEPARATE_SPANS = {"a", "label", "mrk"}
+def joined(pieces: Iterable[Piece]) -> list[Piece]:
+    """The same passage with no empty text, no text next to text, and its literal codes as text."""
+    result: list[Piece] = []
+    plain = (piece.spelling if isinstance(piece, Code) and piece.is_literal else piece for piece in pieces)
+    for is_text, group in itertools.groupby(filter(None, plain), lambda piece: isinstance(piece, str)):
+        run = list(group)
+        result += [spelled(run)] if is_text else run
+    return result
 
 
-@dataclasses.dataclass
-class Job:
-    """A text that is not in `translations` comes back as it is, so a first pass only fills `requests`."""
-
-    name: str
-    target_language: str | None = None
-    memory: Memory = dataclasses.field(default_factory=Memory)
-    translations: dict[str, str] = dataclasses.field(default_factory=dict)
-    requests: dict[str, list[int]] = dataclasses.field(default_factory=dict)  # The lines of each text.
-    warnings: list[tuple[int, str]] = dataclasses.field(default_factory=list)
-
-    def translate(self, pieces: list[Piece], line: int, *, is_wrapped: bool = False) -> list[Piece] | None:
-        """The translation of a passage, with all its codes, or None and a warning if there is no sound one.
-
-        Args:
-            is_wrapped: Line breaks within the passage only wrap it, and count as spaces.
-        """
-        try:
-            return joined(self._translate(nest(pieces), line, is_wrapped))
-        except BrokenTranslation as error:
-            self.warn(line, f"left untranslated, because {error}.")
-            return None
-
-    def warn(self, line: int, message: str) -> None:
-        self.warnings.append((line, message))
-
-    def require_target_language(self, stated: str | None) -> None:
-        """Refuse to fill a document that is meant for another language."""
-        if stated and self.target_language and not is_same_language(stated, self.target_language):
-            raise InputError(
-                f"{self.name} is for translations into {stated!r}, but the target language is "
-                f"{self.target_language!r}. Change the language in the file, or --target-language."
-            )
-
-    def _translate(self, nodes: list[Node], line: int, is_wrapped: bool) -> list[Piece]:
-        if not has_letters(nodes):
-            return flatten(nodes)
-        before, words, after = split_margins(nodes)
-        if recalled := self.memory.recall(flatten(words)):
-            source = spelled(flatten(words))
-            pieces = [
-                cleaned(each, source, is_wrapped) if isinstance(each, str) else each for each in recalled
-            ]
-        else:
-            pieces = self._translate_words(words, line, is_wrapped)
-        return [*flatten(before), *pieces, *flatten(after)]
-
-    def _translate_words(self, nodes: list[Node], line: int, is_wrapped: bool) -> list[Piece]:
-        if any(map(_is_break, nodes)):
-            lines = (list(group) for _, group in itertools.groupby(nodes, _is_break))
-            return [piece for part in lines for piece in self._translate(part, line, is_wrapped)]
-        if _are_separate_spans(nodes):
-            return flatten(
-                node._replace(children=[*self._translate(node.children, line, is_wrapped)])
-                if isinstance(node, Span)
-                else node
-                for node in nodes
-            )
-        segment = Segment(nodes, is_wrapped)
-        self.requests.setdefault(segment.text, []).append(line)
-        translation = self.translations.get(segment.text, segment.text)
-        return flatten(nodes) if translation == segment.text else segment.decode(translation)
+def line_offsets(text: str) -> list[int]:
+    """The offset at which each line of a document starts, and one more past the last line."""
+    return [0, *itertools.accumulate(len(line) + 1 for line in text.split("\n"))]
 
 
-def _is_break(node: Node) -> bool:
-    return isinstance(node, Code) and node.role == "break"
+def spelled(pieces: Iterable[Piece]) -> str:
+    """The passage as one string, with each code as the document writes it."""
+    return "".join(piece if isinstance(piece, str) else piece.spelling for piece in pieces)
 
 
-def _are_separate_spans(nodes: list[Node]) -> bool:
-    """Whether one span holds the whole passage, or its words are all in spans that stand by themselves."""
-    return (len(nodes) == 1 and isinstance(nodes[0], Span)) or all(
-        isinstance(node, Span) and node.start.name in _SEPARATE_SPANS for node in nodes if has_letters([node])
-    )
+def _nest(pieces: Iterable[Piece]) -> list[Node]:
+    """Pair each end with its start. One that has no partner stays a code of its own."""
+    nodes: list[Node] = []
+    starts: list[tuple[int, Code]] = []
+    for piece in _with_literal_codes(joined(pieces)):
+        if isinstance(piece, Code) and piece.role == "start":
+            starts.append((len(nodes), piece))
+        elif isinstance(piece, Code) and piece.role == "end":
+            partners = [index for index, (_, start) in enumerate(starts) if _are_partners(start, piece)]
+            if partners:
+                position, start = starts[partners[-1]]
+                nodes[position:] = [Span(start, nodes[position + 1 :], piece)]
+                del starts[partners[-1] :]
+                continue
+        nodes.append(piece)
+    return nodes
+
+
+def _flatten(nodes: Iterable[Node]) -> list[Piece]:
+    pieces: list[Piece] = []
+    for node in nodes:
+        pieces += [node.start, *_flatten(node.children), node.end] if isinstance(node, Span) else [node]
+    return pieces
+
+
+def _has_letters(nodes: Iterable[Node]) -> bool:
+    return any(isinstance(piece, str) and any(map(str.isalpha, piece)) for piece in _flatten(nodes))
+
+
+def _is_mark(node: Node) -> bool:
+    """Whether a node is no part of the sentence: a mark, half of a pair, or a span around no word."""
+    if isinstance(node, Span):
+        return all(
+            not any(map(str.isalnum, child)) if isinstance(child, str) else _is_mark(child)
+            for child in node.children
+        )
+    return isinstance(node, Code) and node.role != "word" and not node.is_literal
+
+
+def _split_margins(nodes: list[Node]) -> tuple[list[Node], list[Node], list[Node]]:
+    """The spaces and marks before the words of a passage, its words, and the spaces and marks after them."""
+    parts: list[Node] = []
+    for node in nodes:
+        parts += filter(None, node.partition(node.strip() or node)) if isinstance(node, str) else [node]
+    words = [
+        index
+        for index, part in enumerate(parts)
+        if (part.strip() if isinstance(part, str) else not _is_mark(part))
+    ]
+    first, end = (words[0], words[-1] + 1) if words else (0, 0)
+    return parts[:first], parts[first:end], parts[end:]
+
+
+def _are_partners(start: Code, end: Code) -> bool:
+    return (start.name, start.is_literal) == (end.name, end.is_literal)
+
+
+def _with_literal_codes(pieces: Iterable[Piece]) -> Iterable[Piece]:
+    """Tags and entities that are written within the text become codes too, so that the model keeps them."""
+    for piece in pieces:
+        if isinstance(piece, Code):
+            yield piece
+            continue
+        for index, part in enumerate(_LITERAL_CODE.split(piece)):
+            if part:
+                yield tag_code(part)._replace(is_literal=True) if index % 2 else part

@@ -1,4 +1,4 @@
-"""Plain text: a document of lines, two aligned files, and the archives of those that OPUS offers."""
+"""Plain text: two aligned files or an OPUS archive of them as a corpus, and lines as a document."""
 
 import itertools
 import zipfile
@@ -7,10 +7,9 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from keras_transformer.errors import InputError
-from keras_transformer.formats.columns import choose_columns, note_direction
 from keras_transformer.formats.languages import language_tag
 from keras_transformer.formats.passages import Job, spelled
-from keras_transformer.formats.reading import Pair, ReadOptions, notice_once
+from keras_transformer.formats.reading import Pair, ReadOptions, choose_columns, note_direction, notice_once
 from keras_transformer.formats.text import (
     DAMAGE_ERRORS,
     File,
@@ -20,6 +19,8 @@ from keras_transformer.formats.text import (
     require_line_feeds,
 )
 from keras_transformer.formats.wmt import read_segments, require_same_documents
+
+# Reading a corpus.
 
 
 class Side(NamedTuple):
@@ -100,6 +101,9 @@ def _read_member(member: zipfile.Path, encoding: str | None) -> Iterator[str]:
         yield from read_lines(member, encoding)
     except (*DAMAGE_ERRORS, RuntimeError) as error:  # zipfile raises the last for an encrypted member.
         raise InputError(f"Cannot unpack {member}: {error}.") from None
+
+
+# Rewriting a document.
 
 
 def rewrite(text: str, job: Job) -> str:

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -11,10 +11,9 @@ from keras_transformer.errors import InputError
 from keras_transformer.files import StrPath
 from keras_transformer.formats import gettext, html, markdown, plain, subtitles, xliff
 from keras_transformer.formats.gettext import GettextCatalog
-from keras_transformer.formats.languages import UnitPairs
 from keras_transformer.formats.passages import Job
 from keras_transformer.formats.plain import Aligned, Side, open_archive
-from keras_transformer.formats.reading import Pair, Passes, ReadOptions
+from keras_transformer.formats.reading import Pair, Passes, ReadOptions, UnitPairs
 from keras_transformer.formats.records import RecordPairs, read_json_lines, read_parquet
 from keras_transformer.formats.subtitles import TIMING, pair_cues
 from keras_transformer.formats.tables import open_tab_separated, read_comma_separated, read_workbook
@@ -26,12 +25,13 @@ from keras_transformer.formats.text import (
     read_lines,
     require_line_feeds,
 )
-from keras_transformer.formats.tmx import read_tmx
 from keras_transformer.formats.wmt import has_one_side, read_segments, read_tagged, read_wmt
-from keras_transformer.formats.xliff import read_xliff
+from keras_transformer.formats.xliff import read_tmx, read_xliff
+
+# Corpora.
 
 
-class Format(NamedTuple):
+class CorpusFormat(NamedTuple):
     """A format has `pairs` if one file holds both languages, and `side` if a file holds one."""
 
     suffixes: str = ""
@@ -41,21 +41,21 @@ class Format(NamedTuple):
 
 
 FORMATS = {
-    "text": Format(side=read_lines),
-    "sgml": Format(".sgm .sgml", side=read_segments),
-    "xml": Format(side=read_segments),
-    "tags": Format(side=read_tagged),
-    "subtitles": Format(".srt .vtt"),  # Two files, which are paired by their times.
-    "tsv": Format(".tsv", open_tab_separated, has_columns=True),
-    "csv": Format(".csv", partial(Passes, read_comma_separated), has_columns=True),
-    "xlsx": Format(".xlsx .xlsm", partial(Passes, read_workbook), has_columns=True),
-    "jsonl": Format(".jsonl .ndjson .json", partial(RecordPairs, read_json_lines), has_columns=True),
-    "parquet": Format(".parquet", partial(RecordPairs, read_parquet), has_columns=True),
-    "tmx": Format(".tmx", partial(UnitPairs, read_tmx)),
-    "xliff": Format(".xlf .xliff .sdlxliff .mxliff .mqxliff", partial(UnitPairs, read_xliff)),
-    "wmt": Format(pairs=partial(UnitPairs, read_wmt)),
-    "po": Format(".po .pot", GettextCatalog),
-    "zip": Format(".zip", open_archive, has_columns=True),
+    "text": CorpusFormat(side=read_lines),
+    "sgml": CorpusFormat(".sgm .sgml", side=read_segments),
+    "xml": CorpusFormat(side=read_segments),
+    "tags": CorpusFormat(side=read_tagged),
+    "subtitles": CorpusFormat(".srt .vtt"),  # Two files, which are paired by their times.
+    "tsv": CorpusFormat(".tsv", open_tab_separated, has_columns=True),
+    "csv": CorpusFormat(".csv", partial(Passes, read_comma_separated), has_columns=True),
+    "xlsx": CorpusFormat(".xlsx .xlsm", partial(Passes, read_workbook), has_columns=True),
+    "jsonl": CorpusFormat(".jsonl .ndjson .json", partial(RecordPairs, read_json_lines), has_columns=True),
+    "parquet": CorpusFormat(".parquet", partial(RecordPairs, read_parquet), has_columns=True),
+    "tmx": CorpusFormat(".tmx", partial(UnitPairs, read_tmx)),
+    "xliff": CorpusFormat(".xlf .xliff .sdlxliff .mxliff .mqxliff", partial(UnitPairs, read_xliff)),
+    "wmt": CorpusFormat(pairs=partial(UnitPairs, read_wmt)),
+    "po": CorpusFormat(".po .pot", GettextCatalog),
+    "zip": CorpusFormat(".zip", open_archive, has_columns=True),
 }
 
 # What the start of a file shows, where its name shows nothing.
@@ -80,7 +80,7 @@ _XML_FORMATS = ("tmx", "xliff", "wmt", "sgml", "xml")
 
 def open_one_file(path: Path, options: ReadOptions) -> Iterable[Pair]:
     """The pairs of a file with both languages."""
-    name = _format_of(path, options) or "tsv"
+    name = _corpus_format(path, options) or "tsv"
     format = FORMATS[name]
     if format.pairs is None:
         raise InputError(
@@ -94,7 +94,7 @@ def open_one_file(path: Path, options: ReadOptions) -> Iterable[Pair]:
 
 def open_two_files(source: Path, target: Path, options: ReadOptions) -> Iterable[Pair]:
     """The pairs of two files with one language each."""
-    names = [_format_of(path, options) or "text" for path in (source, target)]
+    names = [_corpus_format(path, options) or "text" for path in (source, target)]
     if source.samefile(target):
         raise InputError(
             f"{source} is given for both sides, which would pair each sentence with itself. "
@@ -118,7 +118,7 @@ def _side(path: Path, name: str, options: ReadOptions) -> Side:
     )
 
 
-def _format_of(path: Path, options: ReadOptions) -> str | None:
+def _corpus_format(path: Path, options: ReadOptions) -> str | None:
     """The format that the user, the file's name or its beginning gives. Refuses a file that none fits."""
     if path.exists() and not path.is_file() and not path.is_dir():
         raise InputError(f"{path} is a pipe or a device. A corpus is read many times, so save it to a file.")
@@ -138,11 +138,7 @@ def _format_of(path: Path, options: ReadOptions) -> str | None:
 
 
 def _by_name(path: Path) -> str | None:
-    if path.name.lower().startswith("train.tags."):
-        return "tags"
-    return next(
-        (name for name, format in FORMATS.items() if content_suffix(path) in format.suffixes.split()), None
-    )
+    return "tags" if path.name.lower().startswith("train.tags.") else _with_suffix(path, FORMATS)
 
 
 def _by_signature(path: Path) -> str | None:
@@ -152,20 +148,30 @@ def _by_signature(path: Path) -> str | None:
 
 
 def _note_unused_columns(path: Path, options: ReadOptions) -> None:
-    """Only a warning, because the training and the validation corpus share their options."""
+    """This is no error, because the training and the validation corpus share their options."""
     if options.columns:
         logging.getLogger(__name__).warning("%s has no columns, so --columns does not apply to it.", path)
 
 
-# Each format's function and suffixes. `DocumentOptions` offers the names.
-DOCUMENT_FORMATS: dict[str, tuple[Callable[[str, Job], str], str]] = {
-    "text": (plain.rewrite, ""),
-    "po": (gettext.rewrite, ".po .pot"),
-    "xliff": (xliff.rewrite, ".xlf .xliff .sdlxliff .mxliff .mqxliff"),
-    "srt": (subtitles.rewrite, ".srt"),
-    "vtt": (subtitles.rewrite, ".vtt"),
-    "html": (html.rewrite, ".html .htm .xhtml"),
-    "markdown": (markdown.rewrite, ".md .markdown"),
+# Documents.
+
+
+class DocumentFormat(NamedTuple):
+    """`passages.py` describes what `rewrite` must do."""
+
+    rewrite: Callable[[str, Job], str]
+    suffixes: str = ""
+
+
+# `DocumentOptions` offers these names.
+DOCUMENT_FORMATS = {
+    "text": DocumentFormat(plain.rewrite),
+    "po": DocumentFormat(gettext.rewrite, FORMATS["po"].suffixes),
+    "xliff": DocumentFormat(xliff.rewrite, FORMATS["xliff"].suffixes),
+    "srt": DocumentFormat(subtitles.rewrite, ".srt"),
+    "vtt": DocumentFormat(subtitles.rewrite, ".vtt"),
+    "html": DocumentFormat(html.rewrite, ".html .htm .xhtml"),
+    "markdown": DocumentFormat(markdown.rewrite, ".md .markdown"),
 }
 _REFUSED = {
     "an office document": ".doc .docx .odt .rtf .pages .ppt .pptx .odp .xls .xlsx .ods",
@@ -191,11 +197,14 @@ def format_of(path: StrPath) -> str:
                 f"{path} is {description} ({suffix}), which cannot be translated as a document. Convert it "
                 f"to one of these formats, or name its format with --format: {', '.join(DOCUMENT_FORMATS)}."
             )
-    return handled_format(path) or "text"
+    return format_named_by(path) or "text"
 
 
-def handled_format(path: StrPath) -> str | None:
-    suffix = content_suffix(Path(path))
-    return next(
-        (name for name, (_, suffixes) in DOCUMENT_FORMATS.items() if suffix in suffixes.split()), None
-    )
+def format_named_by(path: StrPath) -> str | None:
+    """The document format that has this file's suffix, if any has."""
+    return _with_suffix(Path(path), DOCUMENT_FORMATS)
+
+
+def _with_suffix(path: Path, formats: Mapping[str, CorpusFormat | DocumentFormat]) -> str | None:
+    suffix = content_suffix(path)
+    return next((name for name, format in formats.items() if suffix in format.suffixes.split()), None)

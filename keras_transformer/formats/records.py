@@ -1,4 +1,4 @@
-"""Records with named fields: JSON Lines and Parquet."""
+"""Corpora of records with named fields: JSON Lines and Parquet."""
 
 import itertools
 import json
@@ -9,10 +9,18 @@ from pathlib import Path
 from typing import Any
 
 from keras_transformer.errors import InputError
-from keras_transformer.formats.columns import choose_columns, language_columns, note_direction, role
 from keras_transformer.formats.languages import is_same_language
-from keras_transformer.formats.reading import Pair, ReadOptions, import_extra, notice_once
-from keras_transformer.formats.text import limit_expansion, read_lines, read_text
+from keras_transformer.formats.reading import (
+    Pair,
+    ReadOptions,
+    choose_columns,
+    import_extra,
+    language_columns,
+    note_direction,
+    notice_once,
+    role,
+)
+from keras_transformer.formats.text import limit_expansion, read_head, read_lines, read_text
 
 Record = dict[str, Any]
 Records = Iterator[tuple[str, Record]]  # Each with its place in the file, such as "line 7".
@@ -92,6 +100,9 @@ class RecordPairs:
         return value
 
 
+# JSON Lines.
+
+
 _ARRAY_OF_OBJECTS = re.compile(r"\s*\[\s*\{")
 # A number stays as it was written. NaN, which pandas writes for a missing value, counts as null.
 _DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _: None, strict=False)
@@ -107,7 +118,7 @@ def read_json_lines(path: Path, options: ReadOptions) -> Records:
 
 
 def _values(path: Path, encoding: str | None) -> Iterator[tuple[str, Any]]:
-    if _ARRAY_OF_OBJECTS.match(next(read_text(path, encoding))):
+    if _ARRAY_OF_OBJECTS.match(read_head(path, encoding)):
         array = _parse("".join(read_text(path, encoding)), path, first_line=1)
         yield from ((f"item {number}", value) for number, value in enumerate(array, 1))
         return
@@ -127,6 +138,9 @@ def _parse(text: str, path: Path, first_line: int) -> Any:
         ) from None
     except RecursionError:
         raise InputError(f"{path}, line {first_line}: the JSON is nested too deeply.") from None
+
+
+# Parquet.
 
 
 _ROWS_PER_BATCH = 200

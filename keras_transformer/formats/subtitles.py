@@ -27,7 +27,7 @@ class Cue(NamedTuple):
 
 
 def find_cues(lines: list[str], name: object) -> list[Cue]:
-    """Every line must be blank, or part of a cue or of one of WebVTT's other blocks."""
+    """The cues of a file. A line that is not blank and belongs to no cue or WebVTT block is refused."""
     cues: list[Cue] = []
     # YouTube begins a cue with a line that has only a space.
     padding = {index for index in range(1, len(lines)) if lines[index] == " " and "-->" in lines[index - 1]}
@@ -51,6 +51,14 @@ def find_cues(lines: list[str], name: object) -> list[Cue]:
             start = index + 2 if index + 1 in padding else index + 1
             cues.append(Cue(_seconds(timing[1]), _seconds(timing[2]), slice(start, end)))
     return cues
+
+
+def _seconds(time: str) -> float:
+    parts = reversed(time.replace(",", ".").split(":"))
+    return sum(float(part) * 60**power for power, part in enumerate(parts))
+
+
+# Reading a corpus.
 
 
 def pair_cues(source: Path, target: Path, encoding: str | None) -> Iterator[Pair]:
@@ -77,9 +85,7 @@ def _cues_and_texts(path: Path, encoding: str | None) -> list[tuple[Cue, str]]:
     return list(zip(cues, map(html.unescape, texts) if is_webvtt else texts, strict=True))
 
 
-def _seconds(time: str) -> float:
-    parts = reversed(time.replace(",", ".").split(":"))
-    return sum(float(part) * 60**power for power, part in enumerate(parts))
+# Rewriting a document.
 
 
 _DASH = r"[-‐–—][ \t]*(?!\d|-)"

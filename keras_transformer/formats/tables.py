@@ -1,4 +1,7 @@
-"""Tables as spreadsheets save them: CSV, tab-separated text and Excel workbooks."""
+"""Tables as spreadsheets save them: CSV, tab-separated text and Excel workbooks.
+
+Each format gives rows of cells, and `table_pairs` finds the header and the pairs among those.
+"""
 
 import contextlib
 import csv
@@ -11,16 +14,192 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from keras_transformer.errors import InputError
-from keras_transformer.formats.columns import (
-    SAMPLE_ROWS,
-    Row,
-    find_header,
-    make_row,
-    table_pairs,
-    usual_width,
+from keras_transformer.formats.languages import language_tag
+from keras_transformer.formats.reading import (
+    Pair,
+    Passes,
+    ReadOptions,
+    are_numbers_or_ids,
+    canonical_name,
+    choose_columns,
+    import_extra,
+    is_header,
+    language_columns,
+    may_be_words,
+    notice_once,
 )
-from keras_transformer.formats.reading import Pair, Passes, ReadOptions, import_extra, notice_once
 from keras_transformer.formats.text import DAMAGE_ERRORS, open_zip, read_lines
+
+# From rows to pairs.
+
+
+SAMPLE_ROWS = 200
+_MAX_TITLE_ROWS = 10
+_MAX_NAME_LENGTH = 24
+
+
+class Row(NamedTuple):
+    """The cells of a row, without the empty ones at its end, and the line on which it starts."""
+
+    line: int
+    cells: list[str]
+
+
+def make_row(line: int, cells: list[str]) -> Row:
+    """Build a row. An empty one has no cells."""
+    while cells and not cells[-1].strip():
+        cells.pop()
+    return Row(line, cells)
+
+
+def table_pairs(
+    rows: Iterator[Row], path: Path, options: ReadOptions, separator: str | None
+) -> Iterator[Pair]:
+    """Yield a pair for each row that is not a title, a header or empty."""
+    rows = (row for row in rows if row.cells)
+    sample = list(itertools.islice(rows, SAMPLE_ROWS))
+    if not sample:
+        return
+    if header := find_header(sample, options):
+        sample = sample[sample.index(header) + 1 :]
+        width = len(header.cells)
+        values = [row.cells for row in sample if not _repeats(header, row)]
+        source, target = choose_columns(header.cells, values, options, f"{path}, line {header.line}")
+    else:
+        width = usual_width(sample)
+        source, target = _columns_without_header(sample, path, options, separator)
+    _note_doubtful_header(header, sample, path, options)
+
+    by_number = all(isinstance(column, int) for column in options.columns or [None])
+    sides = [canonical_name(header.cells[index]) for index in (source, target)] if header else []
+    for row in itertools.chain(sample, rows):
+        if len(row.cells) > width and not by_number:
+            raise _too_wide(row, width, path, separator, f"{source + 1},{target + 1}")
+        cells = row.cells + [""] * (max(source, target) + 1 - len(row.cells))
+        if header and _repeats(header, row):  # Files joined with `cat` repeat their header.
+            if (names := list(map(canonical_name, row.cells))) != list(map(canonical_name, header.cells)):
+                notice_once(
+                    f"{path}, line {row.line} is a second header, and the rows below it follow its order."
+                )
+                header, (source, target) = row, map(names.index, sides)
+            continue
+        if header and _names_other_languages(cells[source], cells[target], sides):
+            notice_once(
+                f"{path}, line {row.line} is read as a pair. "
+                "If it is the header of another table, split the file there."
+            )
+        yield cells[source], cells[target]
+
+
+def find_header(sample: Sequence[Row], options: ReadOptions) -> Row | None:
+    """Find the header among the first rows that are not empty. Whatever is above it is a title."""
+    for index, row in enumerate(sample[:_MAX_TITLE_ROWS]):
+        if not is_header(row.cells, options):
+            continue
+        if any(isinstance(column, str) for column in options.columns or ()):
+            return row
+        if may_be_words(row.cells, options) and row.cells[0].istitle():
+            return None
+        languages = language_columns(row.cells, options)
+        below = sample[index + 1].cells if index + 1 < len(sample) else []
+        if (
+            2 <= len(languages) < len(row.cells)
+            and languages.keys() <= language_columns(below, options).keys()
+        ):
+            return None  # Every row states its languages.
+        return None if _follows_pairs(sample, index) else row
+    return None
+
+
+def usual_width(sample: Sequence[Row]) -> int:
+    """The most common number of columns among the rows that have several, or 1 if few rows do."""
+    widths = Counter(len(row.cells) for row in sample if len(row.cells) > 1)
+    if 4 * widths.total() < len(sample) or not widths:
+        return 1
+    return max(widths, key=lambda width: (widths[width], -width))
+
+
+def _follows_pairs(sample: Sequence[Row], index: int) -> bool:
+    """Whether rows of data come before this one. A lone row that an empty row sets apart is a title."""
+    row = sample[index]
+    width = max(2, min(len(row.cells), usual_width(sample)))
+    full = [above for above in sample[:index] if len(above.cells) >= width]
+    is_set_apart = sample[index - 1].line < row.line - 1 and all(
+        below.line == row.line + 1 for below in sample[index + 1 : index + 2]
+    )
+    return len(full) > (1 if is_set_apart else 0)
+
+
+def _repeats(header: Row, row: Row) -> bool:
+    """Whether a row names the header's columns again, in any order or spelling."""
+    if len(row.cells) != len(header.cells) or max(map(len, row.cells)) > _MAX_NAME_LENGTH:
+        return row.cells == header.cells
+    names = sorted(map(canonical_name, header.cells))
+    return canonical_name(row.cells[-1]) in names and sorted(map(canonical_name, row.cells)) == names
+
+
+def _names_other_languages(source: str, target: str, sides: list[str]) -> bool:
+    """Whether two cells are the names of one of the table's languages and of another."""
+    if max(len(source), len(target)) > _MAX_NAME_LENGTH or not language_tag(source):
+        return False
+    tags = {language_tag(source), language_tag(target)}
+    return None not in tags and len(tags) == 2 and not tags.isdisjoint(sides)
+
+
+def _too_wide(row: Row, width: int, path: Path, separator: str | None, columns: str) -> InputError:
+    remedy = "replace it with a space" if separator == "\t" else "put the sentence in double quotes"
+    return InputError(
+        f"{path}, line {row.line}: the row has {len(row.cells)} columns where the table has {width}. "
+        + (f"If a sentence there contains {separator!r}, {remedy}. " if separator else "")
+        + f"If these are extra columns, pass --columns {columns}."
+    )
+
+
+def _note_doubtful_header(
+    header: Row | None, sample: Sequence[Row], path: Path, options: ReadOptions
+) -> None:
+    if header:
+        if may_be_words(header.cells, options):
+            notice_once(
+                f"{path}, line {header.line} is read as a header of language codes. If it is a pair, put a "
+                "row with `source` and `target` above it. --source-language confirms that it is a header."
+            )
+        return
+    row = next((row for row in sample[:_MAX_TITLE_ROWS] if is_header(row.cells, options)), None)
+    if row and (row is not sample[0] or may_be_words(row.cells, options)):
+        notice_once(
+            f"{path}, line {row.line} is read as a pair. "
+            "If it is the header, name its columns with --columns A,B."
+        )
+
+
+def _columns_without_header(
+    sample: Sequence[Row], path: Path, options: ReadOptions, separator: str | None
+) -> tuple[int, int]:
+    width = usual_width(sample)
+    if width == 1:
+        raise InputError(
+            f"{path}, line {sample[0].line}: expected a source and a target "
+            f"{f'separated by {separator!r}' if separator else 'in two columns'}. "
+            "If this file holds one language, give the other language's file after it; "
+            "if it has another format, name that with --corpus-format."
+        )
+    full = [row for row in sample if len(row.cells) >= width]
+    if options.columns:
+        widest = max(full, key=lambda row: len(row.cells))
+        return choose_columns(widest.cells, [], options, f"{path}, line {widest.line}")
+    for column in (0, 1):
+        cells = [row.cells[column].strip() for row in full[1:] or full]
+        if are_numbers_or_ids(cells) or (width > 2 and all(language_tag(cell) or not cell for cell in cells)):
+            raise InputError(
+                f"{path}, line {full[-1].line}: column {column + 1} holds values like {cells[-1]!r}, "
+                f"not sentences. Choose two of the {width} columns with --columns A,B."
+            )
+    return 0, 1
+
+
+# CSV. The separator is chosen by evidence, and a tie is refused, where `csv.Sniffer` would guess.
+
 
 _SEPARATORS = ",;\t|"
 
@@ -31,10 +210,12 @@ def read_comma_separated(path: Path, options: ReadOptions, separator: str | None
     sample = list(itertools.islice(lines, SAMPLE_ROWS))
     separator = separator or _choose_separator(sample, path, options)
     rows = _csv_rows(itertools.chain(sample, lines), separator, path)
-    return table_pairs(_unmerged(rows, sample, separator, path, options), path, options, separator)
+    return table_pairs(
+        _refusing_merged_rows(rows, sample, separator, path, options), path, options, separator
+    )
 
 
-def looks_like_rows(text: str, separator: str, width: int, is_spaced: bool = False) -> bool:
+def _looks_like_rows(text: str, separator: str, width: int, is_spaced: bool = False) -> bool:
     """Whether most lines of what seems to be one row would be whole rows by themselves."""
     lines = [line for line in text.split("\n") if line.strip()]
     # In prose, a space or the end of the line follows a comma. Some tables have such spaces too.
@@ -44,7 +225,7 @@ def looks_like_rows(text: str, separator: str, width: int, is_spaced: bool = Fal
     return whole_rows > max(1, len(lines) / 2)
 
 
-def _unmerged(
+def _refusing_merged_rows(
     rows: Iterator[Row], sample: Sequence[str], separator: str, path: Path, options: ReadOptions
 ) -> Iterator[Row]:
     """Pass rows on, but not one that two stray quotation marks have made out of several."""
@@ -57,7 +238,7 @@ def _unmerged(
         if (
             "\n" in text
             and sum("\n" in cell for cell in row.cells) == 1
-            and looks_like_rows(text, separator, width, is_spaced)
+            and _looks_like_rows(text, separator, width, is_spaced)
         ):
             last = row.line + text.count("\n")
             problem = (
@@ -139,6 +320,9 @@ def _csv_rows(lines: Iterable[str], separator: str, path: Path) -> Iterator[Row]
         ) from None
 
 
+# Tab-separated text, whose quotation marks may be text or CSV's quoting.
+
+
 _QUOTED_TEXT = r'"(?:[^"]|"")*+'
 _CELL = re.compile(rf'(?:\A|(?<=\t))(?:{_QUOTED_TEXT}"|[^"\t\n]*+)(?=\t|\Z)')
 _UNFINISHED_ROW = re.compile(rf"(?:{_CELL.pattern}\t)*+{_QUOTED_TEXT}")
@@ -154,10 +338,10 @@ def open_tab_separated(path: Path, options: ReadOptions) -> Passes:
     rows = [row for row in _tsv_rows(sample, "\t") if row.cells]
     if any("\t" in line for line in sample) and _is_quoted(path, options, rows):
         return Passes(read_comma_separated, path, options._replace(format="csv"), "\t")
-    return Passes(_read_plain, path, options)
+    return Passes(_read_unquoted, path, options)
 
 
-def _read_plain(path: Path, options: ReadOptions) -> Iterator[Pair]:
+def _read_unquoted(path: Path, options: ReadOptions) -> Iterator[Pair]:
     return table_pairs(_tsv_rows(read_lines(path, options.encoding), "\t"), path, options, "\t")
 
 
@@ -184,7 +368,11 @@ def _is_quoted(path: Path, options: ReadOptions, sample: Sequence[Row]) -> bool:
     counts = Counter(kind for kind, _ in evidence)
     is_quoted = options.format != "tsv" and (
         counts["escaped"] > counts["bare"]
-        or (not counts["bare"] and counts["enclosed"] >= _MIN_ENCLOSED_ROWS and _follows_a_rule(sample))
+        or (
+            not counts["bare"]
+            and counts["enclosed"] >= _MIN_ENCLOSED_ROWS
+            and _is_quoted_consistently(sample)
+        )
     )
     proof, contradiction = ("escaped", "bare") if is_quoted else ("bare", "escaped")
     line = next((line for kind, line in evidence if kind != "bare"), None)
@@ -211,19 +399,26 @@ def _quoting_evidence(path: Path, options: ReadOptions, width: int) -> Iterator[
 
 
 def _kind_of_quoting(row: str, width: int) -> str:
-    """No CSV writer gives "bare" marks, only a writer gives "escaped" cells, and anyone "enclosed" ones."""
+    """What the quotation marks of a row say about the program that wrote it.
+
+    "bare" marks break CSV's rules, so they are text. An "escaped" cell holds a doubled mark, a tab or a line
+    break, so a CSV writer made it. An "enclosed" cell merely has marks around it, which could be either.
+    """
     cells = _CELL.findall(row)
     fills_the_row = row.count("\t") == width - 1 > len(cells) - 1  # The tab between two marks parts cells.
-    if "\t".join(cells) != row or fills_the_row or looks_like_rows(row, "\t", width):
+    if "\t".join(cells) != row or fills_the_row or _looks_like_rows(row, "\t", width):
         return "bare"
     quoted = "".join(cell[1:-1] for cell in cells if cell.startswith('"'))
     return "escaped" if re.search('["\t\n]', quoted) else "enclosed"
 
 
-def _follows_a_rule(sample: Sequence[Row]) -> bool:
+def _is_quoted_consistently(sample: Sequence[Row]) -> bool:
     """Whether all text is quoted or, as Excel does it, just the cells that have its list separator."""
     cells = [cell for row in sample for cell in row.cells if any(map(str.isalpha, cell))]
     return any(all(cell.startswith('"') == (mark in cell) for cell in cells) for mark in ("", ",", ";"))
+
+
+# Excel.
 
 
 _ESCAPED_CONTROL = re.compile(r"_x(00[01][\dA-F])_")  # Excel stores a carriage return as `_x000D_`.
@@ -245,9 +440,8 @@ def _first_table(path: Path) -> Iterator[Row]:
         ):
             visible = [sheet for sheet in workbook.worksheets if sheet.sheet_state == "visible"]
             filled = [sheet for sheet in visible if any(row.cells for row in _sheet_rows(sheet))]
-            filled.sort(
-                key=lambda sheet: all(len(row.cells) < 2 for row in _sheet_rows(sheet))
-            )  # Covers go last.
+            # A sheet with only one column is a cover, and goes last.
+            filled.sort(key=lambda sheet: all(len(row.cells) < 2 for row in _sheet_rows(sheet)))
             if len(filled) > 1:
                 notice_once(f"{path}: of its {len(filled)} sheets, only {filled[0].title!r} is read.")
             yield from _sheet_rows(filled[0]) if filled else ()
@@ -259,10 +453,10 @@ def _first_table(path: Path) -> Iterator[Row]:
 
 def _sheet_rows(sheet: Any) -> Iterator[Row]:
     sheet.reset_dimensions()  # Some programs declare too small a size, which would cut the table short.
-    return (make_row(number, list(map(_text, cells))) for number, cells in enumerate(sheet.rows, 1))
+    return (make_row(number, list(map(_cell_text, cells))) for number, cells in enumerate(sheet.rows, 1))
 
 
-def _text(cell: Any) -> str:
+def _cell_text(cell: Any) -> str:
     """A formula gives its stored result, and an error such as `#N/A` is empty."""
     value = cell.value
     if value is None or cell.data_type == "e":

@@ -1,4 +1,7 @@
-"""From bytes to lines and back: compression, encodings and line ends."""
+"""From bytes to text: opening a file, unpacking it, decoding it and splitting it into lines.
+
+Every format reads through this module. It streams, so a corpus may be larger than the memory.
+"""
 
 import bz2
 import codecs
@@ -19,94 +22,20 @@ from typing import Any, NamedTuple, cast
 
 from keras_transformer.errors import InputError, require
 from keras_transformer.files import StrPath
-from keras_transformer.formats.reading import notice_once
 
 if sys.version_info >= (3, 14):
     from compression import zstd
 else:
     from backports import zstd
 
-# Real text expands less than 50 times. A file is refused only if it passes both limits.
-MAX_EXPANSION = 200
-MAX_EXPANDED_BYTES = 100_000_000
-DAMAGE_ERRORS = (OSError, EOFError, zlib.error, lzma.LZMAError, zstd.ZstdError, zipfile.BadZipFile)
-
-
-class Compression(NamedTuple):
-    name: str
-    suffix: str
-    signature: bytes  # A pattern for the first bytes.
-    open: Callable[..., Any]
-
-
-_COMPRESSIONS = (
-    Compression("gzip", ".gz", rb"\x1f\x8b", gzip.open),
-    Compression("bzip2", ".bz2", rb"BZh\d(?:1AY&SY|\x17rE8P)", bz2.open),
-    Compression("xz", ".xz", rb"\xfd7zXZ", lzma.open),
-    Compression("Zstandard", ".zst", rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18", zstd.open),
-)
-
-
-def compression_of(head: bytes) -> Compression | None:
-    """The compression that the first bytes of a file show."""
-    return next((each for each in _COMPRESSIONS if re.match(each.signature, head)), None)
-
-
-def opener_for(path: Path) -> Callable[..., Any]:
-    """The `open` function that compresses a new file as its suffix asks."""
-    return next((each.open for each in _COMPRESSIONS if path.suffix.lower() == each.suffix), open)
-
-
-def content_suffix(path: Path) -> str:
-    """The suffix that names a file's content, in lower case: `.tsv` for `PAIRS.TSV.GZ`."""
-    return (path if opener_for(path) is open else path.with_suffix("")).suffix.lower()
-
-
-def limit_expansion(name: object, packed_bytes: int, expanded_bytes: int) -> None:
-    if expanded_bytes > max(MAX_EXPANDED_BYTES, MAX_EXPANSION * packed_bytes):
-        raise InputError(
-            f"{name} expands to over {MAX_EXPANDED_BYTES // 10**6} MB and over {MAX_EXPANSION} times its "
-            "size, which real text does not. If you trust it, unpack it first."
-        )
-
-
-def open_zip(path: Path) -> zipfile.ZipFile:
-    """Open a zip archive. Python reads no more of a member than its declared size, which is checked here."""
-    try:
-        archive = zipfile.ZipFile(path)
-    except DAMAGE_ERRORS:
-        raise InputError(f"{path} is not a zip archive or an Excel workbook, or it is incomplete.") from None
-    limit_expansion(path, path.stat().st_size, sum(member.file_size for member in archive.infolist()))
-    return archive
-
-
 File = Path | zipfile.Path
 
 CHUNK_BYTES = 1 << 18
 MAX_LINE_BYTES = 10_000_000
-# A few characters of GBK or Shift JIS can be valid UTF-8 by chance.
-_UTF8_EVIDENCE_CHARACTERS = 8
+MAX_DOCUMENT_BYTES = 50_000_000
 
-# Patterns for the first bytes of files that are often mistaken for text.
-_NOT_TEXT = {
-    rb"PK\x03\x04": "a zip archive or an Office file; unpack it, or save it as CSV or plain text",
-    rb"\xd0\xcf\x11\xe0": "an old or encrypted Office file; save it as .xlsx, CSV or plain text",
-    rb"(?s).{257}ustar[\0 ]": "a tar archive; unpack it, and give the files in it",
-    rb"7z\xbc\xaf|Rar!\x1a": "a 7z or RAR archive; unpack it first",
-    rb"PAR1\x15": "a Parquet file, which is read only as a corpus, uncompressed and alone",
-    rb"ARROW1\0|\xff\xff\xff\xff": "an Arrow file; save it as Parquet",
-    rb"\xde\x12\x04\x95|\x95\x04\x12\xde": "a compiled gettext catalog; give its .po file",
-    rb"%PDF-": "a PDF file; save its text as plain text",
-}
-# UTF-32 comes first because its little-endian mark starts with that of UTF-16.
-_BYTE_ORDER_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32-le",
-    codecs.BOM_UTF32_BE: "utf-32-be",
-    codecs.BOM_UTF16_LE: "utf-16-le",
-    codecs.BOM_UTF16_BE: "utf-16-be",
-    codecs.BOM_UTF8: "utf-8",
-}
-_XML_ENCODING = re.compile(rb"""<\?xml[^>]*\sencoding\s*=\s*["'](?!utf)([\w.-]+)""", re.IGNORECASE)
+
+# Files and their lines.
 
 
 def read_lines(path: File, encoding: str | None) -> Iterator[str]:
@@ -125,11 +54,6 @@ def read_head(path: File, encoding: str | None) -> str:
     return "".join(itertools.islice(read_text(path, encoding), 2))
 
 
-def require_line_feeds(head: str, path: File) -> None:
-    if "\n" not in head and head.count("\r") > 1:
-        raise InputError(f"{path}, line 1: its lines end in a lone CR. Save it with LF or CRLF line ends.")
-
-
 def open_file(path: File) -> BufferedIOBase:
     """Open a file for reading, or say plainly why that fails."""
     try:
@@ -141,66 +65,9 @@ def open_file(path: File) -> BufferedIOBase:
         raise InputError(f"Cannot read {path}: {reason}.") from None
 
 
-def read_chunks(file: BufferedIOBase, name: str) -> Iterator[bytes]:
-    """Yield bytes as they arrive, unpacked if they are compressed, whatever the file is called."""
-    start = file.peek() if hasattr(file, "peek") else None
-    if start == b"":  # A terminal gives its end of input only once.
-        return
-    compression = compression_of(start or b"")
-    if compression is None:
-        yield from iter(lambda: file.read1(CHUNK_BYTES), b"")
-        return
-    size = 0
-    try:
-        with compression.open(file) as unpacked:
-            while chunk := unpacked.read1(CHUNK_BYTES):
-                size += len(chunk)
-                if file.seekable():
-                    limit_expansion(name, file.tell(), size)
-                yield chunk
-    except DAMAGE_ERRORS as error:
-        raise InputError(f"{name} is a damaged or incomplete {compression.name} file: {error}.") from None
-
-
-def check_expansion(path: Path) -> None:
-    """Unpack just enough of a file to refuse one that expands too far, before any time goes into its text."""
-    with open_file(path) as file:
-        for _ in read_chunks(file, str(path)):
-            if file.tell() > MAX_EXPANDED_BYTES / MAX_EXPANSION:
-                return
-
-
-def decode(chunks: Iterator[bytes], name: str, encoding: str | None) -> Iterator[str]:
-    """Yield the text of each chunk. A byte-order mark or evident UTF-8 overrules `encoding`."""
-    require(encoding is None or _is_encoding(encoding), "encoding", "a text encoding like cp1252", encoding)
-    head = next(chunks, b"")
-    while _is_part_of_mark(head) and (more := next(chunks, b"")):
-        head += more
-    if compression := compression_of(head):
-        raise InputError(f"{name}, line 1: this is not text but {compression.name} data; unpack it first.")
-    for signature, description in _NOT_TEXT.items():
-        if re.match(signature, head):
-            raise InputError(f"{name}, line 1: this is not text but {description}.")
-
-    encoding = _choose_encoding(head, encoding)
-    decoder = codecs.getincrementaldecoder(encoding)()
-    may_be_utf8 = not codecs.lookup(encoding).name.startswith("utf")
-    line, began_as_utf8 = 1, False
-    for chunk in itertools.chain([head], chunks, [b""]):
-        if may_be_utf8 and not chunk.isascii():
-            may_be_utf8 = False
-            chunk, is_utf8 = _probe_utf8(chunk, chunks, encoding)
-            if is_utf8:
-                notice_once(f"{name} is valid UTF-8, so it is read as that and not as {encoding}.")
-                encoding, decoder, began_as_utf8 = "utf-8", codecs.getincrementaldecoder("utf-8")(), True
-        try:
-            text = decoder.decode(chunk, final=not chunk)
-        except UnicodeError as error:
-            raise _undecodable(error, name, line, encoding, began_as_utf8) from None
-        if "\0" in text:
-            raise _binary(name, line + text.count("\n", 0, text.index("\0")))
-        yield text.removeprefix("\ufeff") if chunk is head else text
-        line += text.count("\n")
+def require_line_feeds(head: str, path: File) -> None:
+    if "\n" not in head and head.count("\r") > 1:
+        raise InputError(f"{path}, line 1: its lines end in a lone CR. Save it with LF or CRLF line ends.")
 
 
 def split_lines(texts: Iterable[str], name: str) -> Iterator[list[str]]:
@@ -227,74 +94,9 @@ def split_lines(texts: Iterable[str], name: str) -> Iterator[list[str]]:
         yield [last.removesuffix("\r").removeprefix("\ufeff")]
 
 
-def _is_part_of_mark(head: bytes) -> bool:
-    return any(mark.startswith(head) and mark != head for mark in _BYTE_ORDER_MARKS)
-
-
-def _is_encoding(name: str) -> bool:
-    try:
-        "text".encode(name)
-    except (LookupError, ValueError):
-        return False
-    return True
-
-
-def _choose_encoding(head: bytes, requested: str | None) -> str:
-    for mark, encoding in _BYTE_ORDER_MARKS.items():
-        if head.startswith(mark):
-            return encoding
-    if requested:
-        return requested
-    if (declared := _XML_ENCODING.match(head)) and _is_encoding(declared[1].decode()):
-        return declared[1].decode()
-    # In UTF-16 without a mark, every other byte of Latin text is zero.
-    even_zeros, odd_zeros = head[0::2].count(0), head[1::2].count(0)
-    if max(even_zeros, odd_zeros) > len(head) / 4 + 8 * min(even_zeros, odd_zeros):
-        return "utf-16-be" if even_zeros > odd_zeros else "utf-16-le"
-    return "utf-8"
-
-
-def _probe_utf8(chunk: bytes, chunks: Iterator[bytes], legacy: str) -> tuple[bytes, bool]:
-    """Judge the first chunk that is not ASCII, after extending it if it ends inside its first character."""
-    decoder = codecs.getincrementaldecoder("utf-8")()
-    try:
-        text = decoder.decode(chunk)
-        while text.isascii():
-            chunk += (more := next(chunks, b""))
-            text += decoder.decode(more, final=not more)
-    except UnicodeDecodeError:
-        return chunk, False
-    is_multibyte = len("日".encode(legacy, "ignore")) > 1
-    evidence = len(text) - len(text.encode("ascii", "ignore"))
-    return chunk, not is_multibyte or evidence >= _UTF8_EVIDENCE_CHARACTERS
-
-
-def _undecodable(error: UnicodeError, name: str, line: int, encoding: str, began_as_utf8: bool) -> InputError:
-    if isinstance(error, UnicodeDecodeError):
-        line += error.object[: error.start].decode(encoding, "replace").count("\n")
-        if "\0" in error.object.decode(encoding, "replace"):
-            return _binary(name, line)
-    if began_as_utf8:
-        return InputError(
-            f"{name}, line {line}: this is not UTF-8, but earlier lines are. Save it all as UTF-8."
-        )
-    return InputError(
-        f"{name}, line {line}: this is not {encoding.upper()} text. Name its encoding with --encoding, "
-        "such as cp1252, gb18030 or shift_jis, or save it as UTF-8."
-    )
-
-
-def _binary(name: str, line: int) -> InputError:
-    return InputError(
-        f"{name}, line {line}: this is binary data, not text: it has NUL bytes. If it is text, "
-        "remove them or name its encoding with --encoding, such as utf-16-le."
-    )
-
-
-MAX_DOCUMENT_BYTES = 50_000_000
-
-
 class Source(NamedTuple):
+    """The text of a whole document, and the habits of its file that a translation keeps."""
+
     name: str
     text: str  # Its lines end in LF.
     line_end: str
@@ -310,11 +112,14 @@ class Source(NamedTuple):
         text = "".join(decode(iter([bytes(content)]), name, encoding))
         line_ends = re.compile(r"\r\n?|\n")
         first = line_ends.search(text)
-        has_mark = content.startswith((codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        has_mark = _marked_encoding(content) is not None
         return cls(name, line_ends.sub("\n", text), first[0] if first else "\n", has_mark)
 
-    def in_same_form(self, text: str) -> str:
+    def with_same_line_ends_and_mark(self, text: str) -> str:
         return ("\ufeff" if self.has_byte_order_mark else "") + text.replace("\n", self.line_end)
+
+
+# Lines in batches, as they arrive.
 
 
 MAX_BATCH_CHARACTERS = 1_000_000
@@ -333,11 +138,11 @@ def read_line_batches(
     require(max_lines > 0, "max_lines", "positive", max_lines)
     if path is None:
         standard_input = contextlib.nullcontext(cast(BufferedIOBase, sys.stdin.buffer))
-        return _batches(standard_input, "Standard input", encoding, max_lines)
-    return _batches(open_file(Path(path)), str(path), encoding, max_lines)
+        return _line_batches(standard_input, "Standard input", encoding, max_lines)
+    return _line_batches(open_file(Path(path)), str(path), encoding, max_lines)
 
 
-def _batches(
+def _line_batches(
     opened: contextlib.AbstractContextManager[BufferedIOBase], name: str, encoding: str | None, max_lines: int
 ) -> Iterator[list[str]]:
     batch: list[str] = []
@@ -360,7 +165,191 @@ def _batches(
 
 
 def _has_input_by(file: BufferedIOBase, deadline: float) -> bool:
+    """Wait for more input until `deadline` at the latest, and return whether there is any."""
     try:
         return bool(select.select([file], [], [], max(0.0, deadline - time.monotonic()))[0])
     except (OSError, ValueError):  # Streams in memory cannot be polled, nor can files on Windows.
         return file.seekable()
+
+
+# Decoding.
+
+
+# Patterns for the first bytes of files that are often mistaken for text.
+_NOT_TEXT = {
+    rb"PK\x03\x04": "a zip archive or an Office file; unpack it, or save it as CSV or plain text",
+    rb"\xd0\xcf\x11\xe0": "an old or encrypted Office file; save it as .xlsx, CSV or plain text",
+    rb"(?s).{257}ustar[\0 ]": "a tar archive; unpack it, and give the files in it",
+    rb"7z\xbc\xaf|Rar!\x1a": "a 7z or RAR archive; unpack it first",
+    rb"PAR1\x15": "a Parquet file, which is read only as a corpus, uncompressed and alone",
+    rb"ARROW1\0|\xff\xff\xff\xff": "an Arrow file; save it as Parquet",
+    rb"\xde\x12\x04\x95|\x95\x04\x12\xde": "a compiled gettext catalog; give its .po file",
+    rb"%PDF-": "a PDF file; save its text as plain text",
+}
+# UTF-32 comes first because its little-endian mark starts with that of UTF-16.
+_BYTE_ORDER_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32-le",
+    codecs.BOM_UTF32_BE: "utf-32-be",
+    codecs.BOM_UTF16_LE: "utf-16-le",
+    codecs.BOM_UTF16_BE: "utf-16-be",
+    codecs.BOM_UTF8: "utf-8",
+}
+_XML_ENCODING = re.compile(rb"""<\?xml[^>]*\sencoding\s*=\s*["'](?!utf)([\w.-]+)""", re.IGNORECASE)
+
+
+def decode(chunks: Iterator[bytes], name: str, encoding: str | None) -> Iterator[str]:
+    """Yield the text of each chunk. Nothing is guessed: bytes that do not fit the encoding are refused.
+
+    The encoding is that of the byte-order mark, or else `encoding`, or else the one that an XML declaration
+    names, or else UTF-8.
+    """
+    require(encoding is None or _is_encoding(encoding), "encoding", "a text encoding like cp1252", encoding)
+    head = next(chunks, b"")
+    while _is_part_of_mark(head) and (more := next(chunks, b"")):
+        head += more
+    _require_text(head, name)
+    encoding = _marked_encoding(head) or encoding or _declared_encoding(head) or "utf-8"
+    line = 1
+    try:
+        for index, text in enumerate(codecs.iterdecode(itertools.chain([head], chunks), encoding)):
+            if "\0" in text:
+                raise _binary(name, line + text.count("\n", 0, text.index("\0")))
+            yield text if index else text.removeprefix("\ufeff")
+            line += text.count("\n")
+    except UnicodeError as error:
+        raise _undecodable(error, name, line, encoding) from None
+
+
+def _require_text(head: bytes, name: str) -> None:
+    if compression := compression_of(head):
+        raise InputError(f"{name}, line 1: this is not text but {compression.name} data; unpack it first.")
+    for signature, description in _NOT_TEXT.items():
+        if re.match(signature, head):
+            raise InputError(f"{name}, line 1: this is not text but {description}.")
+
+
+def _is_part_of_mark(head: bytes) -> bool:
+    return any(mark.startswith(head) and mark != head for mark in _BYTE_ORDER_MARKS)
+
+
+def _is_encoding(name: str) -> bool:
+    try:
+        "text".encode(name)
+    except (LookupError, ValueError):
+        return False
+    return True
+
+
+def _marked_encoding(head: bytes | bytearray) -> str | None:
+    return next((encoding for mark, encoding in _BYTE_ORDER_MARKS.items() if head.startswith(mark)), None)
+
+
+def _declared_encoding(head: bytes) -> str | None:
+    declared = _XML_ENCODING.match(head)
+    return declared[1].decode() if declared and _is_encoding(declared[1].decode()) else None
+
+
+def _undecodable(error: UnicodeError, name: str, line: int, encoding: str) -> InputError:
+    if isinstance(error, UnicodeDecodeError):
+        sound = error.object[: error.start].decode(encoding, "replace")
+        line += sound.partition("\0")[0].count("\n")  # A NUL before the bad byte is the first fault.
+        if "\0" in error.object.decode(encoding, "replace"):
+            return _binary(name, line)
+    return InputError(
+        f"{name}, line {line}: this is not {encoding.upper()} text. Save it as UTF-8. Or, if all the input "
+        "has one encoding, name that with --encoding, such as cp1252, gb18030 or shift_jis."
+    )
+
+
+def _binary(name: str, line: int) -> InputError:
+    return InputError(
+        f"{name}, line {line}: this is binary data, not text: it has NUL bytes. If it is text, "
+        "remove them or name its encoding with --encoding, such as utf-16-le."
+    )
+
+
+# Compression.
+
+
+# Real text expands less than 50 times. A file is refused only if it passes both limits.
+MAX_EXPANSION = 200
+MAX_EXPANDED_BYTES = 100_000_000
+DAMAGE_ERRORS = (OSError, EOFError, zlib.error, lzma.LZMAError, zstd.ZstdError, zipfile.BadZipFile)
+
+
+class Compression(NamedTuple):
+    name: str
+    suffix: str
+    signature: bytes  # A pattern for the first bytes.
+    open: Callable[..., Any]
+
+
+_COMPRESSIONS = (
+    Compression("gzip", ".gz", rb"\x1f\x8b", gzip.open),
+    Compression("bzip2", ".bz2", rb"BZh\d(?:1AY&SY|\x17rE8P)", bz2.open),
+    Compression("xz", ".xz", rb"\xfd7zXZ", lzma.open),
+    Compression("Zstandard", ".zst", rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18", zstd.open),
+)
+
+
+def read_chunks(file: BufferedIOBase, name: str) -> Iterator[bytes]:
+    """Yield bytes as they arrive, unpacked if they are compressed, whatever the file is called."""
+    start = file.peek() if hasattr(file, "peek") else None
+    if start == b"":  # A terminal gives its end of input only once.
+        return
+    compression = compression_of(start or b"")
+    if compression is None:
+        yield from iter(lambda: file.read1(CHUNK_BYTES), b"")
+        return
+    size = 0
+    try:
+        with compression.open(file) as unpacked:
+            while chunk := unpacked.read1(CHUNK_BYTES):
+                size += len(chunk)
+                if file.seekable():
+                    limit_expansion(name, file.tell(), size)
+                yield chunk
+    except DAMAGE_ERRORS as error:
+        raise InputError(f"{name} is a damaged or incomplete {compression.name} file: {error}.") from None
+
+
+def compression_of(head: bytes) -> Compression | None:
+    """The compression that the first bytes of a file show."""
+    return next((each for each in _COMPRESSIONS if re.match(each.signature, head)), None)
+
+
+def opener_for(path: Path) -> Callable[..., Any]:
+    """The `open` function that compresses a new file as its suffix asks."""
+    return next((each.open for each in _COMPRESSIONS if path.suffix.lower() == each.suffix), open)
+
+
+def content_suffix(path: Path) -> str:
+    """The suffix that names a file's content, in lower case: `.tsv` for `PAIRS.TSV.GZ`."""
+    return (path if opener_for(path) is open else path.with_suffix("")).suffix.lower()
+
+
+def limit_expansion(name: object, packed_bytes: int, expanded_bytes: int) -> None:
+    """Refuse a compressed file that would unpack to an implausible size."""
+    if expanded_bytes > max(MAX_EXPANDED_BYTES, MAX_EXPANSION * packed_bytes):
+        raise InputError(
+            f"{name} expands to over {MAX_EXPANDED_BYTES // 10**6} MB and over {MAX_EXPANSION} times its "
+            "size, which real text does not. If you trust it, unpack it first."
+        )
+
+
+def check_expansion(path: Path) -> None:
+    """Unpack just enough of a file to refuse one that expands too far, before any time goes into its text."""
+    with open_file(path) as file:
+        for _ in read_chunks(file, str(path)):
+            if file.tell() > MAX_EXPANDED_BYTES / MAX_EXPANSION:
+                return
+
+
+def open_zip(path: Path) -> zipfile.ZipFile:
+    """Open a zip archive. Python reads no more of a member than its declared size, which is checked here."""
+    try:
+        archive = zipfile.ZipFile(path)
+    except DAMAGE_ERRORS:
+        raise InputError(f"{path} is not a zip archive or an Excel workbook, or it is incomplete.") from None
+    limit_expansion(path, path.stat().st_size, sum(member.file_size for member in archive.infolist()))
+    return archive

@@ -1,4 +1,4 @@
-"""The files of the WMT and IWSLT shared tasks: SGML, XML and tagged lines."""
+"""The corpora of the WMT and IWSLT shared tasks: SGML, XML and tagged lines."""
 
 import html
 import re
@@ -7,12 +7,12 @@ from html.entities import html5
 from pathlib import Path
 
 from keras_transformer.errors import InputError
-from keras_transformer.formats.languages import Unit, tag_or_name
-from keras_transformer.formats.reading import ReadOptions, notice_once
+from keras_transformer.formats.languages import tag_or_name
+from keras_transformer.formats.reading import ReadOptions, Unit, notice_once
 from keras_transformer.formats.text import MAX_LINE_BYTES, File, read_lines, read_text
 from keras_transformer.formats.xml import Element, segment_text, stream_elements
 
-# WMT's files have bare `&` and `<`, which an XML parser rejects, so both are read by pattern.
+# Files of `<seg>` elements in one language. Their bare `&` and `<` would stop an XML parser.
 
 _OPENING = re.compile(r"<!--|<(?:doc|seg)[\s/>]", re.IGNORECASE)
 _ELEMENT = re.compile(
@@ -85,6 +85,9 @@ def _unescape(match: re.Match[str]) -> str:
     return " " if literal is None else literal
 
 
+# WMT's XML, which holds both languages.
+
+
 def read_wmt(path: Path, options: ReadOptions) -> Iterator[Unit]:
     """Yield a unit for each source segment. The systems' outputs, in `<hyp>`, are left out."""
     for document in stream_elements(path, options.encoding, "doc"):
@@ -113,6 +116,9 @@ def _segments(side: Element, path: Path) -> dict[str, str]:
             raise InputError(f"{path}, line {segment.sourceline}: the document has two segments {number!r}.")
         texts[number] = segment_text(segment, path)
     return texts
+
+
+# IWSLT's training files.
 
 
 _METADATA = re.compile(

@@ -1,4 +1,4 @@
-"""XLIFF 1.2 and 2, as a corpus and as a document."""
+"""The formats of translation tools: XLIFF 1.2 and 2, as a corpus and as a document, and TMX, as a corpus."""
 
 import copy
 from collections.abc import Iterator
@@ -7,9 +7,9 @@ from pathlib import Path
 from lxml import etree
 
 from keras_transformer.errors import InputError
-from keras_transformer.formats.languages import Unit, is_same_language, tag_or_name
+from keras_transformer.formats.languages import is_same_language, tag_or_name
 from keras_transformer.formats.passages import Code, Job, Piece
-from keras_transformer.formats.reading import ReadOptions, notice_once
+from keras_transformer.formats.reading import ReadOptions, Unit, notice_once
 from keras_transformer.formats.xml import (
     XML_NAMESPACE,
     Element,
@@ -23,16 +23,44 @@ from keras_transformer.formats.xml import (
 )
 from keras_transformer.markup import XLIFF_CODES, XLIFF_ENDS, XLIFF_STARTS
 
-UNITS = ("trans-unit", "unit")  # In version 1.2, and in version 2.
+_UNIT_ELEMENTS = ("trans-unit", "unit")  # In version 1.2, and in version 2.
 # Version 2 has no state for this, and leaves it to each tool to name one.
 REVIEW_SUBSTATE = "keras-transformer:needs-review"
 _UNCHECKED_STATES = ("new", "initial", "needs-", REVIEW_SUBSTATE)
 
 
+def _segments(unit: Element) -> list[Element]:
+    """The elements that hold a `<source>` and its `<target>`. In version 1.2 that is the unit itself."""
+    return [each for each in (unit, *unit.iterfind("{*}segment")) if each.find("{*}source") is not None]
+
+
+def _inherited(element: Element, *attributes: str) -> str | None:
+    """The value of one of these attributes on the element, or else on its nearest ancestor that has one."""
+    values = (each.get(name) for each in (element, *element.iterancestors()) for name in attributes)
+    return next(filter(None, values), None)
+
+
+# Reading a corpus.
+
+
+def read_tmx(path: Path, options: ReadOptions) -> Iterator[Unit]:
+    source_language = None
+    for element in stream_elements(path, options.encoding, "header", "tu"):
+        if local_name(element) == "header":
+            source_language = tag_or_name(element.get("srclang", ""))
+            continue
+        texts: dict[str, str] = {}
+        for segment in element.iter("{*}seg"):
+            variant = segment.getparent()
+            if language := variant.get(f"{XML_NAMESPACE}lang") or variant.get("lang"):
+                texts.setdefault(tag_or_name(language), segment_text(segment, path))
+        yield Unit(element.sourceline, texts, source_language)
+
+
 def read_xliff(path: Path, options: ReadOptions) -> Iterator[Unit]:
-    for unit in stream_elements(path, options.encoding, *UNITS):
+    for unit in stream_elements(path, options.encoding, *_UNIT_ELEMENTS):
         source_language, target_language = _languages(unit, options)
-        for segment in segments_of(unit) if inherited(unit, "translate") != "no" else ():
+        for segment in _segments(unit) if _inherited(unit, "translate") != "no" else ():
             source, target = (_text(segment.find(side), path) for side in ("{*}source", "{*}target"))
             if target and _is_unchecked(segment):
                 notice_once(f"{path}: targets that are marked as new or as needing review are left out.")
@@ -41,21 +69,12 @@ def read_xliff(path: Path, options: ReadOptions) -> Iterator[Unit]:
                 yield Unit(segment.sourceline, texts, source_language)
 
 
-def segments_of(unit: Element) -> list[Element]:
-    """The elements that hold a `<source>` and its `<target>`. In version 1.2 that is the unit itself."""
-    return [each for each in (unit, *unit.iterfind("{*}segment")) if each.find("{*}source") is not None]
-
-
-def inherited(element: Element, *attributes: str) -> str | None:
-    """The value of one of these attributes on the element, or else on its nearest ancestor that has one."""
-    values = (each.get(name) for each in (element, *element.iterancestors()) for name in attributes)
-    return next(filter(None, values), None)
-
-
 def _languages(unit: Element, options: ReadOptions) -> tuple[str, str]:
     """Two different tags. Where the file names no target language, that is whichever the user asks for."""
-    source = tag_or_name(inherited(unit, "source-language", "srcLang") or options.source_language or "source")
-    target = tag_or_name(inherited(unit, "target-language", "trgLang") or source)
+    source = tag_or_name(
+        _inherited(unit, "source-language", "srcLang") or options.source_language or "source"
+    )
+    target = tag_or_name(_inherited(unit, "target-language", "trgLang") or source)
     if target != source:
         return source, target
     asked = filter(None, (options.target_language, options.source_language))
@@ -71,13 +90,16 @@ def _is_unchecked(segment: Element) -> bool:
     return any(state.startswith(_UNCHECKED_STATES) for state in states if state)
 
 
+# Rewriting a document.
+
+
 def rewrite(text: str, job: Job) -> str:
     root = parse_xml(text, job.name)
     if local_name(root) != "xliff":
         raise InputError(f"{job.name}, line {root.sourceline}: this is not XLIFF, whose root is <xliff>.")
-    for unit in list(root.iter(*(f"{{*}}{name}" for name in UNITS))):
+    for unit in list(root.iter(*(f"{{*}}{name}" for name in _UNIT_ELEMENTS))):
         markers: list[Element] = []
-        for segment in segments_of(unit):
+        for segment in _segments(unit):
             # Version 1.2 may repeat the source, divided into sentences, and the target then follows that.
             source = [*segment.iterchildren("{*}source", "{*}seg-source")][-1]
             pieces = list(_pieces(source, markers, job.name))
@@ -88,11 +110,15 @@ def rewrite(text: str, job: Job) -> str:
 
 
 def _pieces(element: Element, markers: list[Element], name: str) -> Iterator[Piece]:
-    """`markers` are the open `<sm>` elements that say whether to translate, which may span segments."""
+    """The text and the codes within an element.
+
+    `markers` holds the open `<sm>` elements that have a `translate` attribute. The segments of a unit share
+    this list, because a marker may start in one of them and end in another.
+    """
     for part in contents(element, name):
         if isinstance(part, str):
-            is_kept = inherited(markers[-1] if markers else element, "translate") == "no"
-            is_kept = is_kept or inherited(element, "mtype") == "protected"
+            is_kept = _inherited(markers[-1] if markers else element, "translate") == "no"
+            is_kept = is_kept or _inherited(element, "mtype") == "protected"
             yield Code(part, "word") if is_kept and part.strip() else part
         elif local_name(part) in XLIFF_CODES:
             if local_name(part) == "sm" and part.get("translate"):
@@ -128,7 +154,7 @@ def _is_empty(target: Element | None) -> bool:
 def _fill(segment: Element, source: Element, pieces: list[Piece], job: Job) -> None:
     _state_language(segment, job)
     # A line break that is followed by indentation was made by a program that laid the XML out.
-    is_wrapped = inherited(source, f"{XML_NAMESPACE}space") != "preserve" and any(
+    is_wrapped = _inherited(source, f"{XML_NAMESPACE}space") != "preserve" and any(
         isinstance(piece, str) and ("\n  " in piece or "\n\t" in piece) for piece in pieces
     )
     translation = job.translate(pieces, source.sourceline, is_wrapped=is_wrapped)
@@ -150,7 +176,7 @@ def _fill(segment: Element, source: Element, pieces: list[Piece], job: Job) -> N
 
 
 def _state_language(segment: Element, job: Job) -> None:
-    stated = inherited(segment, "target-language", "trgLang")
+    stated = _inherited(segment, "target-language", "trgLang")
     job.require_target_language(stated)
     if stated:
         return

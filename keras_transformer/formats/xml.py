@@ -1,4 +1,4 @@
-"""The one XML parser, which fetches no DTD and expands no entity, and the text of a segment."""
+"""What the XML formats share: a parser that fetches no DTD and expands no entity, and inline codes."""
 
 import html
 import re
@@ -92,6 +92,9 @@ def _finished(parser: etree.XMLPullParser, name: str) -> Iterator[Element]:
             "which could expand without bound; remove it."
         )
     return (element for event, element in events if event == "end")
+
+
+# The inline codes of TMX and XLIFF.
 
 
 # Codes that separate words, and so become a space: breaks, blocks and tabs in HTML, office XML and RTF.

@@ -15,7 +15,6 @@ FORMS = {
     "byte_order_mark": lambda text: text.encode("utf-8-sig"),
     "utf16": lambda text: text.encode("utf-16"),
     "utf16_big_endian": lambda text: ("\ufeff" + text).encode("utf-16-be"),
-    "utf16_without_mark": lambda text: text.encode("utf-16-le"),
     "utf32": lambda text: text.encode("utf-32"),
     "crlf": lambda text: text.replace("\n", "\r\n").encode(),
     "no_last_newline": lambda text: text.rstrip("\n").encode(),
@@ -168,22 +167,31 @@ def test_public_corpora_have_their_published_sizes(names, count):
     assert not any(mark in text for pair in pairs for text in pair for mark in ("\ufeff", "CC-BY", "<seg"))
 
 
+@every_format
+def test_utf16_without_its_mark_is_not_guessed(tmp_path, format):
+    paths = save(tmp_path, format, encode=lambda text: text.encode("utf-16-le"))
+    with pytest.raises(InputError, match=r"line 1: .*--encoding, such as utf-16-le"):
+        read_corpus(*paths)
+    assert list(read_corpus(*paths, encoding="utf-16-le")) == PAIRS
+
+
+@pytest.mark.parametrize("encoding", ["latin_1", "cp437", "mac_roman", "gb18030", "utf-32", "utf-32-be"])
+def test_any_codec_of_python_may_be_named(tmp_path, encoding):
+    path = write(tmp_path, "a.tsv", as_tsv(PAIRS).encode(encoding))
+    assert list(read_corpus(path, encoding=encoding)) == PAIRS
+
+
+@pytest.mark.parametrize("marked", ["utf-8-sig", "utf-16"])
 @pytest.mark.parametrize("chunk_bytes", [1, 4, 1000])
-def test_a_utf8_side_survives_the_encoding_of_the_other(tmp_path, monkeypatch, caplog, chunk_bytes):
+def test_a_byte_order_mark_overrules_the_option(tmp_path, monkeypatch, marked, chunk_bytes):
     monkeypatch.setattr(text_module, "CHUNK_BYTES", chunk_bytes)
-    paths = write(tmp_path, "a.en", "tea\ncafé\n"), write(tmp_path, "a.fr", "thé\ncafé".encode("cp1252"))
-    assert list(read_corpus(*paths, encoding="cp1252")) == [("tea", "thé"), ("café", "café")]
-    assert caplog.messages == [f"{paths[0]} is valid UTF-8, so it is read as that and not as cp1252."]
-
-
-def test_utf8_needs_more_evidence_against_a_multibyte_encoding(tmp_path):
-    # In GB 18030, these two characters are also valid UTF-8.
-    paths = write(tmp_path, "a.ru", "Большое спасибо\n"), write(tmp_path, "a.zh", "谢谢\n".encode("gb18030"))
-    assert list(read_corpus(*paths, encoding="gb18030")) == [("Большое спасибо", "谢谢")]
+    source = write(tmp_path, "a.en", "tea\ncafé\n".encode(marked))
+    target = write(tmp_path, "a.fr", "thé\ncafé".encode("cp1252"))
+    assert list(read_corpus(source, target, encoding="cp1252")) == [("tea", "thé"), ("café", "café")]
 
 
 def test_a_file_that_stops_being_utf8_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(text_module, "CHUNK_BYTES", 8)
     path = write(tmp_path, "a.tsv", "café\ta\n".encode() + "thé\tb\n".encode("cp1252"))
-    with pytest.raises(InputError, match="line 2: this is not UTF-8, but earlier lines are"):
-        read_corpus(path, encoding="cp1252")
+    with pytest.raises(InputError, match="line 2: this is not UTF-8"):
+        read_corpus(path)

@@ -6,7 +6,7 @@ from batch_reading import read_pairs
 from toys import toy_corpus
 
 from keras_transformer import InputError, Tokenizer, hold_out, make_dataset, mix
-from keras_transformer.data import epochs
+from keras_transformer.data import dataset as dataset_module
 
 PAIRS = sorted(set(toy_corpus(800)))
 LARGE, SMALL = PAIRS[:-50], PAIRS[-50:]
@@ -32,8 +32,8 @@ def test_weights_are_shares_and_no_pair_repeats_before_its_corpus_is_used_up(tok
 
 
 def test_any_replica_can_seek_to_any_step_of_an_augmented_mixture(tokenizer, monkeypatch):
-    monkeypatch.setattr(epochs, "_PAIRS_PER_PART", 200)
-    monkeypatch.setattr(epochs, "_BATCHES_PER_PART", 1)
+    monkeypatch.setattr(dataset_module, "_PAIRS_PER_PART", 200)
+    monkeypatch.setattr(dataset_module, "_BATCHES_PER_PART", 1)
     changes = {"subword_dropout": 0.1, "upper_case": 0.1, "copy_strings": 0.1}
     first, again, other = (
         make_dataset(
