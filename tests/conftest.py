@@ -8,10 +8,11 @@ from pathlib import Path
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 
 import pytest
+from fake_translators import Fake, shout
 from filelock import FileLock
 from toys import toy_corpus, toy_model
 
-from keras_transformer import Tokenizer, Translator, make_dataset, tune_process
+from keras_transformer import Tokenizer, Translator, make_dataset, translate_document, tune_process
 
 tune_process()
 gc.set_threshold(100_000)  # Tracing makes many objects, and would spend much of its time on collections.
@@ -71,3 +72,16 @@ def translator(model_folder):
 def export_folder(built_once, translator):
     """The folder that holds version 1 of `translator`. Do not change it."""
     return built_once("export", translator.export)
+
+
+@pytest.fixture
+def translate(tmp_path):
+    """`translate(name, text)` gives the translated text, by default in capitals, and keeps the warnings."""
+
+    def run(name, text, translator=None, **options):
+        source, run.output = tmp_path / name, tmp_path / f"translated-{name}"
+        source.write_bytes(text if isinstance(text, bytes) else text.encode())
+        run.warnings = translate_document(translator or Fake(shout), source, run.output, **options)
+        return run.output.read_bytes().decode()
+
+    return run
