@@ -3,7 +3,7 @@
 import random
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Unpack
 
 import keras
 import numpy as np
@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from keras_transformer.engines.beam_cache import BeamCache
 from keras_transformer.engines.keras_engine import (
-    Model,
+    LogitsFunction,
     Stepper,
     require_cacheable,
     require_room,
@@ -21,25 +21,26 @@ from keras_transformer.errors import InputError, is_integer, require, require_po
 from keras_transformer.keras_internals import all_layers
 from keras_transformer.layers import LearnedPositions
 from keras_transformer.machine import refuse_forked_child
+from keras_transformer.options.keywords import GenerationKeywords
 from keras_transformer.options.search import GenerationOptions, seed_of_row
 from keras_transformer.search.beam import BeamSearch, Bounds, Steering
 from keras_transformer.search.step import NO_TOKEN
 from keras_transformer.search.strategies import Sampling
 
 # For each model that is alive, what its last search was traced for, the trace, and its vocabulary's size.
-_last_traces: weakref.WeakKeyDictionary[Model, tuple[Any, Callable[..., tf.Tensor], int]]
+_last_traces: weakref.WeakKeyDictionary[LogitsFunction, tuple[Any, Callable[..., tf.Tensor], int]]
 _last_traces = weakref.WeakKeyDictionary()
 
 
 def generate(
-    model: Model,
+    model: LogitsFunction,
     prompts: Sequence[Sequence[int]],
     max_new_tokens: int,
     *,
     context: Any = None,
     end_id: int | None = None,
     banned_ids: Sequence[int] = (),
-    **options: Any,
+    **options: Unpack[GenerationKeywords],
 ) -> list[list[int]]:
     """Continue each prompt, greedily unless the options ask for a beam or for sampling.
 
@@ -126,7 +127,7 @@ def _settings(settings: GenerationOptions, count: int, limit: int) -> tuple[Boun
 
 
 def _traced_search(
-    model: Model, context: Any, settings: GenerationOptions, banned_ids: tuple[int, ...]
+    model: LogitsFunction, context: Any, settings: GenerationOptions, banned_ids: tuple[int, ...]
 ) -> tuple[Callable[..., tf.Tensor], int]:
     """The search as a graph, and the size of the model's vocabulary."""
 

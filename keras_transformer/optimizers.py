@@ -2,13 +2,14 @@
 
 import collections
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Unpack
 
 import keras
 import tensorflow as tf
 
 from keras_transformer.errors import InputError
 from keras_transformer.keras_internals import JointUpdateOptimizer
+from keras_transformer.options.keywords import KerasOptimizerKeywords
 from keras_transformer.options.model import ModelOptions
 from keras_transformer.options.training import OptimizerOptions
 from keras_transformer.schedules import FittedSchedule, InverseSquareRoot
@@ -20,7 +21,7 @@ class Recipe(OptimizerOptions):
     def make_optimizer(self, hidden_dim: int) -> keras.optimizers.Optimizer:
         peak_rate = self.learning_rate or (hidden_dim * self.warmup_steps) ** -0.5
         schedule = InverseSquareRoot if self.schedule == "inverse_square_root" else FittedSchedule
-        options = {
+        options: dict[str, Any] = {
             "learning_rate": schedule(peak_rate, self.warmup_steps),
             "weight_decay": self.weight_decay or None,
             "global_clipnorm": self.clip_norm or None,
@@ -68,7 +69,7 @@ class Muon(JointUpdateOptimizer):
         ```
     """
 
-    def __init__(self, learning_rate: Any = 0.005, **kwargs: Any) -> None:
+    def __init__(self, learning_rate: Any = 0.005, **kwargs: Unpack[KerasOptimizerKeywords]) -> None:
         super().__init__(learning_rate, **kwargs)
 
     def build(self, variables: Sequence[keras.Variable]) -> None:

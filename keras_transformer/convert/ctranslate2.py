@@ -42,6 +42,50 @@ _EXPORTED = {
     *("relative_buckets", "relative_max_distance"),
     *(name for name, declared in ModelOptions.declared().items() if declared.may_change),
 }
+_FORWARD_PASS = ("call", "encode", "decode", "logits", "padding_mask")
+_SAMPLE = "A dog runs through the snow. Zwei Männer lesen."
+
+
+def export_ctranslate2(stored: Stored, folder: StrPath, quantization: str | None = None) -> Path:
+    """Write a new folder that `ctranslate2.Translator` opens, with the tokenizer's files in it."""
+    _require_stock_code(stored.model)
+    model, tokenizer = plain_model(stored.model), stored.tokenizer
+    if not all(np.isfinite(weight.numpy()).all() for weight in model.weights):
+        raise InputError("The model has weights that are not finite, so it is not exported.")
+    require_exportable(model)
+    engine = _import_ctranslate2()
+    max_length = max(map(_longest_sequence, (stored.options, SearchOptions()))) + len(tokenizer.prefix_ids)
+
+    with atomic_folder(folder) as staging:
+        # Rounding to int8 would hide a small mistake, so the float32 form is always checked first.
+        for precision in dict.fromkeys(["float32", quantization or "float32"]):
+            spec = make_spec(engine.specs, model, tokenizer, max_length)
+            spec.optimize(precision)
+            spec.save(str(staging))
+            _check_agreement(engine, staging, model, tokenizer, 0.01 if precision == "float32" else 1.0)
+        tokenizer.save(staging)
+        if shortlist := stored.options.shortlist:
+            (staging / "vmap.txt").write_text(vocabulary_map(shortlist, tokenizer.pieces), "utf-8")
+    return Path(folder)
+
+
+def _import_ctranslate2() -> ModuleType:
+    try:
+        import ctranslate2
+    except ImportError as error:
+        raise InputError(
+            "This format needs CTranslate2, the `ctranslate2` extra: pip install 'ctranslate2>=4.9,<5'"
+        ) from error
+    return ctranslate2
+
+
+def _require_stock_code(model: Transformer) -> None:
+    """CTranslate2 gets only the weights, and runs its own code on them."""
+    changed = [f"{type(model).__name__}.{name}" for name in overridden(model, *_FORWARD_PASS)]
+    if changed := [*changed, *custom_layers(model)]:
+        raise InputError(
+            f"CTranslate2 cannot run your own code in {', '.join(changed)}. Export a SavedModel, which can."
+        )
 
 
 def require_exportable(model: Transformer) -> None:
@@ -55,6 +99,26 @@ def require_exportable(model: Transformer) -> None:
     if not isinstance(activation, str) or activation not in _ACTIVATIONS:
         name = getattr(options.activation, "__name__", activation)
         raise InputError(f"CTranslate2 lacks the activation {name!r}. It has {', '.join(_ACTIVATIONS)}.")
+
+
+def _longest_sequence(options: SearchOptions) -> int:
+    return options.max_source_tokens + options.max_extra_tokens + 1
+
+
+def _check_agreement(
+    engine: ModuleType, folder: Path, model: Transformer, tokenizer: Tokenizer, tolerance: float
+) -> None:
+    """Compare the log-probabilities of a sample's tokens. `tolerance` bounds their mean difference."""
+    ids = tokenizer.encode(_SAMPLE)[: (model.max_length or 32) - 1]
+    labels = [*ids, tokenizer.end_id]
+    with tf.device("CPU:0"):  # As in the check of a SavedModel.
+        logits = model((np.array([labels]), np.array([[tokenizer.start_id, *ids]])))[0]
+    ours = tf.nn.log_softmax(logits + ban_on_padding(tokenizer)).numpy()[np.arange(len(labels)), labels]
+    pieces = [[tokenizer.pieces[token] for token in ids]]
+    with plain_name(folder) as path:
+        (theirs,) = engine.Translator(path, intra_threads=1).score_batch(pieces, pieces)
+    if not np.abs(ours - theirs.log_probs).mean() <= tolerance:
+        raise RuntimeError("The CTranslate2 model disagrees with the Keras model, so it was not published.")
 
 
 def make_spec(specs: ModuleType, model: Transformer, tokenizer: Tokenizer, max_length: int) -> Any:
@@ -176,69 +240,3 @@ def _set_norm(spec: Any, norm: LayerNorm) -> None:
 def _copy(weight: Any) -> np.ndarray:
     """Quantisation scales arrays in place, so none may share memory with the model."""
     return np.array(weight.numpy(), np.float32)
-
-
-_FORWARD_PASS = ("call", "encode", "decode", "logits", "padding_mask")
-_SAMPLE = "A dog runs through the snow. Zwei Männer lesen."
-
-
-def export_ctranslate2(stored: Stored, folder: StrPath, quantization: str | None = None) -> Path:
-    """Write a new folder that `ctranslate2.Translator` opens, with the tokenizer's files in it."""
-    _require_stock_code(stored.model)
-    model, tokenizer = plain_model(stored.model), stored.tokenizer
-    if not all(np.isfinite(weight.numpy()).all() for weight in model.weights):
-        raise InputError("The model has weights that are not finite, so it is not exported.")
-    require_exportable(model)
-    engine = _import_ctranslate2()
-    max_length = max(map(_longest_sequence, (stored.options, SearchOptions()))) + len(tokenizer.prefix_ids)
-
-    with atomic_folder(folder) as staging:
-        # Rounding to int8 would hide a small mistake, so the float32 form is always checked first.
-        for precision in dict.fromkeys(["float32", quantization or "float32"]):
-            spec = make_spec(engine.specs, model, tokenizer, max_length)
-            spec.optimize(precision)
-            spec.save(str(staging))
-            _check_agreement(engine, staging, model, tokenizer, 0.01 if precision == "float32" else 1.0)
-        tokenizer.save(staging)
-        if shortlist := stored.options.shortlist:
-            (staging / "vmap.txt").write_text(vocabulary_map(shortlist, tokenizer.pieces), "utf-8")
-    return Path(folder)
-
-
-def _import_ctranslate2() -> ModuleType:
-    try:
-        import ctranslate2
-    except ImportError as error:
-        raise InputError(
-            "This format needs CTranslate2, the `ctranslate2` extra: pip install 'ctranslate2>=4.9,<5'"
-        ) from error
-    return ctranslate2
-
-
-def _require_stock_code(model: Transformer) -> None:
-    """CTranslate2 gets only the weights, and runs its own code on them."""
-    changed = [f"{type(model).__name__}.{name}" for name in overridden(model, *_FORWARD_PASS)]
-    if changed := [*changed, *custom_layers(model)]:
-        raise InputError(
-            f"CTranslate2 cannot run your own code in {', '.join(changed)}. Export a SavedModel, which can."
-        )
-
-
-def _longest_sequence(options: SearchOptions) -> int:
-    return options.max_source_tokens + options.max_extra_tokens + 1
-
-
-def _check_agreement(
-    engine: ModuleType, folder: Path, model: Transformer, tokenizer: Tokenizer, tolerance: float
-) -> None:
-    """Compare the log-probabilities of a sample's tokens. `tolerance` bounds their mean difference."""
-    ids = tokenizer.encode(_SAMPLE)[: (model.max_length or 32) - 1]
-    labels = [*ids, tokenizer.end_id]
-    with tf.device("CPU:0"):  # As in the check of a SavedModel.
-        logits = model((np.array([labels]), np.array([[tokenizer.start_id, *ids]])))[0]
-    ours = tf.nn.log_softmax(logits + ban_on_padding(tokenizer)).numpy()[np.arange(len(labels)), labels]
-    pieces = [[tokenizer.pieces[token] for token in ids]]
-    with plain_name(folder) as path:
-        (theirs,) = engine.Translator(path, intra_threads=1).score_batch(pieces, pieces)
-    if not np.abs(ours - theirs.log_probs).mean() <= tolerance:
-        raise RuntimeError("The CTranslate2 model disagrees with the Keras model, so it was not published.")

@@ -7,13 +7,12 @@ A step writes each place's keys and values over a column from which no hypothesi
 that in place, so the cache is copied only when it has to grow.
 """
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from keras_transformer.layers.cache import HIDDEN, Cache, KeysAndValues
-from keras_transformer.layers.masks import as_bias
+from keras_transformer.layers.attention import as_bias
+from keras_transformer.layers.cache import HIDDEN, AttentionInputs, Cache, KeysAndValues
 from keras_transformer.search.step import Step
 
 COLUMNS_PER_GROWTH = 12
@@ -35,8 +34,8 @@ class BeamCache(Cache):
     """
 
     def __init__(self, prompts: Cache, step: Step, tensors: BeamTensors) -> None:
-        super().__init__()
-        self._prompts, self._step, self._rows = prompts, step, step.rows
+        super().__init__(ops=prompts.ops)
+        self._rows = step.rows
         histories, self._positions = _with_room(
             tensors.histories, tf.gather(tensors.positions, step.parents, batch_dims=1)
         )
@@ -64,22 +63,23 @@ class BeamCache(Cache):
             self._key_positions[key] = self._rows.from_places(self._extended_positions())
         return self._key_positions[key]
 
-    def attend(self, attention: Callable[..., tf.Tensor], *arguments: Any) -> tf.Tensor:
+    def group_by_sentence(self, inputs: AttentionInputs) -> AttentionInputs:
         """Each hypothesis is a query of length 1, to which its sentence's keys and values are broadcast.
 
         TensorFlow takes up to four times as long for one product with the whole beam as for these.
         """
-        queries, keys, values, mask, bias = arguments
+        queries, keys, values, mask, bias = inputs
         if queries.shape[2] != 1:  # It is part of a functional model's encoder, whose result is cached.
-            return attention(
-                queries, self._rows.from_sentences(keys), self._rows.from_sentences(values), mask, bias
-            )
-        if mask is not None:  # Every query here has a key, so a bias is enough, and it costs fewer ops.
-            bias = as_bias(mask) if bias is None else as_bias(mask) + tf.cast(bias, tf.float32)
-        if bias is not None:
-            bias = bias[:, None] if bias.shape[0] == 1 else self._rows.to_places(bias)
+            keys, values = self._rows.from_sentences(keys), self._rows.from_sentences(values)
+            return AttentionInputs(queries, keys, values, mask, bias)
+        if (bias := mask_as_bias(mask, bias)) is not None:
+            bias = tf.expand_dims(bias, 1) if bias.shape[0] == 1 else self._rows.to_places(bias)
         keys, values = tf.expand_dims(keys, 1), tf.expand_dims(values, 1)
-        return self._rows.from_places(attention(self._rows.to_places(queries), keys, values, None, bias))
+        return AttentionInputs(self._rows.to_places(queries), keys, values, None, bias)
+
+    def ungroup(self, heads: tf.Tensor) -> tf.Tensor:
+        has_beam_axis = heads.shape.rank == 5
+        return self._rows.from_places(heads) if has_beam_axis else heads
 
     def _append(self, history: tf.Tensor, new: tf.Tensor) -> tf.Tensor:
         """Write `(rows, heads, 1, head_dim)` into the columns that the places have in this step."""
@@ -104,6 +104,13 @@ class BeamCache(Cache):
         own = own[None] if own.shape[0] == 1 else self._rows.to_places(own)
         is_own = tf.equal(tf.range(tf.shape(self._positions)[2]), self._columns[:, :, None])
         return tf.where(is_own, own, self._positions)
+
+
+def mask_as_bias(mask: tf.Tensor | None, bias: tf.Tensor | None) -> tf.Tensor | None:
+    """One bias that does the work of both, in fewer ops. It is enough where every query may see some key."""
+    if mask is None:
+        return bias
+    return as_bias(mask) if bias is None else as_bias(mask) + tf.cast(bias, tf.float32)
 
 
 def _is_free(positions: tf.Tensor) -> tf.Tensor:

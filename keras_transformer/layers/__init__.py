@@ -1,4 +1,7 @@
-"""Section 3 of "Attention Is All You Need" and its later variants, with one idea in each file.
+"""Section 3 of "Attention Is All You Need" and its later variants, with one subject in each file.
+
+Read `embedding`, `positions`, `attention`, `feed_forward`, `residual`, `blocks` and `stacks`, in that order,
+for the model. `cache` is for decoding, and `projection` holds int8 and LoRA.
 
 Layers take and return `(batch, length, hidden_dim)`. In a mask, true means "may attend".
 """

@@ -1,22 +1,28 @@
-"""Scaled dot-product attention (section 3.2.1) and multi-head attention (section 3.2.2)."""
+"""Scaled dot-product attention (section 3.2.1), multi-head attention (3.2.2) and their masks (3.2.3)."""
 
+import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Unpack
 
 import keras
 import tensorflow as tf
 
 from keras_transformer.errors import InputError, require_rate
-from keras_transformer.layers.base import Layer, require_sequences
-from keras_transformer.layers.cache import NO_CACHE, Cache, KeysAndValues, recorded_weights
-from keras_transformer.layers.dropout import Dropout
-from keras_transformer.layers.masks import intersect, key_padding_mask, masked_softmax, with_head_axis
-from keras_transformer.layers.ops import ops
-from keras_transformer.layers.positions import RelativeBias, require_relative_encoding, rotate
+from keras_transformer.layers.base import Layer, length_of, require_sequences
+from keras_transformer.layers.cache import (
+    NO_CACHE,
+    AttentionInputs,
+    Cache,
+    KeysAndValues,
+    NoCache,
+    active_ops,
+)
+from keras_transformer.layers.positions import RelativeBias, refuse_absolute_encoding, rotate
 from keras_transformer.layers.projection import add_projection
-from keras_transformer.options.base import takes_options
+from keras_transformer.layers.residual import Dropout
+from keras_transformer.options.keywords import AttentionKeywords
 from keras_transformer.options.model import AttentionOptions
-from keras_transformer.tensors import Shape, reshape_positions, sizes
+from keras_transformer.tensors import IMPOSSIBLE, Shape, reshape_positions
 
 
 def scaled_dot_product_attention(
@@ -47,9 +53,26 @@ def scaled_dot_product_attention(
         layers.scaled_dot_product_attention(query, memory, memory)  # Shape (3, 8).
         ```
     """
-    scores = ops().matmul(query * query.shape[-1] ** -0.5, key, transpose_b=True)
-    weights = masked_softmax(scores, mask, bias)
-    return ops().matmul(on_weights(weights) if on_weights else weights, value)
+    weights = attention_weights(query, key, mask, bias)
+    return active_ops().matmul(on_weights(weights) if on_weights else weights, value)
+
+
+def attention_weights(
+    query: tf.Tensor, key: tf.Tensor, mask: tf.Tensor | None, bias: tf.Tensor | None
+) -> tf.Tensor:
+    """`softmax(Q Kᵀ / sqrt(d_k) + bias)` over the keys that `mask` allows. The softmax is in float32."""
+    ops = active_ops()
+    products = ops.matmul(query * query.shape[-1] ** -0.5, key, transpose_b=True)
+    scores = tf.cast(products, tf.float32)
+    if bias is not None:
+        scores += tf.cast(bias, tf.float32)
+    if mask is None:
+        weights = ops.softmax(scores)
+    elif (mask := tf.convert_to_tensor(mask)).dtype.is_floating:  # A mask of floats is added, as a bias is.
+        weights = ops.softmax(scores + tf.cast(mask, tf.float32))
+    else:  # Multiplying by the mask gives weights of zero to a query that may attend to no key.
+        weights = ops.softmax(scores + as_bias(tf.cast(mask, tf.bool))) * tf.cast(mask, tf.float32)
+    return tf.cast(weights, products.dtype)
 
 
 @keras.saving.register_keras_serializable("keras_transformer")
@@ -66,11 +89,21 @@ class MultiHeadAttention(Layer):
         ```
     """
 
-    @takes_options(AttentionOptions, "num_heads", "key_dim", "value_dim", "dropout", "use_bias")
-    def __init__(self, options: AttentionOptions, dropout: float = 0.0, **kwargs: Any) -> None:
-        super().__init__(options, **kwargs)
+    def __init__(
+        self,
+        num_heads: int = AttentionOptions.num_heads,
+        key_dim: int | None = AttentionOptions.key_dim,
+        value_dim: int | None = AttentionOptions.value_dim,
+        dropout: float = 0.0,
+        use_bias: bool = AttentionOptions.use_bias,
+        **kwargs: Unpack[AttentionKeywords],
+    ) -> None:
+        options, others = AttentionOptions.split(
+            kwargs, num_heads=num_heads, key_dim=key_dim, value_dim=value_dim, use_bias=use_bias
+        )
+        super().__init__(options, **others)
         require_rate(dropout=dropout)
-        require_relative_encoding(options)
+        refuse_absolute_encoding(options)
         if dropout and options.attention_dropout not in (0, dropout):
             raise InputError("`dropout` and `attention_dropout` are the same rate here. Give only one.")
         self.dropout = Dropout(dropout or options.attention_dropout, dtype=self.dtype_policy, name="dropout")
@@ -89,7 +122,7 @@ class MultiHeadAttention(Layer):
         self.to_keys = add_projection(self, "key", key_shape[-1], shared_heads * self.key_dim)
         self.to_values = add_projection(self, "value", value_shape[-1], shared_heads * self.value_dim)
         self.to_outputs = add_projection(
-            self, "output", heads * self.value_dim, query_shape[-1], is_last=True
+            self, "output", heads * self.value_dim, query_shape[-1], is_output=True
         )
         if self.relative_bias is not None:
             self.relative_bias.build(query_shape)
@@ -121,40 +154,37 @@ class MultiHeadAttention(Layer):
         key = value if key is None else key
         is_real = intersect(value_mask, key_mask)
 
+        # Project into heads, and decide which keys each query may see.
         queries = self._rotate(_split_heads(self.to_queries(query), self.key_dim), cache)
         if use_causal_mask:
             keys, values = cache.extend(self._keys_and_values(key, value, cache))
-            allowed = cache.causal_mask(sizes(query)[1], sizes(key)[1], is_real)
+            allowed = causal_mask(query, key, is_real, cache)
         else:
-            keys, values = cache.memory(lambda: self._keys_and_values(key, value, NO_CACHE))
+            keys, values = cache.read_memory() or cache.keep_memory(self._keys_and_values(key, value))
             allowed = key_padding_mask(is_real)
         allowed, bias = with_head_axis(intersect(allowed, attention_mask)), with_head_axis(attention_bias)
         if self.relative_bias is not None:
             bias = self.relative_bias.add_to(bias, query, key, cache, use_causal_mask)
+        queries, keys, values, allowed, bias = cache.group_by_sentence(
+            AttentionInputs(queries, self._share(keys), self._share(values), allowed, bias)
+        )
 
-        weights = recorded_weights()
+        # Equation 1 in every head, and one projection of all the heads together.
+        weights = attention_weights(queries, keys, allowed, bias)
+        heads = active_ops().matmul(self.dropout.call(weights, training), values)
+        outputs = self.to_outputs(_join_heads(cache.ungroup(heads)))
 
-        def keep_and_drop(attention_weights: tf.Tensor) -> tf.Tensor:
-            weights[self] = attention_weights
-            return self.dropout.call(attention_weights, training)
+        Cache.active().record(self, weights)
+        return (outputs, weights) if return_attention_scores else outputs
 
-        def attention(
-            queries: tf.Tensor, keys: tf.Tensor, values: tf.Tensor, mask: Any, bias: Any
-        ) -> tf.Tensor:
-            return scaled_dot_product_attention(queries, keys, values, mask, keep_and_drop, bias=bias)
-
-        heads = cache.attend(attention, queries, self._share(keys), self._share(values), allowed, bias)
-        outputs = self.to_outputs(_join_heads(heads))
-        return (outputs, weights[self]) if return_attention_scores else outputs
-
-    def _keys_and_values(self, key: tf.Tensor, value: tf.Tensor, cache: Any) -> KeysAndValues:
+    def _keys_and_values(self, key: tf.Tensor, value: tf.Tensor, cache: NoCache = NO_CACHE) -> KeysAndValues:
         keys = self._rotate(_split_heads(self.to_keys(key), self.key_dim), cache)
         return KeysAndValues(keys, _split_heads(self.to_values(value), self.value_dim))
 
-    def _rotate(self, heads: tf.Tensor, cache: Any) -> tf.Tensor:
+    def _rotate(self, heads: tf.Tensor, cache: NoCache) -> tf.Tensor:
         if self.options.position_encoding != "rotary":
             return heads
-        return rotate(heads, cache.positions(sizes(heads)[2]), self.options)
+        return rotate(heads, cache.positions(length_of(heads, axis=2)), self.options)
 
     def _share(self, heads: tf.Tensor) -> tf.Tensor:
         """Repeat each head of keys or values for the group of query heads that shares it."""
@@ -178,8 +208,47 @@ class MultiHeadAttention(Layer):
 
 def _split_heads(inputs: tf.Tensor, head_dim: int) -> tf.Tensor:
     """`(batch, length, heads * head_dim)` to `(batch, heads, length, head_dim)`."""
-    return ops().swap_middle_axes(reshape_positions(inputs, inputs.shape[-1] // head_dim, head_dim))
+    return active_ops().swap_middle_axes(reshape_positions(inputs, inputs.shape[-1] // head_dim, head_dim))
 
 
 def _join_heads(heads: tf.Tensor) -> tf.Tensor:
-    return reshape_positions(ops().swap_middle_axes(heads), heads.shape[1] * heads.shape[3])
+    return reshape_positions(active_ops().swap_middle_axes(heads), heads.shape[1] * heads.shape[3])
+
+
+# A mask broadcasts to `(batch, query_length, key_length)`, and is true where a query may attend to a key.
+
+
+def causal_mask(query: tf.Tensor, key: tf.Tensor, is_real: tf.Tensor | None, cache: NoCache) -> tf.Tensor:
+    """A query may attend to its own position and to earlier ones (section 3.2.3), except padding."""
+    is_real = cache.hide_padding(is_real)
+    key_positions, query_positions = cache.key_positions(length_of(key)), cache.positions(length_of(query))
+    is_earlier = tf.expand_dims(key_positions, 1) <= tf.expand_dims(query_positions, 2)
+    return intersect(is_earlier, key_padding_mask(is_real))
+
+
+def key_padding_mask(is_real: tf.Tensor | None) -> tf.Tensor | None:
+    """Turn a Keras mask, `(batch, key_length)`, into an attention mask."""
+    return None if is_real is None else tf.expand_dims(is_real, 1)
+
+
+def segment_mask(query_segments: tf.Tensor, key_segments: tf.Tensor) -> tf.Tensor:
+    """In packed rows, a token may attend only to the tokens of its own sentence pair."""
+    return tf.equal(query_segments[:, :, None], key_segments[:, None, :])
+
+
+def intersect(*masks: tf.Tensor | None) -> tf.Tensor | None:
+    """What all the given masks allow, or None if there is none. If one has a head axis, so has the result."""
+    given = [tf.cast(mask, tf.bool) for mask in masks if mask is not None]
+    if any(mask.shape.rank == 4 for mask in given):
+        given = [with_head_axis(mask) for mask in given]
+    return functools.reduce(tf.logical_and, given) if given else None
+
+
+def with_head_axis(mask: tf.Tensor | None) -> tf.Tensor | None:
+    """A mask or a bias that broadcasts to `(batch, num_heads, query_length, key_length)`."""
+    return mask if mask is None or mask.shape.rank == 4 else tf.expand_dims(mask, -3)
+
+
+def as_bias(mask: tf.Tensor) -> tf.Tensor:
+    """A mask as a float32 term to add to attention scores."""
+    return tf.where(mask, 0.0, IMPOSSIBLE)

@@ -9,36 +9,7 @@ import tensorflow as tf
 from keras_transformer.errors import InputError, require
 from keras_transformer.layers.projection import add_lora
 from keras_transformer.options.base import Options
-from keras_transformer.tensors import Shape
-
-
-def gelu_tanh(inputs: tf.Tensor) -> tf.Tensor:
-    return keras.activations.gelu(inputs, approximate=True)
-
-
-def silu(inputs: tf.Tensor) -> tf.Tensor:
-    """Keras's has a custom gradient, about which TensorFlow would warn whenever an export is loaded."""
-    return inputs * tf.sigmoid(inputs)
-
-
-def get_activation(identifier: Any) -> Callable[[tf.Tensor], tf.Tensor]:
-    try:
-        function = gelu_tanh if identifier == "gelu_tanh" else keras.activations.get(identifier)
-    except ValueError as error:
-        raise InputError(
-            f"`activation` must be a Keras activation or 'gelu_tanh'. Received: activation={identifier!r}"
-        ) from error
-    return silu if function is keras.activations.silu else function
-
-
-def stored_values(options: Options) -> dict[str, Any]:
-    """The options as `get_config` gives them. An activation is the only one that may be an object."""
-    values = options.values()
-    if "activation" in values:
-        function = get_activation(values["activation"])
-        is_own = function in (gelu_tanh, silu)
-        values["activation"] = function.__name__ if is_own else keras.activations.serialize(function)
-    return values
+from keras_transformer.tensors import Shape, sizes
 
 
 class OptionsAsAttributes:
@@ -46,9 +17,9 @@ class OptionsAsAttributes:
 
     def __getattr__(self, name: str) -> Any:
         options = vars(self).get("options")
-        return (
-            getattr(options, name) if options and name in options.declared() else self.__getattribute__(name)
-        )
+        if options and name in options.declared():
+            return getattr(options, name)
+        return self.__getattribute__(name)  # This raises the usual AttributeError.
 
 
 class Layer(OptionsAsAttributes, keras.layers.Layer):
@@ -72,6 +43,16 @@ class Layer(OptionsAsAttributes, keras.layers.Layer):
         return {**super().get_config(), **(stored_values(self.options) if self.options else {})}
 
 
+def stored_values(options: Options) -> dict[str, Any]:
+    """The options as plain values for `get_config`. Only an activation can be an object, so it is named."""
+    values = options.values()
+    if "activation" in values:
+        function = get_activation(values["activation"])
+        is_own = function in (gelu_tanh, silu)
+        values["activation"] = function.__name__ if is_own else keras.activations.serialize(function)
+    return values
+
+
 def require_tensorflow_backend() -> None:
     if (backend := keras.backend.backend()) != "tensorflow":
         raise InputError(
@@ -87,5 +68,29 @@ def require_sequences(**shapes: Shape) -> None:
 
 
 def without_none(**arguments: Any) -> dict[str, Any]:
-    """Only the arguments that are in use are handed on, so that a user's layer need not accept the others."""
+    """The arguments that are in use. Only those are passed on, so a user's layer need not accept others."""
     return {name: value for name, value in arguments.items() if value is not None}
+
+
+def length_of(sequences: tf.Tensor, axis: int = 1) -> Any:
+    """A Python integer if the length is known while tracing, as in a decoding step, and else a tensor."""
+    return sequences.shape[axis] or sizes(sequences)[axis]
+
+
+def gelu_tanh(inputs: tf.Tensor) -> tf.Tensor:
+    return keras.activations.gelu(inputs, approximate=True)
+
+
+def silu(inputs: tf.Tensor) -> tf.Tensor:
+    """Keras's own SiLU has a custom gradient, about which TensorFlow warns whenever an export is loaded."""
+    return inputs * tf.sigmoid(inputs)
+
+
+def get_activation(identifier: Any) -> Callable[[tf.Tensor], tf.Tensor]:
+    try:
+        function = gelu_tanh if identifier == "gelu_tanh" else keras.activations.get(identifier)
+    except ValueError as error:
+        raise InputError(
+            f"`activation` must be a Keras activation or 'gelu_tanh'. Received: activation={identifier!r}"
+        ) from error
+    return silu if function is keras.activations.silu else function

@@ -1,18 +1,17 @@
 """One layer of the encoder and one of the decoder: the two halves of Figure 1 (section 3.1)."""
 
-from typing import Any
+from typing import Unpack
 
 import keras
 import tensorflow as tf
 
 from keras_transformer.errors import InputError
-from keras_transformer.layers.attention import MultiHeadAttention
+from keras_transformer.layers.attention import MultiHeadAttention, intersect, key_padding_mask
 from keras_transformer.layers.base import Layer, require_sequences, without_none
 from keras_transformer.layers.feed_forward import FeedForward
-from keras_transformer.layers.masks import intersect, key_padding_mask
-from keras_transformer.layers.positions import require_relative_encoding
+from keras_transformer.layers.positions import refuse_absolute_encoding
 from keras_transformer.layers.residual import Residual
-from keras_transformer.options.base import takes_options
+from keras_transformer.options.keywords import Activation, BlockKeywords
 from keras_transformer.options.model import (
     AttentionOptions,
     BlockOptions,
@@ -21,14 +20,29 @@ from keras_transformer.options.model import (
 )
 from keras_transformer.tensors import Shape
 
-POSITIONAL_ARGUMENTS = ("num_heads", "intermediate_dim", "dropout", "activation", "normalize_first")
-
 
 class _Block(Layer):
-    @takes_options(BlockOptions, *POSITIONAL_ARGUMENTS)
-    def __init__(self, options: BlockOptions, **kwargs: Any) -> None:
-        super().__init__(options, **kwargs)
-        require_relative_encoding(options)
+    """The constructor that both kinds of block share, and the three kinds of part that they build."""
+
+    def __init__(
+        self,
+        num_heads: int = BlockOptions.num_heads,
+        intermediate_dim: int = BlockOptions.intermediate_dim,
+        dropout: float = BlockOptions.dropout,
+        activation: Activation = BlockOptions.activation,
+        normalize_first: bool = BlockOptions.normalize_first,
+        **kwargs: Unpack[BlockKeywords],
+    ) -> None:
+        options, others = BlockOptions.split(
+            kwargs,
+            num_heads=num_heads,
+            intermediate_dim=intermediate_dim,
+            dropout=dropout,
+            activation=activation,
+            normalize_first=normalize_first,
+        )
+        super().__init__(options, **others)
+        refuse_absolute_encoding(options)
 
     def _self_attention(self, inputs_shape: Shape) -> Residual:
         require_sequences(inputs=inputs_shape)

@@ -13,11 +13,12 @@ from typing import Any, NamedTuple, Self
 import keras
 import tensorflow as tf
 
-from keras_transformer.layers.masks import intersect, key_padding_mask
 from keras_transformer.tensors import sizes
 
 # The position of a key that no query may see. Causal attention hides it, since it lies after every query.
 HIDDEN = 2**30
+
+WeightsByLayer = dict[keras.Layer, tf.Tensor]
 
 
 class KeysAndValues(NamedTuple):
@@ -27,8 +28,54 @@ class KeysAndValues(NamedTuple):
     values: tf.Tensor
 
 
+class AttentionInputs(NamedTuple):
+    """What Equation 1 reads. Each tensor has a batch axis and a head axis before those of the equation."""
+
+    queries: tf.Tensor
+    keys: tf.Tensor
+    values: tf.Tensor
+    mask: tf.Tensor | None
+    bias: tf.Tensor | None
+
+
+class Ops:
+    """The four operations in which the layers spend their time.
+
+    An engine gives its caches a subclass, whose operations compute the same but are faster in its search.
+    """
+
+    def matmul(self, left: tf.Tensor, right: tf.Tensor, transpose_b: bool = False) -> tf.Tensor:
+        return tf.matmul(left, right, transpose_b=transpose_b)
+
+    def softmax(self, scores: tf.Tensor) -> tf.Tensor:
+        return tf.nn.softmax(scores)
+
+    def swap_middle_axes(self, tensor: tf.Tensor) -> tf.Tensor:
+        """`(batch, length, heads, width)` to `(batch, heads, length, width)`, or back."""
+        return tf.transpose(tensor, (0, 2, 1, 3))
+
+    def project(self, inputs: tf.Tensor, matrix: tf.Tensor, transpose_b: bool = False) -> tf.Tensor:
+        """Multiply the last axis by a weight matrix, with all positions as the rows of one product."""
+        matrix = tf.cast(tf.convert_to_tensor(matrix), inputs.dtype)
+        if inputs.shape.rank == 2:
+            return self.matmul(inputs, matrix, transpose_b)
+        *leading, width = sizes(inputs)
+        outputs = self.matmul(tf.reshape(inputs, (-1, width)), matrix, transpose_b)
+        return tf.reshape(outputs, (*leading, outputs.shape[-1]))
+
+
 class NoCache:
-    """What the layers ask of a cache, answered for a call that holds its whole sequence."""
+    """Everything that the layers ask of a cache, answered for a call that holds its whole sequence."""
+
+    def __init__(self, ops: Ops | None = None) -> None:
+        self.ops = ops or Ops()
+
+    def __enter__(self) -> Self:
+        self._token = _active.set(self)
+        return self
+
+    def __exit__(self, error_type: type | None, *_: object) -> None:
+        _active.reset(self._token)
 
     def positions(self, length: Any) -> tf.Tensor:
         """The positions of this call's tokens: `(batch, length)`, or `(1, length)` if all rows agree."""
@@ -38,31 +85,47 @@ class NoCache:
         """The positions of the keys that causal attention has in a call with `length` tokens."""
         return self.positions(length)
 
-    def causal_mask(self, query_length: Any, key_length: Any, is_real: tf.Tensor | None) -> tf.Tensor:
-        """A query may attend to its own position and to earlier ones (section 3.2.3), except padding."""
-        keys, queries = self.key_positions(key_length), self.positions(query_length)
-        is_earlier = tf.expand_dims(keys, 1) <= tf.expand_dims(queries, 2)
-        return intersect(is_earlier, key_padding_mask(is_real))
+    def hide_padding(self, is_real: tf.Tensor | None) -> tf.Tensor | None:
+        """Take note of this call's padding, and return the part of it that attention must still mask."""
+        return is_real
 
     def extend(self, new: KeysAndValues) -> KeysAndValues:
         """The keys and values of all the tokens so far, given those of this call's."""
         return new
 
-    def memory(self, project: Callable[[], KeysAndValues]) -> KeysAndValues:
-        """The keys and values of another sequence, which is the same in every call."""
-        return project()
+    def read_memory(self) -> KeysAndValues | None:
+        """The keys and values that the next cross-attention kept in an earlier step, if there was one."""
+        return None
 
-    def once(self, compute: Callable[[], tf.Tensor]) -> tf.Tensor:
-        """A tensor that is the same in every call, such as an encoder's output."""
-        return compute()
+    def keep_memory(self, memory: KeysAndValues) -> KeysAndValues:
+        """Store what `read_memory` did not have, and return it."""
+        return memory
 
-    def attend(self, attention: Callable[..., tf.Tensor], *arguments: Any) -> tf.Tensor:
-        """Call `attention(queries, keys, values, mask, bias)` on keys and values from this cache."""
-        return attention(*arguments)
+    def once(self, compute: Callable[..., tf.Tensor], *arguments: Any) -> tf.Tensor:
+        """`compute(*arguments)`, for a tensor that is the same in every step, such as an encoder's output."""
+        return compute(*arguments)
+
+    def group_by_sentence(self, inputs: AttentionInputs) -> AttentionInputs:
+        """In a search, put together the queries of the hypotheses that share a sentence's keys and values."""
+        return inputs
+
+    def ungroup(self, heads: tf.Tensor) -> tf.Tensor:
+        """Undo `group_by_sentence` for attention's result, so that each hypothesis has a row again."""
+        return heads
+
+    def record(self, layer: keras.Layer, weights: tf.Tensor) -> None:
+        """Every attention layer hands in its weights here. Only a cache that needs them keeps them."""
 
 
 NO_CACHE = NoCache()
+
+# An argument cannot do this job. A functional model calls each layer with the arguments that it was wired
+# with, and a user's own `call` passes on only those that it knows.
 _active = contextvars.ContextVar("cache", default=NO_CACHE)
+
+
+def active_ops() -> Ops:
+    return _active.get().ops
 
 
 class Cache(NoCache):
@@ -86,7 +149,8 @@ class Cache(NoCache):
         ```
     """
 
-    def __init__(self, lengths: Any = None) -> None:
+    def __init__(self, lengths: Any = None, *, ops: Ops | None = None) -> None:
+        super().__init__(ops)
         self.histories: list[KeysAndValues] = []  # Of each causal attention, in the order of their calls.
         self.memories: list[KeysAndValues] = []  # Of each cross-attention.
         self.constants: list[tf.Tensor] = []  # Of each call of `once`.
@@ -103,17 +167,17 @@ class Cache(NoCache):
         self._extended: list[KeysAndValues] = []
         self._memories_read = self._constants_read = 0
         self._is_real: tf.Tensor | None = None
-        self._token = _active.set(self)
-        return self
+        return super().__enter__()
 
     def __exit__(self, error_type: type | None, *_: object) -> None:
-        _active.reset(self._token)
+        super().__exit__(error_type)
         if error_type is None and self._extended:
             self._advance()
             self.histories = self._extended
 
     def positions(self, length: Any) -> tf.Tensor:
-        return self.next_position + tf.range(length)
+        is_one_token = isinstance(length, int) and length == 1
+        return self.next_position if is_one_token else self.next_position + tf.range(length)
 
     def key_positions(self, length: Any) -> tf.Tensor:
         new = self.positions(length)
@@ -123,31 +187,30 @@ class Cache(NoCache):
             return new
         return tf.concat([self.past_positions, new + tf.zeros_like(self.past_positions[:, :1])], 1)
 
-    def causal_mask(self, query_length: Any, key_length: Any, is_real: tf.Tensor | None) -> tf.Tensor:
-        # Padding must stay hidden in later steps too, so it goes into the positions and not into this mask.
-        self._is_real = intersect(self._is_real, is_real)
-        return super().causal_mask(query_length, key_length, None)
+    def hide_padding(self, is_real: tf.Tensor | None) -> None:
+        """Padding must stay hidden in later steps too, so it gets the position `HIDDEN` and needs no mask."""
+        if is_real is not None:
+            self._is_real = is_real if self._is_real is None else self._is_real & is_real
 
     def extend(self, new: KeysAndValues) -> KeysAndValues:
-        self._batch, _, self._length, _ = sizes(new.keys)
+        self._new_keys = new.keys
         if self.histories:
             new = KeysAndValues(*map(self._append, self.histories[len(self._extended)], new))
         self._extended.append(new)
         return new
 
-    def memory(self, project: Callable[[], KeysAndValues]) -> KeysAndValues:
-        if self._memories_read == len(self.memories):
-            self.memories.append(project())
+    def read_memory(self) -> KeysAndValues | None:
         self._memories_read += 1
-        return self.memories[self._memories_read - 1]
+        return self.memories[self._memories_read - 1] if self._memories_read <= len(self.memories) else None
 
-    def once(self, compute: Callable[[], tf.Tensor]) -> tf.Tensor:
+    def keep_memory(self, memory: KeysAndValues) -> KeysAndValues:
+        self.memories.append(memory)
+        return memory
+
+    def once(self, compute: Callable[..., tf.Tensor], *arguments: Any) -> tf.Tensor:
         if self._constants_read == len(self.constants):
-            token = _active.set(NO_CACHE)
-            try:
-                self.constants.append(compute())
-            finally:
-                _active.reset(token)
+            with NoCache(self.ops):
+                self.constants.append(compute(*arguments))
         self._constants_read += 1
         return self.constants[self._constants_read - 1]
 
@@ -155,32 +218,28 @@ class Cache(NoCache):
         return tf.concat([history, new], 2)
 
     def _advance(self) -> None:
-        positions = self.key_positions(self._length) + tf.zeros((self._batch, 1), tf.int32)
+        """At the end of a step, its tokens become past ones."""
+        batch, _, length, _ = sizes(self._new_keys)
+        positions = self.key_positions(length) + tf.zeros((batch, 1), tf.int32)
         if self.past_positions is None and self._lengths is not None:
             positions = tf.where(positions < self._lengths, positions, HIDDEN)
             self.next_position = self._lengths
         else:
-            self.next_position += self._length
+            self.next_position += length
         self.past_positions = positions
 
 
-WeightsByLayer = dict[keras.Layer, tf.Tensor]
+class _AttentionRecorder(NoCache):
+    def __init__(self) -> None:
+        super().__init__()
+        self.weights: WeightsByLayer = {}
 
-_recording: contextvars.ContextVar[WeightsByLayer | None] = contextvars.ContextVar("recording", default=None)
+    def record(self, layer: keras.Layer, weights: tf.Tensor) -> None:
+        self.weights[layer] = weights
 
 
 @contextlib.contextmanager
 def record_attention() -> Iterator[WeightsByLayer]:
-    """Collect the weights of each `MultiHeadAttention` that is called eagerly in this block."""
-    weights: WeightsByLayer = {}
-    token = _recording.set(weights)
-    try:
-        yield weights
-    finally:
-        _recording.reset(token)
-
-
-def recorded_weights() -> WeightsByLayer:
-    """Where an attention layer puts its weights. Outside `record_attention`, nothing keeps them."""
-    weights = _recording.get()
-    return {} if weights is None else weights
+    """Collect the weights of each `MultiHeadAttention` that is called on whole sequences in this block."""
+    with _AttentionRecorder() as recorder:
+        yield recorder.weights

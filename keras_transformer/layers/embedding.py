@@ -1,16 +1,16 @@
 """Token embeddings (section 3.4), alone or with sinusoidal positions (section 3.5)."""
 
-from typing import Any
+from typing import Any, Unpack
 
 import keras
 import numpy as np
 import tensorflow as tf
 
 from keras_transformer.layers.base import OptionsAsAttributes, require_tensorflow_backend
-from keras_transformer.layers.ops import ops
+from keras_transformer.layers.cache import active_ops
 from keras_transformer.layers.positions import add_sinusoids
 from keras_transformer.layers.projection import Int8Weights
-from keras_transformer.options.base import takes_options
+from keras_transformer.options.keywords import LayerKeywords
 from keras_transformer.options.model import EmbeddingOptions, SinusoidalEmbeddingOptions
 from keras_transformer.tensors import Shape
 
@@ -21,6 +21,8 @@ def embedding_initializer(hidden_dim: int) -> keras.Initializer:
 
 
 class _Embedding(OptionsAsAttributes, Int8Weights, keras.layers.Embedding):
+    """The table of token vectors, which the two public layers share. Keras's own class gives it int8."""
+
     def __init__(self, options: EmbeddingOptions, **kwargs: Any) -> None:
         require_tensorflow_backend()
         initializer = embedding_initializer(options.hidden_dim)
@@ -40,7 +42,7 @@ class _Embedding(OptionsAsAttributes, Int8Weights, keras.layers.Embedding):
 
     def logits(self, hidden: tf.Tensor) -> tf.Tensor:
         """Project vectors back onto the vocabulary with the same matrix (section 3.4), in float32."""
-        logits = tf.cast(ops().project(hidden, self.embeddings, transpose_b=True), tf.float32)
+        logits = tf.cast(active_ops().project(hidden, self.embeddings, transpose_b=True), tf.float32)
         return logits / self.embeddings_scale.value if self.quantization_mode else logits
 
     def plain_embeddings(self) -> np.ndarray:
@@ -82,8 +84,21 @@ class TokenEmbedding(_Embedding):
         ```
     """
 
-    @takes_options(EmbeddingOptions, "vocabulary_size", "hidden_dim", "padding_id")
-    def __init__(self, options: EmbeddingOptions, **kwargs: Any) -> None:
+    def __init__(
+        self,
+        vocabulary_size: int,
+        hidden_dim: int = EmbeddingOptions.hidden_dim,
+        padding_id: int = EmbeddingOptions.padding_id,
+        *,
+        zero_padding_embedding: bool = EmbeddingOptions.zero_padding_embedding,
+        **kwargs: Unpack[LayerKeywords],
+    ) -> None:
+        options = EmbeddingOptions(
+            vocabulary_size=vocabulary_size,
+            hidden_dim=hidden_dim,
+            padding_id=padding_id,
+            zero_padding_embedding=zero_padding_embedding,
+        )
         super().__init__(options, **kwargs)
 
     def call(self, ids: tf.Tensor) -> tf.Tensor:
@@ -102,11 +117,22 @@ class SinusoidalPositionalEmbedding(_Embedding):
         ```
     """
 
-    @takes_options(
-        SinusoidalEmbeddingOptions,
-        *("vocabulary_size", "hidden_dim", "padding_id", "position_layout", "zero_padding_embedding"),
-    )
-    def __init__(self, options: SinusoidalEmbeddingOptions, **kwargs: Any) -> None:
+    def __init__(
+        self,
+        vocabulary_size: int,
+        hidden_dim: int = SinusoidalEmbeddingOptions.hidden_dim,
+        padding_id: int = SinusoidalEmbeddingOptions.padding_id,
+        position_layout: str = SinusoidalEmbeddingOptions.position_layout,
+        zero_padding_embedding: bool = SinusoidalEmbeddingOptions.zero_padding_embedding,
+        **kwargs: Unpack[LayerKeywords],
+    ) -> None:
+        options = SinusoidalEmbeddingOptions(
+            vocabulary_size=vocabulary_size,
+            hidden_dim=hidden_dim,
+            padding_id=padding_id,
+            position_layout=position_layout,
+            zero_padding_embedding=zero_padding_embedding,
+        )
         super().__init__(options, **kwargs)
 
     def call(self, ids: tf.Tensor, positions: tf.Tensor | None = None) -> tf.Tensor:

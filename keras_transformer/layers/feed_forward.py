@@ -1,13 +1,13 @@
 """The position-wise feed-forward network (section 3.3), and its gated form (Shazeer, 2020)."""
 
-from typing import Any
+from typing import Unpack
 
 import keras
 import tensorflow as tf
 
 from keras_transformer.layers.base import Layer, get_activation
 from keras_transformer.layers.projection import add_projection
-from keras_transformer.options.base import takes_options
+from keras_transformer.options.keywords import Activation, FeedForwardKeywords
 from keras_transformer.options.model import FeedForwardOptions
 from keras_transformer.tensors import Shape
 
@@ -25,16 +25,23 @@ class FeedForward(Layer):
         ```
     """
 
-    @takes_options(FeedForwardOptions, "intermediate_dim", "activation")
-    def __init__(self, options: FeedForwardOptions, **kwargs: Any) -> None:
-        super().__init__(options, **kwargs)
+    def __init__(
+        self,
+        intermediate_dim: int = FeedForwardOptions.intermediate_dim,
+        activation: Activation = FeedForwardOptions.activation,
+        **kwargs: Unpack[FeedForwardKeywords],
+    ) -> None:
+        options, others = FeedForwardOptions.split(
+            kwargs, intermediate_dim=intermediate_dim, activation=activation
+        )
+        super().__init__(options, **others)
         self.activation = get_activation(options.activation)
 
     def build(self, input_shape: Shape) -> None:
         hidden_dim, inner_dim = input_shape[-1], self.options.intermediate_dim
         self.gate = add_projection(self, "gate", hidden_dim, inner_dim) if self.options.gated else None
         self.expand = add_projection(self, "expand", hidden_dim, inner_dim)
-        self.contract = add_projection(self, "contract", inner_dim, hidden_dim, is_last=True)
+        self.contract = add_projection(self, "contract", inner_dim, hidden_dim, is_output=True)
 
     def call(self, inputs: tf.Tensor) -> tf.Tensor:
         if self.gate is None:

@@ -5,16 +5,16 @@ relative bias (Raffel et al., 2020) act inside self-attention, and depend only o
 tokens. So they are right in packed rows without being told where a sentence starts.
 """
 
-from typing import Any
+from typing import Any, Unpack
 
 import keras
 import numpy as np
 import tensorflow as tf
 
 from keras_transformer.errors import InputError
-from keras_transformer.layers.base import Layer, require_sequences
+from keras_transformer.layers.base import Layer, length_of, require_sequences
 from keras_transformer.layers.cache import NO_CACHE, Cache, NoCache
-from keras_transformer.options.base import takes_options
+from keras_transformer.options.keywords import LayerKeywords
 from keras_transformer.options.model import (
     ABSOLUTE_ENCODINGS,
     AttentionOptions,
@@ -34,32 +34,9 @@ def sinusoids(positions: tf.Tensor, hidden_dim: int, layout: str = "interleaved"
 
 
 def add_sinusoids(inputs: tf.Tensor, positions: tf.Tensor | None, layout: str) -> tf.Tensor:
-    """The sum in float32. Given `positions` must be below the length of the row, as in packed rows."""
-    _, length, hidden_dim = sizes(inputs)
-    table = sinusoids(Cache.active().positions(length), hidden_dim, layout)
+    """The inputs plus sinusoids, in float32. Any given `positions` must be below the row's length."""
+    table = sinusoids(Cache.active().positions(length_of(inputs)), inputs.shape[-1], layout)
     return tf.cast(inputs, tf.float32) + (table if positions is None else tf.gather(table[0], positions))
-
-
-def rotate(heads: tf.Tensor, positions: tf.Tensor, options: AttentionOptions) -> tf.Tensor:
-    """Turn each pair of columns in `(batch, heads, length, width)` by an angle set by its position."""
-    width = heads.shape[-1]
-    columns = np.arange(width)
-    if options.position_layout == "halves":
-        pairs, partners = columns % (width // 2), (columns + width // 2) % width
-    else:
-        pairs, partners = columns // 2, columns ^ 1
-    angles = _angles(positions[:, None], pairs, width, options.rotary_base)
-    signs = np.sign(columns - partners).astype("float32")
-    values = tf.cast(heads, tf.float32)
-    turned = values * tf.cos(angles) + _swap_partners(values, options) * (signs * tf.sin(angles))
-    return tf.cast(turned, heads.dtype)
-
-
-def _swap_partners(values: tf.Tensor, options: AttentionOptions) -> tf.Tensor:
-    if options.position_layout == "halves":
-        return tf.concat(tf.split(values, 2, -1)[::-1], -1)
-    in_pairs = tf.reshape(values, (-1, 2))
-    return tf.reshape(tf.reverse(in_pairs, [1]), sizes(values))
 
 
 def _angles(positions: tf.Tensor, pairs: np.ndarray, width: int, base: float) -> tf.Tensor:
@@ -78,9 +55,10 @@ class SinusoidalPositions(Layer):
         ```
     """
 
-    @takes_options(SinusoidOptions, "position_layout")
-    def __init__(self, options: SinusoidOptions, **kwargs: Any) -> None:
-        super().__init__(options, **kwargs)
+    def __init__(
+        self, position_layout: str = SinusoidOptions.position_layout, **kwargs: Unpack[LayerKeywords]
+    ) -> None:
+        super().__init__(SinusoidOptions(position_layout=position_layout), **kwargs)
 
     def build(self, inputs_shape: Shape) -> None:
         require_sequences(inputs=inputs_shape)
@@ -102,9 +80,10 @@ class LearnedPositions(Layer):
         ```
     """
 
-    @takes_options(LearnedPositionOptions, "max_positions")
-    def __init__(self, options: LearnedPositionOptions, **kwargs: Any) -> None:
-        super().__init__(options, **kwargs)
+    def __init__(
+        self, max_positions: int = LearnedPositionOptions.max_positions, **kwargs: Unpack[LayerKeywords]
+    ) -> None:
+        super().__init__(LearnedPositionOptions(max_positions=max_positions), **kwargs)
 
     def build(self, inputs_shape: Shape) -> None:
         require_sequences(inputs=inputs_shape)
@@ -117,9 +96,10 @@ class LearnedPositions(Layer):
         """In packed rows, `positions`, `(batch, length)`, replaces 0, 1, 2, ..."""
         if positions is None:
             self.require_room_for(inputs.shape[1] or 0)
-            positions = Cache.active().positions(sizes(inputs)[1])
-        # A longer input in a later step is a functional model's encoder again, whose result is not used.
-        if tf.executing_eagerly() and (Cache.active() is NO_CACHE or inputs.shape[1] == 1):
+            positions = Cache.active().positions(length_of(inputs))
+        # In a step, an input of several tokens may be a functional model's encoder, which runs again with
+        # meaningless positions although its result is cached. So only single tokens are checked there.
+        if tf.executing_eagerly() and (not isinstance(Cache.active(), Cache) or inputs.shape[1] == 1):
             self.require_room_for(int(tf.reduce_max(positions)) + 1)
         last = self.options.max_positions - 1
         vectors = tf.gather(self.embeddings.value, tf.minimum(positions, last))
@@ -134,13 +114,35 @@ class LearnedPositions(Layer):
             )
 
 
+def rotate(heads: tf.Tensor, positions: tf.Tensor, options: AttentionOptions) -> tf.Tensor:
+    """Turn each pair of columns in `(batch, heads, length, width)` by an angle set by its position."""
+    width = heads.shape[-1]
+    columns = np.arange(width)
+    if options.position_layout == "halves":
+        pairs, partners = columns % (width // 2), (columns + width // 2) % width
+    else:
+        pairs, partners = columns // 2, columns ^ 1
+    angles = _angles(tf.expand_dims(positions, 1), pairs, width, options.rotary_base)
+    signs = np.sign(columns - partners).astype("float32")
+    values = tf.cast(heads, tf.float32)
+    turned = values * tf.cos(angles) + _swap_partners(values, options) * (signs * tf.sin(angles))
+    return tf.cast(turned, heads.dtype)
+
+
+def _swap_partners(values: tf.Tensor, options: AttentionOptions) -> tf.Tensor:
+    if options.position_layout == "halves":
+        return tf.concat(tf.split(values, 2, -1)[::-1], -1)
+    in_pairs = tf.reshape(values, (-1, 2))
+    return tf.reshape(tf.reverse(in_pairs, [1]), sizes(values))
+
+
 @keras.saving.register_keras_serializable("keras_transformer")
 class RelativeBias(Layer):
     """T5's bias on attention scores: a learned number for each head and each bucket of distances."""
 
-    @takes_options(AttentionOptions)
-    def __init__(self, options: AttentionOptions, **kwargs: Any) -> None:
-        super().__init__(options, **kwargs)
+    def __init__(self, **kwargs: Any) -> None:
+        options, others = AttentionOptions.split(kwargs)
+        super().__init__(options, **others)
 
     @classmethod
     def for_layer(cls, owner: Layer) -> "RelativeBias | None":
@@ -162,9 +164,9 @@ class RelativeBias(Layer):
     def add_to(
         self, bias: tf.Tensor | None, query: tf.Tensor, key: tf.Tensor, cache: NoCache, causal: bool
     ) -> tf.Tensor:
-        """`bias`, which has a head axis, plus that for attention from the sequence `query` to `key`."""
-        key_positions = (cache if causal else NO_CACHE).key_positions(sizes(key)[1])
-        distances = tf.expand_dims(key_positions, 1) - tf.expand_dims(cache.positions(sizes(query)[1]), 2)
+        """Add this layer's bias for attention from `query` to `key` to `bias`, which has a head axis."""
+        key_positions = (cache if causal else NO_CACHE).key_positions(length_of(key))
+        distances = tf.expand_dims(key_positions, 1) - tf.expand_dims(cache.positions(length_of(query)), 2)
         own = self.call(distances, causal)
         return own if bias is None else own + tf.cast(bias, own.dtype)
 
@@ -186,7 +188,7 @@ class RelativeBias(Layer):
 
 
 def absolute_positions(owner: Any, encoding: str | None, name: str) -> Layer | None:
-    """The layer that adds `encoding` to the inputs of `owner`, if it is one that is added."""
+    """The layer that adds `encoding` to the inputs of `owner`, or None if it acts inside attention."""
     if encoding == "sinusoidal":
         return SinusoidalPositions(owner.options.position_layout, dtype=owner.dtype_policy, name=name)
     if encoding == "learned":
@@ -194,7 +196,7 @@ def absolute_positions(owner: Any, encoding: str | None, name: str) -> Layer | N
     return None
 
 
-def require_relative_encoding(options: AttentionOptions) -> None:
+def refuse_absolute_encoding(options: AttentionOptions) -> None:
     if options.position_encoding in ABSOLUTE_ENCODINGS:
         raise InputError(
             f"position_encoding={options.position_encoding!r} is added once, before the first block. Give it "

@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from keras_transformer.errors import InputError, require, require_positive
 from keras_transformer.keras_internals import all_layers, kernel_without_lora
-from keras_transformer.layers.ops import ops
+from keras_transformer.layers.cache import active_ops
 
 
 class Int8Weights(keras.layers.Layer):
@@ -57,12 +57,14 @@ class Projection(Int8Weights, keras.layers.Dense):
     """`keras.layers.Dense` without an activation."""
 
     def call(self, inputs: tf.Tensor) -> tf.Tensor:
-        outputs = ops().project(inputs, kernel_without_lora(self).value)
+        outputs = active_ops().project(inputs, kernel_without_lora(self).value)
         if self.quantization_mode:
             outputs /= tf.cast(self.kernel_scale.value, outputs.dtype)
         if self.lora_enabled:
-            narrow = ops().project(inputs, self.lora_kernel_a.value) * (self.lora_alpha / self.lora_rank)
-            outputs += ops().project(narrow, self.lora_kernel_b.value)
+            narrow = active_ops().project(inputs, self.lora_kernel_a.value) * (
+                self.lora_alpha / self.lora_rank
+            )
+            outputs += active_ops().project(narrow, self.lora_kernel_b.value)
         if self.bias is None:
             return outputs
         return tf.nn.bias_add(outputs, tf.cast(self.bias.value, outputs.dtype))
@@ -107,10 +109,10 @@ class Projection(Int8Weights, keras.layers.Dense):
 
 
 def add_projection(
-    owner: keras.Layer, name: str, input_dim: Any, units: Any, is_last: bool = False
+    owner: keras.Layer, name: str, input_dim: Any, units: Any, is_output: bool = False
 ) -> Projection:
-    """A built projection for `owner`, whose options decide on a bias and on how the last one starts."""
-    initializer = "zeros" if is_last and owner.options.zero_init_output else "glorot_uniform"
+    """A built projection for `owner`, whose options say if it has a bias and if an output starts at zero."""
+    initializer = "zeros" if is_output and owner.options.zero_init_output else "glorot_uniform"
     projection = Projection(
         units,
         use_bias=owner.options.use_bias,

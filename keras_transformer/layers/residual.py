@@ -1,15 +1,78 @@
-"""Layer normalisation, and the "Add & Norm" around every sublayer (sections 3.1 and 5.4)."""
+"""The "Add & Norm" around every sublayer (section 3.1), with its normalisation and dropout (section 5.4)."""
 
-from typing import Any
+import contextlib
+import contextvars
+import itertools
+from collections.abc import Iterator
+from typing import Any, Unpack
 
 import keras
 import tensorflow as tf
 
+from keras_transformer.errors import require_rate
 from keras_transformer.layers.base import Layer, without_none
-from keras_transformer.layers.dropout import Dropout
-from keras_transformer.options.base import takes_options
+from keras_transformer.options.keywords import LayerKeywords, NormalizationKeywords
 from keras_transformer.options.model import NormalizationOptions, ResidualOptions
 from keras_transformer.tensors import Shape
+
+
+@keras.saving.register_keras_serializable("keras_transformer")
+class Residual(Layer):
+    """`LayerNorm(x + Dropout(sublayer(x)))`, as in section 3.1.
+
+    With `normalize_first=True` it is `x + Dropout(sublayer(LayerNorm(x)))`. The `sublayer` is any layer
+    whose output has the shape of its first input.
+
+    Example:
+        ```python
+        question, passage = keras.random.normal((2, 5, 32)), keras.random.normal((2, 40, 32))
+        layers.Residual(layers.MultiHeadAttention(4, 8))(question, passage)  # Shape (2, 5, 32).
+        ```
+    """
+
+    def __init__(
+        self,
+        sublayer: keras.Layer,
+        dropout: float = ResidualOptions.dropout,
+        normalize_first: bool = ResidualOptions.normalize_first,
+        **kwargs: Unpack[NormalizationKeywords],
+    ) -> None:
+        options, others = ResidualOptions.split(kwargs, dropout=dropout, normalize_first=normalize_first)
+        super().__init__(options, **others)
+        self.sublayer = sublayer
+        self.dropout = Dropout(options.dropout, dtype=self.dtype_policy, name="dropout")
+        self.norm = LayerNorm.for_layer(self)
+
+    def build(self, inputs_shape: Shape, context_shape: Shape | None = None) -> None:
+        if not self.sublayer.built:
+            self.sublayer.build(inputs_shape, *([] if context_shape is None else [context_shape]))
+        self.norm.build(inputs_shape)
+
+    def call(
+        self,
+        inputs: tf.Tensor,
+        context: tf.Tensor | None = None,
+        attention_mask: tf.Tensor | None = None,
+        training: bool = False,
+        attention_bias: tf.Tensor | None = None,
+        use_causal_mask: bool | None = None,
+    ) -> tf.Tensor:
+        """The other arguments go to the sublayer if they are given, with `context` as its second."""
+        contexts = [] if context is None else [context]
+        arguments = without_none(
+            attention_mask=attention_mask, attention_bias=attention_bias, use_causal_mask=use_causal_mask
+        )
+        hidden = self.norm(inputs) if self.options.normalize_first else inputs
+        outputs = tf.cast(self.sublayer(hidden, *contexts, **arguments), inputs.dtype)
+        total = inputs + self.dropout.call(outputs, training)
+        return total if self.options.normalize_first else self.norm(total)
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "sublayer": keras.saving.serialize_keras_object(self.sublayer)}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> "Residual":
+        return cls(**{**config, "sublayer": keras.saving.deserialize_keras_object(config["sublayer"])})
 
 
 @keras.saving.register_keras_serializable("keras_transformer")
@@ -19,9 +82,9 @@ class LayerNorm(Layer):
     With `normalization="rms"` the mean is left as it is, and there is no offset.
     """
 
-    @takes_options(NormalizationOptions)
-    def __init__(self, options: NormalizationOptions, **kwargs: Any) -> None:
-        super().__init__(options, **kwargs)
+    def __init__(self, **kwargs: Unpack[NormalizationKeywords]) -> None:
+        options, others = NormalizationOptions.split(kwargs)
+        super().__init__(options, **others)
 
     @classmethod
     def for_layer(cls, owner: Layer) -> "LayerNorm":
@@ -46,57 +109,68 @@ class LayerNorm(Layer):
 
 
 @keras.saving.register_keras_serializable("keras_transformer")
-class Residual(Layer):
-    """`LayerNorm(x + Dropout(sublayer(x)))`, as in section 3.1.
+class Dropout(Layer):
+    """Zeroes each element with probability `rate` in training, and scales up the others.
 
-    With `normalize_first=True` it is `x + Dropout(sublayer(LayerNorm(x)))`. The `sublayer` is any layer
-    whose output has the shape of its first input.
-
-    Example:
-        ```python
-        question, passage = keras.random.normal((2, 5, 32)), keras.random.normal((2, 40, 32))
-        layers.Residual(layers.MultiHeadAttention(4, 8))(question, passage)  # Shape (2, 5, 32).
-        ```
+    The mask is a hash of a key and each element's position. XLA fuses the hash into the neighbouring
+    arithmetic, whereas random floats would have to be drawn and stored. The hash also makes a training step
+    repeatable from its key alone, which exact resuming relies on.
     """
 
-    @takes_options(ResidualOptions, "sublayer", "dropout", "normalize_first")
-    def __init__(self, options: ResidualOptions, sublayer: keras.Layer, **kwargs: Any) -> None:
-        super().__init__(options, **kwargs)
-        self.sublayer = sublayer
-        self.dropout = Dropout(options.dropout, dtype=self.dtype_policy, name="dropout")
-        self.norm = LayerNorm.for_layer(self)
+    def __init__(self, rate: float, **kwargs: Unpack[LayerKeywords]) -> None:
+        super().__init__(**kwargs)
+        require_rate(dropout=rate)
+        self.rate = rate
+        self.seed_generator = keras.random.SeedGenerator(name="seed_generator") if rate else None
+        self.built = True
 
-    def build(self, inputs_shape: Shape, context_shape: Shape | None = None) -> None:
-        if not self.sublayer.built:
-            self.sublayer.build(inputs_shape, *([] if context_shape is None else [context_shape]))
-        self.norm.build(inputs_shape)
-
-    def call(
-        self,
-        inputs: tf.Tensor,
-        context: tf.Tensor | None = None,
-        attention_mask: tf.Tensor | None = None,
-        training: bool = False,
-        attention_bias: tf.Tensor | None = None,
-        use_causal_mask: bool | None = None,
-    ) -> tf.Tensor:
-        """The other arguments go to the sublayer if they are given, with `context` as its second."""
-        contexts = [] if context is None else [context]
-        arguments = without_none(
-            attention_mask=attention_mask, attention_bias=attention_bias, use_causal_mask=use_causal_mask
-        )
-
-        def sublayer(hidden: tf.Tensor) -> tf.Tensor:
-            outputs = tf.cast(self.sublayer(hidden, *contexts, **arguments), inputs.dtype)
-            return self.dropout.call(outputs, training)
-
-        if self.options.normalize_first:
-            return inputs + sublayer(self.norm(inputs))
-        return self.norm(inputs + sublayer(inputs))
+    def call(self, inputs: tf.Tensor, training: bool = False) -> tf.Tensor:
+        if not training or self.seed_generator is None:
+            return inputs
+        keys = _keys.get()
+        key = _hash(*tf.unstack(self.seed_generator.next())) if keys is None else next(keys)
+        positions = tf.cast(tf.range(tf.size(inputs)), tf.uint32)
+        noise = _scramble(positions * tf.constant(0x9E3779B1, tf.uint32) + key)
+        keep = tf.reshape(noise >= tf.constant(int(self.rate * 2**32), tf.uint32), tf.shape(inputs))
+        return inputs * (tf.cast(keep, inputs.dtype) * (1 / (1 - self.rate)))
 
     def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "sublayer": keras.saving.serialize_keras_object(self.sublayer)}
+        return {**super().get_config(), "rate": self.rate}
 
-    @classmethod
-    def from_config(cls, config: dict[str, Any]) -> "Residual":
-        return cls(**{**config, "sublayer": keras.saving.deserialize_keras_object(config["sublayer"])})
+
+# An argument cannot do this job. The keys would have to pass through every `call` between the training step
+# and a dropout, and a user's override of one passes on only the arguments that it knows.
+_keys: contextvars.ContextVar[Iterator[tf.Tensor] | None] = contextvars.ContextVar("keys", default=None)
+
+
+@contextlib.contextmanager
+def dropout_keys(*integers: tf.Tensor | int) -> Iterator[None]:
+    """Within this block, the n-th dropout that runs is a function of `integers` and n alone."""
+    key = _hash(*integers)
+    token = _keys.set(_scramble(key + tf.constant(n, tf.uint32)) for n in itertools.count())
+    try:
+        yield
+    finally:
+        _keys.reset(token)
+
+
+def _hash(*integers: tf.Tensor | int) -> tf.Tensor:
+    """One 32-bit key that depends on every one of the integers, and on their order."""
+    key = tf.constant(0x9E3779B1, tf.uint32)
+    for integer in integers:
+        key = _scramble(key + tf.cast(integer, tf.uint32))
+    return key
+
+
+def _scramble(bits: tf.Tensor) -> tf.Tensor:
+    """A bijection of 32-bit integers in which every input bit flips half of the output bits.
+
+    The shifts and multipliers are those of MurmurHash3's finaliser.
+    """
+
+    def fold_down(bits: tf.Tensor, shift: int) -> tf.Tensor:
+        return tf.bitwise.bitwise_xor(bits, tf.bitwise.right_shift(bits, tf.constant(shift, tf.uint32)))
+
+    bits = fold_down(bits, 16) * tf.constant(0x85EBCA6B, tf.uint32)
+    bits = fold_down(bits, 13) * tf.constant(0xC2B2AE35, tf.uint32)
+    return fold_down(bits, 16)

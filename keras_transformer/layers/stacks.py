@@ -1,28 +1,47 @@
 """The encoder and the decoder: stacks of N identical blocks (section 3.1)."""
 
-from typing import Any
+from typing import Any, Unpack
 
 import keras
 import tensorflow as tf
 
+from keras_transformer.layers.attention import with_head_axis
 from keras_transformer.layers.base import Layer, without_none
-from keras_transformer.layers.blocks import POSITIONAL_ARGUMENTS, DecoderBlock, EncoderBlock
+from keras_transformer.layers.blocks import DecoderBlock, EncoderBlock
 from keras_transformer.layers.cache import NO_CACHE, Cache
-from keras_transformer.layers.masks import with_head_axis
 from keras_transformer.layers.positions import RelativeBias, absolute_positions
 from keras_transformer.layers.residual import LayerNorm
-from keras_transformer.options.base import takes_options
+from keras_transformer.options.keywords import Activation, StackKeywords
 from keras_transformer.options.model import BlockOptions, StackOptions
 from keras_transformer.tensors import Shape
 
 
 class _Stack(Layer):
+    """What the encoder and the decoder share: positions, then the blocks, then perhaps a norm."""
+
     block_class: type[Layer]
 
-    @takes_options(StackOptions, "num_layers", *POSITIONAL_ARGUMENTS)
-    def __init__(self, options: StackOptions, **kwargs: Any) -> None:
-        super().__init__(options, **kwargs)
-        # Every block rotates for itself. The other encodings belong to the stack, as one table serves all.
+    def __init__(
+        self,
+        num_layers: int = StackOptions.num_layers,
+        num_heads: int = StackOptions.num_heads,
+        intermediate_dim: int = StackOptions.intermediate_dim,
+        dropout: float = StackOptions.dropout,
+        activation: Activation = StackOptions.activation,
+        normalize_first: bool = StackOptions.normalize_first,
+        **kwargs: Unpack[StackKeywords],
+    ) -> None:
+        options, others = StackOptions.split(
+            kwargs,
+            num_layers=num_layers,
+            num_heads=num_heads,
+            intermediate_dim=intermediate_dim,
+            dropout=dropout,
+            activation=activation,
+            normalize_first=normalize_first,
+        )
+        super().__init__(options, **others)
+        # Rotary positions act in every block. The stack applies the other encodings, once for all its blocks.
         encoding = options.position_encoding
         self.positions = absolute_positions(self, encoding, "positions")
         self.relative_bias = RelativeBias.for_layer(self)

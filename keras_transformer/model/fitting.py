@@ -5,7 +5,7 @@ import inspect
 import logging
 import math
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Unpack
 
 import keras
 import tensorflow as tf
@@ -14,56 +14,10 @@ from keras_transformer.errors import InputError
 from keras_transformer.keras_internals import MidEpochCallbacks, learning_rate_schedule, upstream_datasets
 from keras_transformer.machine import refuse_forked_child, release_freed_memory
 from keras_transformer.model.steps import StepModel
+from keras_transformer.options.keywords import EvaluateKeywords, FitKeywords, PredictKeywords
 from keras_transformer.schedules import FittedSchedule
 
 logger = logging.getLogger(__name__)
-
-
-def check_model(model: StepModel) -> None:
-    if not model.options.lora_rank and any(weight.dtype == "int8" for weight in model.weights):
-        logger.warning("int8 weights do not train. Quantise after training, or call `enable_lora` first.")
-
-
-def check_callbacks(model: StepModel, callbacks: list[Any]) -> None:
-    for callback in callbacks:
-        sets_rate = isinstance(
-            callback, keras.callbacks.ReduceLROnPlateau | keras.callbacks.LearningRateScheduler
-        )
-        if sets_rate and learning_rate_schedule(model.optimizer) is not None:
-            raise InputError(
-                f"{type(callback).__name__} sets the learning rate, but this model's optimizer follows a "
-                "schedule. Compile with a constant rate, as in `compile(keras.optimizers.Adam(0.0005))`."
-            )
-        if isinstance(callback, keras.callbacks.BackupAndRestore):
-            logger.warning(
-                "BackupAndRestore restores the weights and the optimizer, but not the position in the data, "
-                "so a restored run repeats the order of its first epochs. "
-                "Use keras_transformer.callbacks.Checkpoints to resume exactly."
-            )
-
-
-def check_dataset(model: StepModel, data: Any, steps_per_epoch: int | None) -> None:
-    if (batches := source_batches(data)) is None:
-        return
-    model.require_batches(batches)
-    if hasattr(data, "batches"):
-        return
-    if model.distribute_strategy.num_replicas_in_sync > 1:
-        logger.warning(
-            "This dataset was derived from that of `make_dataset`, so the replicas split each batch, where "
-            "each would have taken a whole one. Give `fit` the original dataset, which already prefetches."
-        )
-    if steps_per_epoch is None and isinstance(learning_rate_schedule(model.optimizer), FittedSchedule):
-        logger.warning(
-            "This dataset was derived from that of `make_dataset` and has lost its length, so the learning "
-            "rate cannot fall towards the end of the run. Give `fit` the original, or `steps_per_epoch`."
-        )
-
-
-def source_batches(data: Any) -> Any:
-    """The `Batches` behind a dataset from `make_dataset`, or behind one that was derived from it."""
-    datasets = upstream_datasets(data) if isinstance(data, tf.data.Dataset) else ()
-    return next((dataset.batches for dataset in datasets if hasattr(dataset, "batches")), None)
 
 
 class Resuming(keras.callbacks.Callback):
@@ -80,16 +34,12 @@ class Resuming(keras.callbacks.Callback):
 
 
 class FittingModel(StepModel):
-    """`fit` and `evaluate` for a model from token ids to logits."""
+    """`fit`, `evaluate` and `predict` for a model from token ids to logits."""
 
-    def predict(self, *args: Any, **kwargs: Any) -> Any:
-        refuse_forked_child()
-        return super().predict(*args, **kwargs)
-
-    def fit(self, *args: Any, **kwargs: Any) -> keras.callbacks.History:
+    def fit(self, *args: Any, **kwargs: Unpack[FitKeywords]) -> keras.callbacks.History:
         """As in Keras. With a dataset from `make_dataset`, each replica takes a whole batch a step."""
         refuse_forked_child()
-        if not self.compiled:  # So a model that `Translator.load` has rebuilt is ready to train on.
+        if not self.compiled:  # A model from `Translator.load`, for one, trains with its recipe.
             with self.distribute_strategy.scope():
                 self.compile()
         bound = inspect.signature(super().fit).bind(*args, **kwargs)
@@ -98,9 +48,9 @@ class FittingModel(StepModel):
         callbacks = tf.nest.flatten(arguments["callbacks"] or [])
         resuming = [callback for callback in callbacks if isinstance(callback, Resuming)]
         steps_per_epoch = self._steps_per_epoch(arguments)
-        check_model(self)
-        check_callbacks(self, callbacks)
-        check_dataset(self, arguments["x"], steps_per_epoch)
+        _check_model(self)
+        _check_callbacks(self, callbacks)
+        _check_dataset(self, arguments["x"], steps_per_epoch)
         if not isinstance(arguments["callbacks"], keras.callbacks.CallbackList):
             arguments["callbacks"] = callbacks = [*callbacks, _ReleaseCompilerMemory()]
 
@@ -111,25 +61,30 @@ class FittingModel(StepModel):
 
         if resuming:
             with self._resumed(resuming, callbacks, arguments):
-                # Counted from the run's start, a resumed schedule is that of an unbroken run.
-                self._announce(0, steps_per_epoch, arguments["epochs"])
+                # The schedule counts from the run's first step, so it is the same as in an unbroken run.
+                self._fit_schedule(0, steps_per_epoch, arguments["epochs"])
                 return super().fit(**{**arguments, "x": self._stream(batches, self.step)})
 
         position = arguments["initial_epoch"] * (steps_per_epoch or 0)
         if batches is not None:  # A further `fit` begins a new pass over the data, in a new order.
             arguments["x"] = self._stream(batches, max(position, _round_up(self.step, steps_per_epoch or 1)))
-        self._announce(
+        self._fit_schedule(
             int(self.optimizer.iterations.numpy()) - position, steps_per_epoch, arguments["epochs"]
         )
         return super().fit(**arguments)
 
-    def evaluate(self, x: Any = None, *args: Any, **kwargs: Any) -> Any:
+    def evaluate(self, x: Any = None, *args: Any, **kwargs: Unpack[EvaluateKeywords]) -> Any:
         refuse_forked_child()
-        if (batches := source_batches(x)) is not None:
+        if (batches := _source_batches(x)) is not None:
             self.require_batches(batches)
         return super().evaluate(x, *args, **kwargs)
 
-    def _announce(self, first_step: int, steps_per_epoch: int | None, epochs: int) -> None:
+    def predict(self, x: Any, *args: Any, **kwargs: Unpack[PredictKeywords]) -> Any:
+        refuse_forked_child()
+        return super().predict(x, *args, **kwargs)
+
+    def _fit_schedule(self, first_step: int, steps_per_epoch: int | None, epochs: int) -> None:
+        """Tell a schedule that fits itself to the run where the run starts, and how many steps it has."""
         schedule = learning_rate_schedule(self.optimizer)
         if isinstance(schedule, FittedSchedule):
             schedule.announce(first_step, _round_up(steps_per_epoch or 0, self.steps_per_execution) * epochs)
@@ -205,6 +160,53 @@ class _ReleaseCompilerMemory(keras.callbacks.Callback):
         if not self._is_released:
             self._is_released = True
             release_freed_memory()
+
+
+def _check_model(model: StepModel) -> None:
+    if not model.options.lora_rank and any(weight.dtype == "int8" for weight in model.weights):
+        logger.warning("int8 weights do not train. Quantise after training, or call `enable_lora` first.")
+
+
+def _check_callbacks(model: StepModel, callbacks: list[Any]) -> None:
+    for callback in callbacks:
+        sets_rate = isinstance(
+            callback, keras.callbacks.ReduceLROnPlateau | keras.callbacks.LearningRateScheduler
+        )
+        if sets_rate and learning_rate_schedule(model.optimizer) is not None:
+            raise InputError(
+                f"{type(callback).__name__} sets the learning rate, but this model's optimizer follows a "
+                "schedule. Compile with a constant rate, as in `compile(keras.optimizers.Adam(0.0005))`."
+            )
+        if isinstance(callback, keras.callbacks.BackupAndRestore):
+            logger.warning(
+                "BackupAndRestore restores the weights and the optimizer, but not the position in the data, "
+                "so a restored run repeats the order of its first epochs. "
+                "Use keras_transformer.callbacks.Checkpoints to resume exactly."
+            )
+
+
+def _check_dataset(model: StepModel, data: Any, steps_per_epoch: int | None) -> None:
+    if (batches := _source_batches(data)) is None:
+        return
+    model.require_batches(batches)
+    if hasattr(data, "batches"):
+        return
+    if model.distribute_strategy.num_replicas_in_sync > 1:
+        logger.warning(
+            "This dataset was derived from that of `make_dataset`, so the replicas split each batch, where "
+            "each would have taken a whole one. Give `fit` the original dataset, which already prefetches."
+        )
+    if steps_per_epoch is None and isinstance(learning_rate_schedule(model.optimizer), FittedSchedule):
+        logger.warning(
+            "This dataset was derived from that of `make_dataset` and has lost its length, so the learning "
+            "rate cannot fall towards the end of the run. Give `fit` the original, or `steps_per_epoch`."
+        )
+
+
+def _source_batches(data: Any) -> Any:
+    """The `Batches` behind a dataset from `make_dataset`, or behind one that was derived from it."""
+    datasets = upstream_datasets(data) if isinstance(data, tf.data.Dataset) else ()
+    return next((dataset.batches for dataset in datasets if hasattr(dataset, "batches")), None)
 
 
 def _round_up(number: int, multiple: int) -> int:

@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from keras_transformer.errors import InputError, require, require_positive
 from keras_transformer.keras_internals import ModelWithoutTrialBatch, all_layers, apply_summed
-from keras_transformer.layers.dropout import dropout_keys
+from keras_transformer.layers.residual import dropout_keys
 from keras_transformer.losses import SmoothedCrossEntropy, score_tokens, token_weights
 from keras_transformer.metrics import TokenAccuracy
 from keras_transformer.optimizers import recipe_for
@@ -18,7 +18,9 @@ from keras_transformer.options.model import ModelOptions
 from keras_transformer.tensors import sizes
 
 
-class Batch(NamedTuple):
+class LabelledBatch(NamedTuple):
+    """What a step works on. `weights` has an entry for each label, which is 0 for padding."""
+
     inputs: tuple[tf.Tensor, ...]
     labels: tf.Tensor
     weights: tf.Tensor
@@ -45,7 +47,8 @@ class StepModel(ModelWithoutTrialBatch):
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        # These are not weights, so they are plain TensorFlow variables. `set_random_seed` seeds `random`.
+        # Keras must not count these among the weights, so they are plain TensorFlow variables. The seed comes
+        # from Python's `random`, which `keras.utils.set_random_seed` seeds.
         self._dropout_seed = _state(tf.constant(random.getrandbits(31), tf.int64))
         self._step = _state(tf.constant(0, tf.int64))
         self._statistics = _state(tf.zeros(len(StepStatistics._fields)))
@@ -206,7 +209,7 @@ class StepModel(ModelWithoutTrialBatch):
         return self._step_logs()
 
     def test_step(self, data: Any) -> dict[str, tf.Tensor]:
-        def measure(batch: Batch) -> tf.Tensor:
+        def measure(batch: LabelledBatch) -> tf.Tensor:
             return self._sum_over_parts(batch, lambda part, _: self._measure(part, training=False))
 
         self._on_replica(measure)(self._batch(data))
@@ -224,24 +227,24 @@ class StepModel(ModelWithoutTrialBatch):
         return self.distribute_strategy.num_replicas_in_sync > 1
 
     def _on_replica(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        """XLA cannot compile communication between replicas, so it compiles only each one's own work."""
+        """With several replicas, compile this part alone, since XLA cannot compile their communication."""
         if self._use_xla and self._is_replicated:
             return tf.function(function, jit_compile=True, autograph=False)
         return function
 
-    def _batch(self, data: Any) -> Batch:
+    def _batch(self, data: Any) -> LabelledBatch:
         inputs, labels, weights = keras.utils.unpack_x_y_sample_weight(data)
         require(labels is not None, "y", "the target ids, one step ahead of the decoder's input", labels)
         labels = tf.cast(labels, tf.int32)
         if (ignored := _setting(self.loss, "ignore_class")) is not None:
             labels = tf.where(tf.equal(labels, ignored), self.padding_id, labels)
-        return Batch(tuple(inputs), labels, token_weights(labels, weights, self.padding_id))
+        return LabelledBatch(tuple(inputs), labels, token_weights(labels, weights, self.padding_id))
 
-    def _gradients(self, batch: Batch, scale: tf.Tensor, keys: tuple[tf.Tensor, ...]) -> Any:
+    def _gradients(self, batch: LabelledBatch, scale: tf.Tensor, keys: tuple[tf.Tensor, ...]) -> Any:
         """The gradients of `scale` times the summed loss, and the sums of `_measure`."""
         weights = [weight.value for weight in self.trainable_weights]
 
-        def of_part(part: Batch, index: tf.Tensor | int) -> Any:
+        def of_part(part: LabelledBatch, index: tf.Tensor | int) -> Any:
             with tf.GradientTape() as tape, dropout_keys(*keys, index):
                 sums = self._measure(part, training=True)
                 objective = sums[0] * scale
@@ -251,7 +254,9 @@ class StepModel(ModelWithoutTrialBatch):
         zeros = [tf.zeros(weight.shape, weight.dtype) for weight in weights]
         return self._sum_over_parts(batch, of_part, zeros)
 
-    def _sum_over_parts(self, batch: Batch, function: Callable[..., Any], gradients: Any = None) -> Any:
+    def _sum_over_parts(
+        self, batch: LabelledBatch, function: Callable[..., Any], gradients: Any = None
+    ) -> Any:
         """Add up `function(part, index)` over the `accumulation_steps` parts of a batch."""
         count = self._accumulation_steps
         if count == 1:
@@ -269,7 +274,7 @@ class StepModel(ModelWithoutTrialBatch):
         start = tf.zeros(3) if gradients is None else (gradients, tf.zeros(3))
         return tf.while_loop(lambda index, _: index < count, add_part, (0, start), parallel_iterations=1)[1]
 
-    def _measure(self, batch: Batch, training: bool) -> tf.Tensor:
+    def _measure(self, batch: LabelledBatch, training: bool) -> tf.Tensor:
         """Run the model and update the metrics. Returns the first three sums of `StepStatistics`."""
         logits = self(batch.inputs, training=training)
         # As in Keras, an override need not take `training`.

@@ -1,6 +1,6 @@
 """The Transformer: from token ids to logits."""
 
-from typing import Any
+from typing import Any, Self, Unpack
 
 import keras
 import tensorflow as tf
@@ -8,17 +8,17 @@ import tensorflow as tf
 from keras_transformer.errors import InputError, require
 from keras_transformer.keras_internals import allow_new_layers
 from keras_transformer.layers import Cache, Decoder, Encoder, SinusoidalPositionalEmbedding, TokenEmbedding
+from keras_transformer.layers.attention import key_padding_mask, segment_mask
 from keras_transformer.layers.base import require_tensorflow_backend, stored_values
-from keras_transformer.layers.dropout import Dropout
+from keras_transformer.layers.cache import active_ops
 from keras_transformer.layers.embedding import embedding_initializer
-from keras_transformer.layers.masks import key_padding_mask, segment_mask, segment_positions
-from keras_transformer.layers.ops import ops
 from keras_transformer.layers.positions import absolute_positions
 from keras_transformer.layers.projection import add_lora
+from keras_transformer.layers.residual import Dropout
 from keras_transformer.machine import refuse_forked_child
 from keras_transformer.manifests import require_readable
 from keras_transformer.model.fitting import FittingModel
-from keras_transformer.options.base import takes_options
+from keras_transformer.options.keywords import ModelKeywords, PresetKeywords
 from keras_transformer.options.model import (
     ABSOLUTE_ENCODINGS,
     EmbeddingOptions,
@@ -52,15 +52,30 @@ class Transformer(FittingModel):
     encoder_class = Encoder
     decoder_class = Decoder
 
-    @takes_options(
-        ModelOptions,
-        *("vocabulary_size", "num_layers", "hidden_dim", "num_heads", "intermediate_dim"),
-        *("dropout", "normalize_first"),
-    )
-    def __init__(self, options: ModelOptions, **kwargs: Any) -> None:
+    def __init__(
+        self,
+        vocabulary_size: int,
+        num_layers: int = ModelOptions.num_layers,
+        hidden_dim: int = ModelOptions.hidden_dim,
+        num_heads: int = ModelOptions.num_heads,
+        intermediate_dim: int = ModelOptions.intermediate_dim,
+        dropout: float = ModelOptions.dropout,
+        normalize_first: bool = ModelOptions.normalize_first,
+        **kwargs: Unpack[ModelKeywords],
+    ) -> None:
+        options, others = ModelOptions.split(
+            kwargs,
+            vocabulary_size=vocabulary_size,
+            num_layers=num_layers,
+            hidden_dim=hidden_dim,
+            num_heads=num_heads,
+            intermediate_dim=intermediate_dim,
+            dropout=dropout,
+            normalize_first=normalize_first,
+        )
         require_tensorflow_backend()
         refuse_forked_child()
-        super().__init__(**kwargs)
+        super().__init__(**others)
         self.options = options = options.spelled_out()
         self.vocabulary_size = options.vocabulary_size
         self.hidden_dim = options.hidden_dim
@@ -89,7 +104,7 @@ class Transformer(FittingModel):
         allow_new_layers(self)  # The constructor of a subclass may go on to add its own.
 
     @classmethod
-    def from_preset(cls, name: str, vocabulary_size: int, **overrides: Any) -> "Transformer":
+    def from_preset(cls, name: str, vocabulary_size: int, **overrides: Unpack[PresetKeywords]) -> Self:
         """A new model of a named size: "mini", "tiny", "small", "base" or "big"."""
         return cls(vocabulary_size, **preset_options(name, overrides))
 
@@ -112,10 +127,8 @@ class Transformer(FittingModel):
         self._untied_output: Any = None
         self.output_bias: Any = None
         if not (self.options.tie_embeddings and self.options.tie_output):
-            shape, initializer = (
-                (self.vocabulary_size, self.hidden_dim),
-                embedding_initializer(self.hidden_dim),
-            )
+            shape = (self.vocabulary_size, self.hidden_dim)
+            initializer = embedding_initializer(self.hidden_dim)
             self._untied_output = self.add_weight(
                 shape, initializer, autocast=False, name="output_embeddings"
             )
@@ -169,21 +182,16 @@ class Transformer(FittingModel):
         else:
             self_mask = segment_mask(target_segments, target_segments)
             cross_mask = segment_mask(target_segments, source_segments)
-        memory = Cache.active().once(lambda: self.encode(source_ids, source_segments, training))
+        memory = Cache.active().once(self.encode, source_ids, source_segments, training)
         target = self._embed(
             self.target_embedding, self.target_positions, target_ids, target_segments, training
         )
         return self.decoder(target, memory, self_mask, cross_mask, training=training)
 
-    def logits(self, hidden: tf.Tensor, kernel: tf.Tensor | None = None) -> tf.Tensor:
-        """Project the decoder's output onto the vocabulary (section 3.4), in float32.
-
-        A `kernel`, `(hidden_dim, vocabulary_size)`, is used in place of the model's own matrix.
-        """
-        if kernel is not None:
-            logits = ops().project(hidden, kernel)
-        elif self._untied_output is not None:
-            logits = ops().project(hidden, self._untied_output, transpose_b=True)
+    def logits(self, hidden: tf.Tensor) -> tf.Tensor:
+        """Project the decoder's output onto the vocabulary (section 3.4), in float32."""
+        if self._untied_output is not None:
+            logits = active_ops().project(hidden, self._untied_output, transpose_b=True)
         else:
             logits = self.source_embedding.logits(hidden)
         logits = tf.cast(logits, tf.float32)
@@ -198,9 +206,9 @@ class Transformer(FittingModel):
         if training and self.token_dropout.rate:
             is_kept = self.token_dropout.call(tf.ones_like(ids, tf.float32), True) > 0
             ids = tf.where(is_kept, ids, self.padding_id)
-        positions = None if segments is None else segment_positions(segments)
-        # Using `call` attaches no Keras mask. One would hide dropped tokens, and the start token of
-        # vocabularies in which that is the padding token.
+        positions = None if segments is None else _positions_in_segments(segments)
+        # Calling `call` itself attaches no Keras mask. A mask would hide the dropped tokens, and also the
+        # start token of vocabularies in which that is the padding token.
         if self.options.position_encoding == "sinusoidal":
             hidden = embedding.call(ids, positions)
         else:
@@ -259,3 +267,10 @@ class Transformer(FittingModel):
         config = dict(config)
         require_readable("The model", config.pop("format_version", FORMAT_VERSION), FORMAT_VERSION)
         return cls(**config)
+
+
+def _positions_in_segments(segments: tf.Tensor) -> tf.Tensor:
+    """Each token's position in its own sentence: the number of earlier tokens in the same segment."""
+    columns = tf.range(tf.shape(segments)[1])
+    up_to_here = segment_mask(segments, segments) & (columns <= columns[:, None])
+    return tf.reduce_sum(tf.cast(up_to_here, tf.int32), axis=-1) - 1

@@ -1,13 +1,11 @@
-"""How an option is declared and checked, and how a group of them becomes arguments."""
+"""How an option is declared and checked, and what a group of options can do."""
 
 import dataclasses
 import functools
-import inspect
 import math
 import types
 import typing
 from collections.abc import Callable, Mapping
-from inspect import Parameter
 from typing import Any, NamedTuple, Self, TypeVar
 
 from keras_transformer.errors import InputError, is_integer, is_number, require
@@ -153,36 +151,3 @@ class Options:
             names = ", ".join(self.declared())
             raise InputError(f"There is no option {min(unknown)!r}. The options are {names}.")
         return type(self)(**self.values(**changes)) if changes else self
-
-
-def takes_options(group: type[Options], *positional: str) -> Callable[..., Callable[..., None]]:
-    """Decorate `__init__(self, options, ...)`, so that callers give each option as an argument of its own.
-
-    The constructor gets a real signature, which `help`, editors and Keras read.
-
-    Args:
-        group: the class of `options`.
-        *positional: the options and other arguments that may be given by position, in their order.
-    """
-
-    def decorate(constructor: Callable[..., None]) -> Callable[..., None]:
-        self, _options, *own, keywords = inspect.signature(constructor).parameters.values()
-        parameters = {parameter.name: parameter for parameter in own}
-        for name, declared in group.declared().items():
-            default = Parameter.empty if declared.default is dataclasses.MISSING else declared.default
-            parameters[name] = Parameter(name, Parameter.KEYWORD_ONLY, default=default)
-        leading = [parameters.pop(name).replace(kind=Parameter.POSITIONAL_OR_KEYWORD) for name in positional]
-        signature = inspect.Signature([self, *leading, *parameters.values(), keywords])
-
-        @functools.wraps(constructor)
-        def construct(*args: Any, **kwargs: Any) -> None:
-            given = signature.bind(*args, **kwargs).arguments
-            others = given.pop(keywords.name, {})
-            options = group(**{name: given.pop(name) for name in group.among(given)})
-            constructor(options=options, **given, **others)
-
-        construct.__signature__ = signature  # type: ignore[attr-defined]
-        del construct.__wrapped__  # Tools that follow it would show the signature with `options`.
-        return construct
-
-    return decorate

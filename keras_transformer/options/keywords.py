@@ -50,6 +50,44 @@ class KerasOptimizerKeywords(TypedDict, total=False):
     gradient_accumulation_steps: int | None
 
 
+class PredictKeywords(TypedDict, total=False):
+    """What Keras's `predict` takes after `x`."""
+
+    batch_size: int | None
+    verbose: int | str
+    steps: int | None
+    callbacks: Any
+
+
+class EvaluateKeywords(PredictKeywords, total=False):
+    """What Keras's `evaluate` takes after `x`."""
+
+    y: Any
+    sample_weight: Any
+    return_dict: bool
+
+
+class FitKeywords(TypedDict, total=False):
+    """What Keras's `fit` takes."""
+
+    x: Any
+    y: Any
+    batch_size: int | None
+    epochs: int
+    verbose: int | str
+    callbacks: Any
+    validation_split: float
+    validation_data: Any
+    shuffle: bool
+    class_weight: Mapping[int, float] | None
+    sample_weight: Any
+    initial_epoch: int
+    steps_per_epoch: int | None
+    validation_steps: int | None
+    validation_batch_size: int | None
+    validation_freq: int | Sequence[int]
+
+
 # The layers and the model.
 
 

@@ -88,7 +88,7 @@ def test_config_round_trip(case):
     kind, arguments, _ = CASES[case]
     layer, inputs = make(case), numpy_inputs(case)
     config = layer.get_config()
-    assert set(inspect.signature(kind).parameters) - {"kwargs"} <= set(config)
+    assert {*inspect.signature(kind).parameters, *layer.options.declared()} - {"kwargs"} <= set(config)
     assert {name: config[name] for name in arguments} == arguments
 
     layer(*inputs)

@@ -7,7 +7,7 @@ import pytest
 import tensorflow as tf
 from numpy.testing import assert_allclose, assert_array_equal
 
-from keras_transformer.layers.dropout import Dropout, dropout_keys
+from keras_transformer.layers.residual import Dropout, dropout_keys
 
 SHAPE = (512, 512)
 SIZE = 512 * 512

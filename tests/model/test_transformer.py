@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from toys import toy_model
 
 from keras_transformer import InputError, Transformer, layers, make_dataset
-from keras_transformer.layers.dropout import Dropout
+from keras_transformer.layers.residual import Dropout
 from keras_transformer.losses import SmoothedCrossEntropy
 from keras_transformer.options.model import PRESETS, ModelOptions
 
