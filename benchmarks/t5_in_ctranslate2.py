@@ -10,7 +10,7 @@ import ctranslate2
 from transformers import AutoTokenizer
 
 from keras_transformer import read_corpus
-from keras_transformer.evaluation import compare
+from keras_transformer.evaluation import score_translations
 
 PREFIX = "translate English to German: "
 
@@ -24,5 +24,5 @@ with tempfile.TemporaryDirectory() as folder:
     tokens = [tokenizer.convert_ids_to_tokens(tokenizer.encode(PREFIX + source)) for source in sources]
     results = engine.translate_batch(tokens, beam_size=4, max_batch_size=32)
 ids = [tokenizer.convert_tokens_to_ids(result.hypotheses[0]) for result in results]
-scores = compare(tokenizer.batch_decode(ids, skip_special_tokens=True), references)
+scores = score_translations(tokenizer.batch_decode(ids, skip_special_tokens=True), references)
 print(f"BLEU {scores.bleu:.2f}\nchrF {scores.chrf:.2f}\nSignature {scores.signature}")

@@ -18,7 +18,6 @@ _PUBLIC = {
     "generate": "generation",
     "generated_corpus": "data.generated",
     "hold_out": "data.holdout",
-    "import_marian": "pretrained",
     "import_pretrained": "pretrained",
     "load_multi30k": "data.multi30k",
     "make_dataset": "data.dataset",
@@ -53,7 +52,6 @@ if TYPE_CHECKING:
     from keras_transformer.generation import generate as generate
     from keras_transformer.machine import tune_process as tune_process
     from keras_transformer.model import Transformer as Transformer
-    from keras_transformer.pretrained import import_marian as import_marian
     from keras_transformer.pretrained import import_pretrained as import_pretrained
     from keras_transformer.text.tokenizer import Tokenizer as Tokenizer
     from keras_transformer.training.run import train as train

@@ -11,6 +11,10 @@ from keras_transformer.errors import InputError
 from keras_transformer.files import StrPath, atomic_file
 
 
+class NewerFormatError(InputError):
+    """Something that a later release stored. It is not damaged, so nothing may fall back from it."""
+
+
 def write_versioned(
     folder: StrPath, name: str, version: int, fields: Mapping[str, Any], files: Mapping[str, bytes] = {}
 ) -> None:
@@ -35,7 +39,7 @@ def read_versioned(folder: StrPath, name: str, version: int) -> tuple[dict[str, 
     except (ValueError, KeyError, TypeError) as error:
         raise InputError(f"{path} is damaged: it is not the JSON that was written.") from error
     require_readable(str(path), found, version)
-    # The first release wrote no checksum of the manifest itself.
+    # The checksum is optional, so that a user who edits a value can delete it.
     if "checksum" in fields and fields.pop("checksum") != _checksum(fields):
         raise InputError(
             f"{path} is damaged: its values differ from those that were written. "
@@ -48,10 +52,6 @@ def read_versioned(folder: StrPath, name: str, version: int) -> tuple[dict[str, 
     return fields, files
 
 
-class NewerFormatError(InputError):
-    """Something that a later release stored. It is not damaged, so nothing may fall back from it."""
-
-
 def require_readable(subject: str, found: int, newest_known: int) -> None:
     if found > newest_known:
         raise NewerFormatError(
@@ -61,7 +61,7 @@ def require_readable(subject: str, found: int, newest_known: int) -> None:
 
 
 def _checksum(fields: Mapping[str, Any]) -> str:
-    """It is of the values, so that another layout or other line ends do not count as damage."""
+    """It covers the values and not the text, so that other indentation or line ends are not damage."""
     return hashlib.sha256(json.dumps(fields, sort_keys=True).encode()).hexdigest()
 
 

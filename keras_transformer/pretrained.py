@@ -3,7 +3,7 @@
 import contextlib
 import logging
 
-from keras_transformer.convert.importing import convert, with_task
+from keras_transformer.convert.importing import convert_pretrained, for_task
 from keras_transformer.files import StrPath, atomic_folder
 from keras_transformer.options.corpora import TaskOptions
 from keras_transformer.translator import Translator
@@ -35,9 +35,10 @@ def import_pretrained(
         ```
     """
     task = TaskOptions(source_language=source_language, target_language=target_language, prefix=prefix)
-    # A name that is taken is refused before the download.
+    # An `output` that already exists is refused before the download.
     with contextlib.nullcontext() if output is None else atomic_folder(output) as staging:
-        model, tokenizer, options, _ = with_task(convert(name_or_folder), task)
+        model, tokenizer, options, _ = convert_pretrained(name_or_folder)
+        tokenizer = for_task(tokenizer, task)
         if (source_language or target_language) and tokenizer.prefix is None:
             logger.warning(
                 "This model lists no task prefixes, so the languages choose nothing. See --prefix."
@@ -46,14 +47,3 @@ def import_pretrained(
         if staging is not None:
             translator.save(staging)
     return translator
-
-
-def import_marian(name_or_folder: StrPath, output: StrPath | None = None) -> Translator:
-    """Convert an OPUS-MT model. This is `import_pretrained` without a task prefix.
-
-    Example:
-        ```python
-        import_marian("Helsinki-NLP/opus-mt-en-de").translate(["A dog runs."])
-        ```
-    """
-    return import_pretrained(name_or_folder, output)

@@ -11,7 +11,7 @@ from keras_transformer.errors import InputError
 from keras_transformer.evaluation import (
     METRIC_NAMES,
     Comparison,
-    Segments,
+    EvaluationSet,
     bootstrap,
     metrics_for,
     require_resampling,
@@ -38,7 +38,7 @@ def evaluate(arguments: argparse.Namespace) -> None:
     options = given_flags(arguments, SearchOptions)
     corpus = open_corpus(arguments.corpus, arguments)
     count_pairs(corpus)
-    segments = Segments(corpus, arguments.references, arguments.encoding)
+    segments = EvaluationSet(corpus, arguments.references, arguments.encoding)
     metrics = metrics_for(segments.targets, arguments.ter)
     systems = _systems(arguments)
     files = {name: system.model for name, system in systems.items() if _is_file(system.model)}
@@ -108,7 +108,7 @@ def _check_models(models: dict[str, Any], arguments: argparse.Namespace, options
         )
 
 
-def _translate(system: argparse.Namespace, segments: Segments, options: dict[str, Any]) -> list[str]:
+def _translate(system: argparse.Namespace, segments: EvaluationSet, options: dict[str, Any]) -> list[str]:
     translator = load_translator(system, **options)
     translations: list[str] = []
     with progress_bar(len(segments.sources), "pairs") as progress:
@@ -120,7 +120,7 @@ def _translate(system: argparse.Namespace, segments: Segments, options: dict[str
 
 
 def _print_scores(
-    translations: list[str], segments: Segments, metrics: dict[str, Metric], as_json: bool
+    translations: list[str], segments: EvaluationSet, metrics: dict[str, Metric], as_json: bool
 ) -> None:
     references: Any = segments.references
     scores = {name: metric.corpus_score(translations, references).score for name, metric in metrics.items()}

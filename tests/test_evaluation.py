@@ -11,7 +11,7 @@ import sacrebleu
 from toys import toy_corpus
 
 from keras_transformer import InputError, compare_systems, evaluate, evaluation, read_corpus
-from keras_transformer.evaluation import compare
+from keras_transformer.evaluation import score_translations
 from keras_transformer.machine import Machine
 from keras_transformer_cli import main
 
@@ -37,7 +37,7 @@ def files(tmp_path, monkeypatch):
 
 
 def test_bleu_matches_its_formula_and_is_cased():
-    result = compare(["a b c d e F"], ["a b c d e f g"])
+    result = score_translations(["a b c d e F"], ["a b c d e f g"])
     precisions = 5 / 6 * 4 / 5 * 3 / 4 * 2 / 3
     assert result.bleu == pytest.approx(100 * math.exp(1 - 7 / 6) * precisions**0.25)
     assert result.chrf == sacrebleu.corpus_chrf(["a b c d e F"], [["a b c d e f g"]]).score
@@ -63,7 +63,7 @@ def test_bleu_matches_its_formula_and_is_cased():
     ],
 )
 def test_the_tokenizer_suits_the_targets(reference, tokenizer):
-    result = compare([reference[:-2]], [reference])
+    result = score_translations([reference[:-2]], [reference])
     assert f"tok:{tokenizer}|" in result.signature
     assert result.bleu == sacrebleu.corpus_bleu([reference[:-2]], [[reference]], tokenize=tokenizer).score > 0
 
@@ -164,7 +164,7 @@ def test_ter_needs_words():
 
 def test_what_cannot_be_compared_is_refused(monkeypatch):
     with pytest.raises(InputError, match="1 translations but 2 references"):
-        compare(["a"], ["a", "b"])
+        score_translations(["a"], ["a", "b"])
     with pytest.raises(InputError, match="each of the 120 pairs, but it has 119"):
         compare_systems({"a": TARGETS[1:]}, PAIRS)
     monkeypatch.setattr(evaluation, "host", lambda: Machine(1, 10**6))

@@ -15,6 +15,7 @@ ORDER = [
         "manifests",
         "machine",
         "options",
+        "migrations",
         "tensors",
         "keras_internals",
     ),

@@ -23,7 +23,7 @@ PUBLIC = {
     if not inspect.ismodule(value := getattr(module, name))
 }
 # Their examples train, download or read a user's files.
-NOT_RUN = {*callbacks.__all__, "train", "import_marian", "import_pretrained", "load_multi30k", "read_corpus"}
+NOT_RUN = {*callbacks.__all__, "train", "import_pretrained", "load_multi30k", "read_corpus"}
 
 
 def python_blocks(text):

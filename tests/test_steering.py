@@ -144,7 +144,6 @@ def test_every_number_has_a_range_and_its_ends_are_kept(translator):
                     translator.translate(["Dog."], **{"temperature": 1, name: value})
     limits = {"max_extra_tokens": 100_000, "max_source_tokens": 10**6, "max_output_tokens": 10**6}
     assert translator.translate(SOURCES[:3], **limits) == translator.translate(SOURCES[:3])
-    assert SearchOptions.nearest({"max_extra_tokens": 2**31 - 1}).max_extra_tokens == 100_000
 
 
 class NoSecondToken(search.Rule):

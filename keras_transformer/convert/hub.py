@@ -20,10 +20,12 @@ from keras_transformer.options.search import SearchOptions
 
 _SAFETENSORS, _PYTORCH = "model*.safetensors", "pytorch_model*.bin"
 
+logger = logging.getLogger(__name__)
+
 
 @dataclasses.dataclass(frozen=True)
-class Settings:
-    """One JSON file. A null counts as an absent key."""
+class JsonSettings:
+    """One JSON file of a model, such as config.json. A null counts as an absent key."""
 
     path: Path
     values: dict[str, Any]
@@ -53,8 +55,11 @@ class Settings:
         raise InputError(f"Cannot import {key}={value:.200} from {self.path}: {reason}.")
 
 
-class Checkpoint:
-    """From the Hub the weights are fetched last, so that a model is refused before its long download."""
+class HubFiles:
+    """The files of a Hugging Face model, in a folder or on the Hub.
+
+    From the Hub, the weights are fetched last, so that a model is refused before its long download.
+    """
 
     def __init__(self, name_or_folder: StrPath) -> None:
         self.folder = Path(name_or_folder).expanduser()
@@ -75,7 +80,7 @@ class Checkpoint:
             raise InputError(f"{self.folder} has no {name}, which this kind of Hugging Face model needs.")
         return (self.folder / name).read_bytes()
 
-    def settings(self, name: str, *, optional: bool = False) -> Settings:
+    def settings(self, name: str, *, optional: bool = False) -> JsonSettings:
         path = self.folder / name
         content = b"{}" if optional and not path.exists() else self.read(name)
         try:
@@ -84,7 +89,7 @@ class Checkpoint:
             raise InputError(f"{path} is not valid JSON: {error}") from error
         if not isinstance(values, dict):
             raise InputError(f"{path} does not hold a JSON object.")
-        return Settings(path, values)
+        return JsonSettings(path, values)
 
     def tensors(self) -> dict[str, np.ndarray]:
         """The weights by name, from one file or from shards. Safetensors are preferred."""
@@ -151,15 +156,12 @@ def _read_pytorch(path: Path) -> dict[str, np.ndarray]:
         raise InputError(f"{path} is damaged, or holds more than named tensors.") from error
 
 
-logger = logging.getLogger(__name__)
-
-
 class Tensors:
-    """The tensors that have not been used yet, by name."""
+    """A model's tensors, which a converter takes one by one. `unused` holds those that are left, by name."""
 
-    def __init__(self, checkpoint: Checkpoint, prefix: str = "") -> None:
-        self.folder = checkpoint.folder
-        self.unused = {name.removeprefix(prefix): value for name, value in checkpoint.tensors().items()}
+    def __init__(self, files: HubFiles, prefix: str = "") -> None:
+        self.folder = files.folder
+        self.unused = {name.removeprefix(prefix): value for name, value in files.tensors().items()}
 
     def take(self, name: str, shape: tuple[int, ...]) -> np.ndarray:
         if name not in self.unused:
@@ -178,7 +180,7 @@ class Tensors:
                 self.unused.setdefault(name, self.unused[present[0]])
 
     def tie_output(self, output: str, embedding: str) -> None:
-        """Some published files hold an output matrix that their model was never trained with."""
+        """Use the embedding as the output matrix. Some published files hold another, untrained one."""
         if not {output, embedding} <= self.unused.keys():
             return
         if not np.array_equal(self.unused[output], self.unused[embedding]):
@@ -234,16 +236,17 @@ _NEUTRAL_GENERATION: dict[str, tuple[Any, ...]] = {
 }
 
 
-def read_generation(checkpoint: Checkpoint, config: Settings) -> Settings:
+def read_generation(files: HubFiles, config: JsonSettings) -> JsonSettings:
     """The settings for decoding, which older models keep in config.json."""
-    generation = checkpoint.settings("generation_config.json", optional=True)
+    generation = files.settings("generation_config.json", optional=True)
     generation = generation if generation.values else config
     for key, values in _NEUTRAL_GENERATION.items():
         generation.expect(key, *values)
     return generation
 
 
-def search_options(generation: Settings) -> SearchOptions:
+def search_options(generation: JsonSettings) -> SearchOptions:
+    """Our options for the model's own beam size and limit on the length."""
     options = {}
     if generation.get("num_beams") is not None:
         options["beam_size"] = generation.integer("num_beams")
@@ -256,8 +259,8 @@ def search_options(generation: Settings) -> SearchOptions:
 
 
 def special_ids(
-    config: Settings,
-    generation: Settings,
+    config: JsonSettings,
+    generation: JsonSettings,
     size: int,
     padding_id: int,
     end_id: int,
@@ -275,7 +278,7 @@ def special_ids(
     return start_id, sorted({padding_id, *_banned_ids(generation, size, end_id)})
 
 
-def _banned_ids(generation: Settings, size: int, end_id: int) -> list[int]:
+def _banned_ids(generation: JsonSettings, size: int, end_id: int) -> list[int]:
     def are_ids(tokens: Any) -> bool:
         return isinstance(tokens, list) and all(type(token) is int and 0 <= token < size for token in tokens)
 

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from keras_transformer.convert.hub import (
-    Checkpoint,
-    Settings,
+    HubFiles,
+    JsonSettings,
     Tensors,
     read_generation,
     search_options,
@@ -28,11 +28,38 @@ _FIXED_ARCHITECTURE = {
     "static_position_embeddings": True,
 }
 _OTHER_DROPOUTS = ("activation_dropout", "encoder_layerdrop", "decoder_layerdrop")
+_SPECIAL_PIECES = {"pad_token": "<pad>", "unk_token": "<unk>", "eos_token": "</s>"}
+_ADDED_TOKENS = ("additional_special_tokens", "extra_special_tokens", "added_tokens_decoder")
+_OTHER_ROLES = ("bos_token", "sep_token", "cls_token", "mask_token")
+# In this order, these turn the path of one of our weights into the name of Hugging Face's tensor.
+_NAMES = {
+    r"/block_(\d+)/": r".layers.\1.",
+    r"self_attention": "self_attn",
+    r"cross_attention": "encoder_attn",
+    r"/heads/(q|k|v|out)(?:uery|ey|alue|put)": r".\1_proj",
+    r"feed_forward/network/expand": "fc1",
+    r"feed_forward/network/contract": "fc2",
+    r"feed_forward/norm": "final_layer_norm",
+    r"/norm": "_layer_norm",
+    r"/(kernel|scale)$": ".weight",
+    r"/(bias|offset)$": ".bias",
+}
+_SOURCE, _TARGET, _OUTPUT = "encoder.embed_tokens.weight", "decoder.embed_tokens.weight", "lm_head.weight"
+_SHARED, _BIAS = "shared.weight", "final_logits_bias"
+_POSITIONS = ("encoder.embed_positions.weight", "decoder.embed_positions.weight")
 
 logger = logging.getLogger(__name__)
 
 
-def read_architecture(config: Settings) -> dict[str, Any]:
+def convert_marian(files: HubFiles, config: JsonSettings) -> Stored:
+    architecture = _architecture(config)
+    generation = read_generation(files, config)
+    options = search_options(generation)
+    tokenizer = _tokenizer(files, config, generation)
+    return Stored(_model(files, config, architecture), tokenizer, options)
+
+
+def _architecture(config: JsonSettings) -> dict[str, Any]:
     """The arguments of `Transformer`, except those that depend on the weights."""
     for key, value in _FIXED_ARCHITECTURE.items():
         config.expect(key, value)
@@ -62,33 +89,28 @@ def read_architecture(config: Settings) -> dict[str, Any]:
     }
 
 
-def _same_in_decoder(config: Settings, encoder_key: str, decoder_key: str) -> int:
+def _same_in_decoder(config: JsonSettings, encoder_key: str, decoder_key: str) -> int:
     value = config.integer(encoder_key)
     if config.get(decoder_key, value) != value:
         config.refuse(decoder_key, f"it must equal {encoder_key}={value}")
     return value
 
 
-_SPECIAL_PIECES = {"pad_token": "<pad>", "unk_token": "<unk>", "eos_token": "</s>"}
-_ADDED_TOKENS = ("additional_special_tokens", "extra_special_tokens", "added_tokens_decoder")
-_OTHER_ROLES = ("bos_token", "sep_token", "cls_token", "mask_token")
-
-
-def read_tokenizer(checkpoint: Checkpoint, config: Settings, generation: Settings) -> Tokenizer:
-    options = checkpoint.settings("tokenizer_config.json", optional=True)
+def _tokenizer(files: HubFiles, config: JsonSettings, generation: JsonSettings) -> Tokenizer:
+    options = files.settings("tokenizer_config.json", optional=True)
     options.expect("tokenizer_class", "MarianTokenizer")
     options.expect("separate_vocabs", False)
     options.expect("sp_model_kwargs", {})
-    vocabulary = checkpoint.settings("vocab.json")
+    vocabulary = files.settings("vocab.json")
     pieces = _pieces(vocabulary, config.integer("vocab_size"))
-    padding_id, unknown_id, end_id = _vocabulary_ids(checkpoint, options, vocabulary)
+    padding_id, unknown_id, end_id = _vocabulary_ids(files, options, vocabulary)
     start_id, banned_ids = special_ids(config, generation, len(pieces), padding_id, end_id)
     clean_up = bool(options.get("clean_up_tokenization_spaces"))
     mapping = PieceMapping(pieces, padding_id, unknown_id, start_id, end_id, banned_ids, clean_up)
-    return Tokenizer(MappedPieces(checkpoint.read(SOURCE_FILE), checkpoint.read(TARGET_FILE), mapping))
+    return Tokenizer(MappedPieces(files.read(SOURCE_FILE), files.read(TARGET_FILE), mapping))
 
 
-def _pieces(vocabulary: Settings, size: int) -> list[str]:
+def _pieces(vocabulary: JsonSettings, size: int) -> list[str]:
     ids = vocabulary.values
     if len(ids) != size or {token for token in ids.values() if type(token) is int} != set(range(size)):
         raise InputError(
@@ -97,21 +119,23 @@ def _pieces(vocabulary: Settings, size: int) -> list[str]:
     return sorted(ids, key=ids.__getitem__)
 
 
-def _vocabulary_ids(checkpoint: Checkpoint, options: Settings, vocabulary: Settings) -> list[int]:
+def _vocabulary_ids(files: HubFiles, options: JsonSettings, vocabulary: JsonSettings) -> list[int]:
     """The padding, unknown and end ids. Any other token that was added to the tokenizer is refused."""
-    older = checkpoint.settings("special_tokens_map.json", optional=True)
-    special = [_content(options.get(key, older.get(key, piece))) for key, piece in _SPECIAL_PIECES.items()]
+    token_map = files.settings("special_tokens_map.json", optional=True)
+    special = [
+        _content(options.get(key, token_map.get(key, piece))) for key, piece in _SPECIAL_PIECES.items()
+    ]
     for key, piece in zip(_SPECIAL_PIECES, special, strict=True):
         if not isinstance(piece, str) or piece not in vocabulary.values:
             raise InputError(f"{vocabulary.path} lacks the {key}, {piece!r}.")
-    for settings in (options, older):
+    for settings in (options, token_map):
         for key in (*_ADDED_TOKENS, *_OTHER_ROLES):
             tokens = settings.get(key, [])
             tokens = list(tokens.values()) if key in _ADDED_TOKENS and isinstance(tokens, dict) else tokens
             for piece in map(_content, tokens if isinstance(tokens, list) else [tokens]):
                 if piece not in special:
                     settings.refuse(key, f"added tokens, such as {piece!r}, are not supported")
-    added = checkpoint.settings("added_tokens.json", optional=True)
+    added = files.settings("added_tokens.json", optional=True)
     for piece in sorted(added.values.keys() - special):
         added.refuse(piece, "added tokens are not supported")
     return [vocabulary.values[piece] for piece in special]
@@ -121,26 +145,9 @@ def _content(token: Any) -> Any:
     return token.get("content") if isinstance(token, dict) else token
 
 
-_NAMES = {
-    r"/block_(\d+)/": r".layers.\1.",
-    r"self_attention": "self_attn",
-    r"cross_attention": "encoder_attn",
-    r"/heads/(q|k|v|out)(?:uery|ey|alue|put)": r".\1_proj",
-    r"feed_forward/network/expand": "fc1",
-    r"feed_forward/network/contract": "fc2",
-    r"feed_forward/norm": "final_layer_norm",
-    r"/norm": "_layer_norm",
-    r"/(kernel|scale)$": ".weight",
-    r"/(bias|offset)$": ".bias",
-}
-_SOURCE, _TARGET, _OUTPUT = "encoder.embed_tokens.weight", "decoder.embed_tokens.weight", "lm_head.weight"
-_SHARED, _BIAS = "shared.weight", "final_logits_bias"
-_POSITIONS = ("encoder.embed_positions.weight", "decoder.embed_positions.weight")
-
-
-def build_model(checkpoint: Checkpoint, config: Settings, architecture: dict[str, Any]) -> Transformer:
+def _model(files: HubFiles, config: JsonSettings, architecture: dict[str, Any]) -> Transformer:
     """Every weight is set and every tensor is used, or the model is refused."""
-    tensors = Tensors(checkpoint, prefix="model.")
+    tensors = Tensors(files, prefix="model.")
     shares, ties = (
         config.get("share_encoder_decoder_embeddings", True),
         config.get("tie_word_embeddings", True),
@@ -154,7 +161,7 @@ def build_model(checkpoint: Checkpoint, config: Settings, architecture: dict[str
 
     for name in _POSITIONS:
         if name in tensors.unused and not _is_sinusoidal(tensors.unused.pop(name), hidden_dim):
-            raise InputError(f"{name} in {checkpoint.folder} is not Marian's sinusoids, as it must be.")
+            raise InputError(f"{name} in {files.folder} is not Marian's sinusoids, as it must be.")
     source, target, output = (tensors.take(name, (size, hidden_dim)) for name in (_SOURCE, _TARGET, _OUTPUT))
     model = Transformer(
         **architecture,
@@ -171,16 +178,8 @@ def build_model(checkpoint: Checkpoint, config: Settings, architecture: dict[str
 
 
 def _is_sinusoidal(table: np.ndarray, hidden_dim: int) -> bool:
-    """Older files store the positions, which we compute. Whatever their type, they may have been float16."""
+    """Some files store the table of positions. The tolerance allows for rounding to float16."""
     if table.shape[1:] != (hidden_dim,):
         return False
     expected = sinusoids(np.arange(len(table)), hidden_dim, "halves")
     return np.allclose(table.astype(np.float32), expected, rtol=0, atol=5e-4)
-
-
-def convert_marian(checkpoint: Checkpoint, config: Settings) -> Stored:
-    architecture = read_architecture(config)
-    generation = read_generation(checkpoint, config)
-    options = search_options(generation)
-    tokenizer = read_tokenizer(checkpoint, config, generation)
-    return Stored(build_model(checkpoint, config, architecture), tokenizer, options)

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from keras_transformer.convert.hub import (
-    Checkpoint,
-    Settings,
+    HubFiles,
+    JsonSettings,
     Tensors,
     read_generation,
     search_options,
@@ -24,6 +24,7 @@ from keras_transformer.storage.model_folder import Stored
 from keras_transformer.text.pieces import ImportedPieces, PieceRoles
 from keras_transformer.text.tokenizer import Tokenizer
 
+# In this order, these turn the path of one of our weights into the name of Hugging Face's tensor.
 _NAMES = {
     r"^(\w+)/norm": r"\1.final_layer_norm",
     r"/relative_bias/embeddings": ".block.0.layer.0.SelfAttention.relative_attention_bias.weight",
@@ -53,15 +54,15 @@ _ACTIVATIONS = {
 }
 
 
-def convert_t5(checkpoint: Checkpoint, config: Settings) -> Stored:
+def convert_t5(files: HubFiles, config: JsonSettings) -> Stored:
     architecture = _architecture(config)
-    generation = read_generation(checkpoint, config)
+    generation = read_generation(files, config)
     options = search_options(generation).replace(length_penalty=_LENGTH_PENALTY)
-    tokenizer = _tokenizer(checkpoint, config, generation)
-    return Stored(_model(Tensors(checkpoint), config, architecture), tokenizer, options)
+    tokenizer = _tokenizer(files, config, generation)
+    return Stored(_model(Tensors(files), config, architecture), tokenizer, options)
 
 
-def _architecture(config: Settings) -> dict[str, Any]:
+def _architecture(config: JsonSettings) -> dict[str, Any]:
     is_mt5 = config.get("model_type") == "mt5"
     form = str(config.get("feed_forward_proj", "gated-gelu" if is_mt5 else "relu"))
     activation = "gelu_new" if form == "gated-gelu" else form.removeprefix("gated-")
@@ -92,8 +93,8 @@ def _architecture(config: Settings) -> dict[str, Any]:
     }
 
 
-def _tokenizer(checkpoint: Checkpoint, config: Settings, generation: Settings) -> Tokenizer:
-    options = checkpoint.settings("tokenizer_config.json", optional=True)
+def _tokenizer(files: HubFiles, config: JsonSettings, generation: JsonSettings) -> Tokenizer:
+    options = files.settings("tokenizer_config.json", optional=True)
     options.expect("tokenizer_class", "T5Tokenizer", "T5TokenizerFast", "MT5Tokenizer", "MT5TokenizerFast")
     options.expect("sp_model_kwargs", {})
     options.expect("add_prefix_space", True)
@@ -107,15 +108,15 @@ def _tokenizer(checkpoint: Checkpoint, config: Settings, generation: Settings) -
     )
     clean_up = bool(options.get("clean_up_tokenization_spaces"))
     pieces = ImportedPieces(
-        checkpoint.read("spiece.model"), PieceRoles(size, padding_id, start_id, end_id, banned_ids, clean_up)
+        files.read("spiece.model"), PieceRoles(size, padding_id, start_id, end_id, banned_ids, clean_up)
     )
-    _require_no_added_tokens(checkpoint, options, set(pieces.pieces))
+    _require_no_added_tokens(files, options, set(pieces.pieces))
     return Tokenizer(pieces, task_prefixes=_task_prefixes(config, pieces.pieces))
 
 
-def _require_no_added_tokens(checkpoint: Checkpoint, options: Settings, pieces: set[str]) -> None:
-    """The sentinels of pretraining do no harm, since no text holds them."""
-    added = checkpoint.settings("added_tokens.json", optional=True)
+def _require_no_added_tokens(files: HubFiles, options: JsonSettings, pieces: set[str]) -> None:
+    """Only `<extra_id_0>` and the other sentinels of pretraining are allowed, since no text holds them."""
+    added = files.settings("added_tokens.json", optional=True)
     listed = [str(token.get("content")) for token in options.get("added_tokens_decoder", {}).values()]
     for piece in sorted({*listed, *added.values} - pieces):
         if not re.fullmatch(r"<extra_id_\d+>", piece):
@@ -123,7 +124,7 @@ def _require_no_added_tokens(checkpoint: Checkpoint, options: Settings, pieces: 
             settings.refuse(key, f"added tokens, such as {piece!r}, are not supported")
 
 
-def _task_prefixes(config: Settings, pieces: list[str]) -> list[tuple[str, str, str]]:
+def _task_prefixes(config: JsonSettings, pieces: list[str]) -> list[tuple[str, str, str]]:
     """T5 lists its language pairs in its settings, and MADLAD-400 has a token for each target language."""
     tasks = config.get("task_specific_params", {})
     pairs = [
@@ -136,7 +137,7 @@ def _task_prefixes(config: Settings, pieces: list[str]) -> list[tuple[str, str, 
     return pairs or [("", match[1], piece) for piece in pieces if (match := re.fullmatch(r"<2(\w+)>", piece))]
 
 
-def _model(tensors: Tensors, config: Settings, architecture: dict[str, Any]) -> Transformer:
+def _model(tensors: Tensors, config: JsonSettings, architecture: dict[str, Any]) -> Transformer:
     # The original form ties its output to the embedding and divides it by sqrt(d_model). v1.1 does neither.
     says_tied = config.get("tie_word_embeddings", True)
     is_original = config.get("model_type") == "t5" and config.get("scale_decoder_outputs", says_tied)

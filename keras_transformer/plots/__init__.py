@@ -1,1 +1,1 @@
-"""Pictures of attention weights. Nothing here needs TensorFlow, and matplotlib loads only to draw."""
+"""Pictures of attention weights. matplotlib is imported only when a figure is drawn."""

@@ -1,4 +1,9 @@
-"""The folders of exports: numbered SavedModels, and LiteRT models."""
+"""The folders of exports.
+
+A SavedModel export holds numbered versions, as TF Serving expects. Each keeps a model folder's description in
+`assets.extra`, so that `Translator.load` can build the Keras model again. A LiteRT export is one folder, with
+`model.tflite`, the tokenizer and the search options.
+"""
 
 import contextlib
 import errno
@@ -24,8 +29,10 @@ from keras_transformer.storage.model_folder import (
 )
 from keras_transformer.text.tokenizer import Tokenizer
 
-FORMAT_VERSION = 1
-EXTRA, _MANIFEST = "assets.extra", "export.json"
+# SavedModel exports.
+
+_EXPORT_VERSION = 1
+EXTRA, _EXPORT_MANIFEST = "assets.extra", "export.json"
 
 
 def tracked_name(weight_name: str) -> str:
@@ -50,12 +57,12 @@ def writing_to(folder: Path) -> Iterator[None]:
 def describe_export(version: Path, stored: Stored, weights: Mapping[str, np.ndarray]) -> None:
     """Add to a SavedModel all that `load_export` needs."""
     write_description(version / EXTRA, stored, weights)
-    write_versioned(version / EXTRA, _MANIFEST, FORMAT_VERSION, {"graph": _graph_checksum(version)})
+    write_versioned(version / EXTRA, _EXPORT_MANIFEST, _EXPORT_VERSION, {"graph": _graph_checksum(version)})
 
 
 def load_export(version: Path) -> Stored:
     """The Keras model and the tokenizer of one version. The graph is checked for damage, but not run."""
-    fields, _ = read_versioned(version / EXTRA, _MANIFEST, FORMAT_VERSION)
+    fields, _ = read_versioned(version / EXTRA, _EXPORT_MANIFEST, _EXPORT_VERSION)
     if not (version / "saved_model.pb").is_file() or _graph_checksum(version) != fields.get("graph"):
         raise InputError(f"{version / 'saved_model.pb'} is damaged or missing.")
 
@@ -73,11 +80,12 @@ def load_export(version: Path) -> Stored:
 
 
 def is_version(folder: Path) -> bool:
+    """Whether `folder` is one version of an export, even a damaged one."""
     return any((folder / name).exists() for name in ("saved_model.pb", EXTRA, "variables"))
 
 
 def versions(folder: Path) -> dict[int, Path]:
-    """What TF Serving would take for versions."""
+    """The entries that TF Serving would take for versions, by their numbers."""
     return {int(path.name): path for path in folder.iterdir() if path.name.isascii() and path.name.isdigit()}
 
 
@@ -85,7 +93,10 @@ def _graph_checksum(version: Path) -> int:
     return zlib.crc32((version / "saved_model.pb").read_bytes())
 
 
-MANIFEST, MODEL_FILE = "litert.json", "model.tflite"
+# LiteRT exports.
+
+_LITERT_VERSION = 1
+_LITERT_MANIFEST, _LITERT_MODEL = "litert.json", "model.tflite"
 LIMITS = (
     "It translates and scores by itself, but holds no Keras model to train, save, export, draw or put into "
     "an ensemble. For those, use the model from which it was exported."
@@ -93,7 +104,7 @@ LIMITS = (
 
 
 def is_litert_folder(path: StrPath) -> bool:
-    return Path(path, MANIFEST).exists() or Path(path, MODEL_FILE).exists()
+    return Path(path, _LITERT_MANIFEST).exists() or Path(path, _LITERT_MODEL).exists()
 
 
 def save_litert_folder(folder: Path, model: LiteModel, tokenizer: Tokenizer, options: SearchOptions) -> None:
@@ -107,26 +118,26 @@ def save_litert_folder(folder: Path, model: LiteModel, tokenizer: Tokenizer, opt
         },
         "search": options_as_fields(options),
     }
-    write_versioned(folder, MANIFEST, FORMAT_VERSION, fields, {MODEL_FILE: model.content})
+    write_versioned(folder, _LITERT_MANIFEST, _LITERT_VERSION, fields, {_LITERT_MODEL: model.content})
 
 
 def load_litert_folder(folder: Path) -> tuple[LiteModel, Tokenizer, SearchOptions]:
-    fields, files = read_versioned(folder, MANIFEST, FORMAT_VERSION)
+    fields, files = read_versioned(folder, _LITERT_MANIFEST, _LITERT_VERSION)
     tokenizer = Tokenizer.load(folder)
     try:
-        model = LiteModel(files[MODEL_FILE], **fields["model"])
+        model = LiteModel(files[_LITERT_MODEL], **fields["model"])
         options = options_from_fields(fields["search"])
         if (model.vocabulary_size, model.padding_id) != (tokenizer.vocabulary_size, tokenizer.padding_id):
             raise ValueError("the model does not match the tokenizer")
     except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise InputError(f"{folder / MANIFEST} is damaged: {error}") from error
+        raise InputError(f"{folder / _LITERT_MANIFEST} is damaged: {error}") from error
     if not _has_only_builtin_ops(model.content):
-        raise InputError(f"{folder / MODEL_FILE} is not a model that consists of LiteRT's own ops.")
+        raise InputError(f"{folder / _LITERT_MODEL} is not a model that consists of LiteRT's own ops.")
     return model, tokenizer, options
 
 
 def _has_only_builtin_ops(content: bytes) -> bool:
-    """Those only compute. A custom op may be one of TensorFlow's, and some of these write files."""
+    """Built-in ops only compute. A custom op may be one of TensorFlow's, some of which write files."""
     import_litert()
     from ai_edge_litert.schema_py_generated import Model
 

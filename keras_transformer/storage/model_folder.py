@@ -15,6 +15,7 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
+from keras_transformer import migrations
 from keras_transformer.data.corpus import with_terms_read
 from keras_transformer.errors import InputError
 from keras_transformer.files import atomic_file
@@ -33,7 +34,6 @@ from keras_transformer.options.search import SearchOptions
 from keras_transformer.text.shortlists import with_shortlist_read
 from keras_transformer.text.tokenizer import Tokenizer
 
-# Version 2 added options, subclasses, int8 and ensembles. What version 1 lacks takes its default.
 FORMAT_VERSION = 2
 MANIFEST = "model.json"
 WEIGHTS = "weights.safetensors"
@@ -42,7 +42,7 @@ logger = logging.getLogger(__name__)
 
 
 class Stored(NamedTuple):
-    """Everything that translating takes."""
+    """What a folder stores: a model or an ensemble, with its tokenizer and its search options."""
 
     model: Transformer
     tokenizer: Tokenizer
@@ -60,15 +60,10 @@ class Stored(NamedTuple):
 
     def named_weights(self) -> dict[str, keras.Variable]:
         return {
-            _member(index) + name: weight
+            _member_prefix(index) + name: weight
             for index, model in enumerate(self.models)
             for name, weight in model.named_weights().items()
         }
-
-
-def _member(index: int) -> str:
-    """What stands before the names of a member's weights."""
-    return f"member_{index}/" if index else ""
 
 
 def save_model_folder(folder: Path, stored: Stored, weights: Mapping[str, np.ndarray] | None = None) -> None:
@@ -88,10 +83,10 @@ def load_model_folder(folder: Path) -> Stored:
 
 def load_weights(folder: Path) -> dict[str, np.ndarray]:
     """The weights alone, by name, checked against their checksums."""
-    fields, _ = read_versioned(folder, MANIFEST, FORMAT_VERSION)
+    fields = _read_manifest(folder)
     Tokenizer.load(folder)  # A checkpoint whose tokenizer is damaged is of no use either.
     read = _weight_reader(folder)
-    return {name: _checked(folder, fields, name, read) for name in fields["weights"]}
+    return {name: _checked_weight(folder, fields, name, read) for name in fields["weights"]}
 
 
 def write_description(folder: Path, stored: Stored, weights: Mapping[str, np.ndarray]) -> None:
@@ -110,12 +105,12 @@ def write_description(folder: Path, stored: Stored, weights: Mapping[str, np.nda
 def read_description(folder: Path, read_weight: Callable[[str], np.ndarray]) -> Stored:
     """Build the float32 model that `folder` describes, with the weights that `read_weight` gives by name."""
     require_tensorflow_backend()
-    fields, _ = read_versioned(folder, MANIFEST, FORMAT_VERSION)
+    fields = _read_manifest(folder)
     tokenizer = Tokenizer.load(folder)
     try:
         model, *others = (
-            _build(described, _member(index), fields["weights"], read_weight)
-            for index, described in enumerate([fields, *fields.get("others", ())])
+            _build(described, _member_prefix(index), fields["weights"], read_weight)
+            for index, described in enumerate([fields, *fields["others"]])
         )
         stored = Stored(model, tokenizer, options_from_fields(fields["search"]), tuple(others))
         if set(fields["weights"]) != set(stored.named_weights()):
@@ -125,7 +120,7 @@ def read_description(folder: Path, read_weight: Callable[[str], np.ndarray]) -> 
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise InputError(f"{folder / MANIFEST} is damaged: {error}") from error
     for name, weight in stored.named_weights().items():
-        value = _checked(folder, fields, name, read_weight)
+        value = _checked_weight(folder, fields, name, read_weight)
         if value.shape != tuple(weight.shape):
             raise InputError(f"{folder / MANIFEST} is damaged: the architecture does not match {name}.")
         weight.assign(value)
@@ -137,12 +132,29 @@ def options_as_fields(options: SearchOptions) -> dict[str, Any]:
 
 
 def options_from_fields(fields: dict[str, Any]) -> SearchOptions:
-    options = SearchOptions.nearest(fields)
+    options = SearchOptions(**migrations.upgrade_search_options(fields))
     if isinstance(options.glossary, str):  # Loading a model opens no file that the model names.
         raise ValueError("the glossary is not a table of terms")
     if isinstance(options.shortlist, str):
         raise ValueError("the shortlist is not a list of pieces")
     return options
+
+
+def with_files_read(
+    options: SearchOptions, source_language: str | None = None, target_language: str | None = None
+) -> SearchOptions:
+    """The options with each file's content in place of its path. The languages pick a glossary's columns."""
+    return with_shortlist_read(with_terms_read(options, source_language, target_language))
+
+
+def _read_manifest(folder: Path) -> dict[str, Any]:
+    fields, _ = read_versioned(folder, MANIFEST, FORMAT_VERSION)
+    return migrations.upgrade_model(fields)
+
+
+def _member_prefix(index: int) -> str:
+    """The prefix of the names of the weights of an ensemble's member. The first member has none."""
+    return f"member_{index}/" if index else ""
 
 
 def _describe(model: Transformer) -> dict[str, Any]:
@@ -158,9 +170,9 @@ def _describe(model: Transformer) -> dict[str, Any]:
 def _build(
     fields: Mapping[str, Any], member: str, names: Iterable[str], read_weight: Callable[[str], np.ndarray]
 ) -> Transformer:
-    if problem := fields.get("cannot_be_rebuilt"):
+    if problem := fields["cannot_be_rebuilt"]:
         raise RebuildError(problem)
-    description = Description(**{name: fields[name] for name in Description._fields if name in fields})
+    description = Description(**{name: fields[name] for name in Description._fields})
     # Keras would take a dictionary here as the description of an object to import.
     if _first_object(description.architecture):
         raise ValueError("the architecture holds more than plain values")
@@ -171,7 +183,10 @@ def _build(
 
 
 def _rebuilding_problem(model: Transformer) -> str | None:
-    """Such a model's checkpoints still resume, and its SavedModel still serves. Only loading is refused."""
+    """Why a customised model cannot be built again from its description, or None if it can.
+
+    Such a model's checkpoints still resume, and its SavedModel still serves. Only loading is refused.
+    """
     try:
         if is_customized(model):
             float32_copy(model)
@@ -191,7 +206,7 @@ def _first_object(architecture: Mapping[str, Any]) -> str | None:
 
 
 def _weight_reader(folder: Path) -> Callable[[str], np.ndarray]:
-    """It reads one weight at a time, so that loading does not hold a second copy of them all."""
+    """A function that reads one weight at a time, so that loading holds no second copy of them all."""
     try:
         file = safetensors.safe_open(folder / WEIGHTS, "numpy")
     except (OSError, safetensors.SafetensorError) as error:
@@ -206,7 +221,7 @@ def _weight_reader(folder: Path) -> Callable[[str], np.ndarray]:
     return read
 
 
-def _checked(
+def _checked_weight(
     folder: Path, fields: dict[str, Any], name: str, read: Callable[[str], np.ndarray]
 ) -> np.ndarray:
     try:
@@ -219,10 +234,3 @@ def _checked(
 
 def _checksum(value: np.ndarray) -> int:
     return zlib.crc32(np.ascontiguousarray(value).data)
-
-
-def with_files_read(
-    options: SearchOptions, source_language: str | None = None, target_language: str | None = None
-) -> SearchOptions:
-    """The options with each file's content in place of its path. The languages pick a glossary's columns."""
-    return with_shortlist_read(with_terms_read(options, source_language, target_language))

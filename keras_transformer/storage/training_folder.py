@@ -1,9 +1,10 @@
 """The folder of a training run.
 
     run.json                      marks the folder, and gives its format a version
+    resolved.toml                 every option of a run that `train` began
     history.json                  every validation so far
-    checkpoints/step-00001000/    a model folder, with the optimizer's variables and a `Record`
-    checkpoints/average-00001000/ a model folder with the mean of several checkpoints, and a `Record`
+    checkpoints/step-00001000/    a model folder, with the optimizer's variables and a record
+    checkpoints/average-00001000/ a model folder with the mean of several checkpoints, and a record
 
 A checkpoint appears by one rename and is never changed. Nothing points at the best or the last one,
 so there is no second write for a crash to come between.
@@ -43,7 +44,7 @@ Loaded = TypeVar("Loaded")
 logger = logging.getLogger(__name__)
 
 
-class Record(NamedTuple):
+class CheckpointRecord(NamedTuple):
     """What a checkpoint knows of its run."""
 
     step: int
@@ -52,8 +53,8 @@ class Record(NamedTuple):
     identity: dict[str, Any]  # What must not change when the run resumes.
     history: list[dict[str, Any]]
     rank: list[float] | None  # From its validation, if it had one. The best checkpoint's is the highest.
-    is_regular: bool  # On the schedule, and not saved only for an interruption or a good validation.
-    average_of: list[int] | None = None
+    is_regular: bool  # Whether it was due, and not saved only for an interruption or a best validation.
+    average_of: list[int] | None = None  # The steps of the checkpoints whose mean this is.
     given_rate: float | None = None  # The constant learning rate with which `fit` was called.
 
 
@@ -61,14 +62,10 @@ def is_training_folder(folder: Path) -> bool:
     return (folder / _MARKER).is_file()
 
 
-def load_checkpoint(folder: StrPath, choice: str) -> Stored:
-    return TrainingFolder(folder).load(choice)
-
-
-def read_record(checkpoint: Path) -> Record:
+def read_record(checkpoint: Path) -> CheckpointRecord:
     _, files = read_versioned(checkpoint, _RECORD_MANIFEST, FORMAT_VERSION)
     try:
-        return Record(**json.loads(files[_RECORD]))
+        return CheckpointRecord(**json.loads(files[_RECORD]))
     except (KeyError, TypeError, ValueError) as error:
         raise InputError(f"{checkpoint / _RECORD_MANIFEST} is damaged.") from error
 
@@ -82,7 +79,7 @@ def read_optimizer(checkpoint: Path) -> list[np.ndarray]:
 
 
 class TrainingFolder:
-    """Any process may read. Only one that is within `locked` writes."""
+    """A run's checkpoints and history. Any process may read them, but only one inside `locked` writes."""
 
     def __init__(self, path: StrPath) -> None:
         self.path = Path(path)
@@ -104,8 +101,8 @@ class TrainingFolder:
         if (checkpoint := self.path / _CHECKPOINTS / _UNTRAINED).exists() and not self.has_trained():
             _remove(checkpoint)
 
-    def records(self, kind: str = "step") -> dict[Path, Record]:
-        """The records of `checkpoints`."""
+    def records(self, kind: str = "step") -> dict[Path, CheckpointRecord]:
+        """The record of each intact checkpoint of one kind, newest first."""
         return dict(self.intact(self.checkpoints(kind), lambda path: (path, read_record(path))))
 
     def choose(self, choice: str) -> list[Path]:
@@ -175,7 +172,7 @@ class TrainingFolder:
 
     def add(
         self,
-        record: Record,
+        record: CheckpointRecord,
         stored: Stored,
         weights: Mapping[str, np.ndarray],
         optimizer: list[np.ndarray] | None = None,
@@ -196,7 +193,7 @@ class TrainingFolder:
         self._damaged.discard(destination)
         descriptor = os.open(parent, os.O_RDONLY)
         try:
-            os.fsync(descriptor)  # After a power cut, the rename must be there if the pruning is.
+            os.fsync(descriptor)  # The new checkpoint must reach the disk before an old one is removed.
         finally:
             os.close(descriptor)
 
@@ -205,7 +202,8 @@ class TrainingFolder:
         records, averages = self.records(), self.checkpoints("average")
         regular = [path for path, record in records.items() if record.is_regular]
         ranked = self.choose("best")
-        best_step = [path for path in ranked if path in records][:1]  # Averaging again replaces an average.
+        # The best step stays even if an average is better, because averaging again replaces that average.
+        best_step = [path for path in ranked if path in records][:1]
         kept = {*regular[:keep], *list(records)[:2], *ranked[:1], *best_step, *averages[:1]}
         for checkpoint in {*records, *averages} - kept:
             _remove(checkpoint)

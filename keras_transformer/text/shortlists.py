@@ -12,6 +12,8 @@ from keras_transformer.manifests import read_versioned
 from keras_transformer.options.search import SearchOptions
 from keras_transformer.text.tokenizer import Tokenizer
 
+FORMAT_VERSION = 1
+
 
 def shortlist_ids(pieces: Sequence[str] | None, tokenizer: Tokenizer) -> np.ndarray | None:
     """The ids in ascending order, with the end token. The banned ones are among them, and stay banned."""
@@ -29,16 +31,18 @@ def shortlist_ids(pieces: Sequence[str] | None, tokenizer: Tokenizer) -> np.ndar
 
 
 def vocabulary_map(shortlist: Sequence[str], vocabulary: Sequence[str]) -> str:
-    """Each line has a source token and the targets that it allows. The first, without one, always holds."""
+    """The shortlist as CTranslate2's `vmap.txt`.
+
+    Each line has a source token, a tab, and the target tokens that it allows. The first line has no source
+    token, and allows the shortlist for every sentence. The others let a source's own tokens be copied.
+    """
     shared, spelt = set(shortlist), [piece for piece in vocabulary if piece.split() == [piece]]
     copies = [f"{piece}\t{piece}\n" for piece in spelt if piece not in shared]
     return "\t" + " ".join(filter(shared.__contains__, spelt)) + "\n" + "".join(copies)
 
 
-FORMAT_VERSION = 1
-
-
 def shortlist_json(pieces: Sequence[str]) -> str:
+    """The content of a shortlist file. It has no checksum, so that the user may edit it."""
     fields = {"format_version": FORMAT_VERSION, "shortlist": list(pieces)}
     return json.dumps(fields, ensure_ascii=False, indent=0) + "\n"
 

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from keras_transformer import migrations
 from keras_transformer.errors import InputError, require
 from keras_transformer.files import StrPath
 from keras_transformer.machine import note_runtime_start, refuse_forked_child
@@ -26,7 +27,7 @@ from keras_transformer.text.pieces import (
 )
 from keras_transformer.text.vocabulary import learn_vocabulary
 
-FORMAT_VERSION = 2  # It added task prefixes, and T5's kind of vocabulary.
+FORMAT_VERSION = 2
 _MANIFEST = "tokenizer.json"
 
 
@@ -172,8 +173,8 @@ class Tokenizer:
     def load(cls, folder: StrPath) -> "Tokenizer":
         """Read what `save` wrote."""
         fields, files = read_versioned(folder, _MANIFEST, FORMAT_VERSION)
-        tokenizer = cls(_vocabulary_in(files), task_prefixes=fields.get("task_prefixes", ()))
-        return tokenizer.with_prefix(fields.get("prefix"))
+        fields = migrations.upgrade_tokenizer(fields)
+        return cls(_vocabulary_in(files), task_prefixes=fields["task_prefixes"]).with_prefix(fields["prefix"])
 
 
 def _full_tags(tags: Iterable[str]) -> list[str]:

@@ -1,1 +1,1 @@
-"""Runs that can be left alone: their configuration, callbacks and distribution."""
+"""Runs that can be left alone: `train` in `run.py`, and the parts that it puts together."""

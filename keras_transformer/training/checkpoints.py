@@ -11,7 +11,7 @@ import time
 import zlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Unpack
 
 import numpy as np
 
@@ -20,51 +20,19 @@ from keras_transformer.errors import InputError, require_positive
 from keras_transformer.files import StrPath
 from keras_transformer.model.copies import assign_weights, weights_of
 from keras_transformer.model.fitting import Resuming
+from keras_transformer.options.keywords import SearchKeywords
 from keras_transformer.options.search import SearchOptions
 from keras_transformer.storage.model_folder import Stored, load_weights, with_files_read
-from keras_transformer.storage.training_folder import Record, TrainingFolder, read_optimizer, read_record
+from keras_transformer.storage.training_folder import (
+    CheckpointRecord,
+    TrainingFolder,
+    read_optimizer,
+    read_record,
+)
 from keras_transformer.training.distribution import from_every_worker
-from keras_transformer.training.identity import identity_of, require_same_run
 from keras_transformer.training.monitoring import Periodic
-from keras_transformer.training.validation import Scores, Validation
-
-
-class DeferredSignals:
-    """Within this context the first signal is only noted, in `received`. A second one acts as usual."""
-
-    def __init__(self) -> None:
-        self.received = 0
-        self._handlers: dict[int, Any] = {}
-
-    def __enter__(self) -> "DeferredSignals":
-        self.received = 0
-        if threading.current_thread() is threading.main_thread():  # Python allows handlers nowhere else.
-            for number in (signal.SIGINT, signal.SIGTERM):
-                if signal.getsignal(number) is not signal.SIG_IGN:
-                    self._handlers[number] = signal.signal(number, self._note)
-        return self
-
-    def __exit__(self, error_type: type | None, *_: object) -> None:
-        self._restore()
-        if self.received and error_type is None:
-            leave(self.received)
-
-    def _note(self, number: int, _: object) -> None:
-        self.received = number
-        # Python's own stderr may be in the middle of a write.
-        os.write(2, b"\nSaving after this step. A second signal quits without saving.\n")
-        self._restore()
-
-    def _restore(self) -> None:
-        while self._handlers:
-            number, handler = self._handlers.popitem()
-            signal.signal(number, signal.SIG_DFL if handler is None else handler)
-
-
-def leave(number: int) -> NoReturn:
-    """End the program as that signal would have, so that no later line takes the run for finished."""
-    raise KeyboardInterrupt if number == signal.SIGINT else SystemExit(128 + number)
-
+from keras_transformer.training.resuming import identity_of, require_same_run
+from keras_transformer.training.validation import Validation, ValidationScores
 
 logger = logging.getLogger(__name__)
 
@@ -94,7 +62,7 @@ class Checkpoints(Periodic, Resuming):
         every: int | None = None,
         keep: int = 3,
         average: int = 1,
-        **options: Any,
+        **options: Unpack[SearchKeywords],
     ) -> None:
         super().__init__(every)
         require_positive(keep=keep, average=average)
@@ -105,6 +73,7 @@ class Checkpoints(Periodic, Resuming):
 
     @contextlib.contextmanager
     def resume(self, model: Any, batches: Batches, others: list[Any]) -> Iterator[None]:
+        """`fit` runs inside this context, which locks the folder and restores its last checkpoint."""
         self.set_model(model)
         self._stored = Stored(model, batches.tokenizer, self._options)
         self._steps_per_epoch = batches.steps_per_epoch(model.distribute_strategy.num_replicas_in_sync)
@@ -120,7 +89,7 @@ class Checkpoints(Periodic, Resuming):
                 model.step = 0  # A model that was trained before begins a run of its own here.
                 model.optimizer.iterations.assign(0)
             self._restore_validation()
-            self._require_agreement()
+            self._require_workers_agree()
             if self.is_chief:
                 self._folder.set_damaged_aside()
             with self._signals:
@@ -128,15 +97,14 @@ class Checkpoints(Periodic, Resuming):
 
     def on_train_begin(self, logs: Any = None) -> None:
         step = self.model.step
-        if not self._history and (
-            scores := self._present_scores()
-        ):  # It was validated before its first step.
+        scores = self._present_scores()
+        if scores and not self._history:  # The model was validated before its first step.
             self._add_to_history(scores)
             self._save(is_regular=False)
         self._write_history()
         if step >= self.params["epochs"] * self.params["steps"] or self._is_out_of_patience():
             logger.warning(f"Resumed from step {step}: the run is already complete.")
-        elif step:  # At this level it shows in a script that has not set logging up.
+        elif step:  # It is a warning so that it shows in a script that has not set up logging.
             logger.warning(f"Resumed from step {step}")
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
@@ -146,13 +114,13 @@ class Checkpoints(Periodic, Resuming):
         if scores := self._present_scores():
             self._add_to_history(scores)
             is_best = self._validation is not None and self._validation.best() is scores
-        signal = max(from_every_worker(self.model.distribute_strategy, self._signals.received))
+        received = max(from_every_worker(self.model.distribute_strategy, self._signals.received))
         is_regular = self.is_due(batch) or self.model.stop_training
-        if is_regular or is_best or signal:
+        if is_regular or is_best or received:
             self._save(is_regular)
-        if signal:
+        if received:
             logger.warning(f"Stopped and saved at step {self.model.step}. Run the same command to resume.")
-            leave(signal)
+            _exit_by_signal(received)
 
     def on_train_end(self, logs: Any = None) -> None:
         if self.model.step != self._saved_step:  # Another callback stopped the run after an epoch.
@@ -160,10 +128,11 @@ class Checkpoints(Periodic, Resuming):
         if self.is_chief:
             self._save_average()
             self._folder.prune(self._keep)
-        from_every_worker(self.model.distribute_strategy, 0)  # A worker that left would abort the chief.
+        # The other workers wait here, since their exit would abort the chief.
+        from_every_worker(self.model.distribute_strategy, 0)
 
     def _restore(self) -> None:
-        def read(path: Path) -> tuple[Record, dict[str, np.ndarray], list[np.ndarray]]:
+        def read(path: Path) -> tuple[CheckpointRecord, dict[str, np.ndarray], list[np.ndarray]]:
             return read_record(path), load_weights(path), read_optimizer(path)
 
         if (found := next(self._folder.intact(self._folder.checkpoints(), read), None)) is None:
@@ -177,7 +146,7 @@ class Checkpoints(Periodic, Resuming):
                 variable.assign(value)
         self.model.dropout_seed = record.dropout_seed
         self.model.step = self._saved_step = record.step
-        # The average of a finished run came later, so its record has one validation more.
+        # A finished run validates its average last, so the average's record has the whole history.
         averages = self._folder.records("average").values()
         latest = next((average for average in averages if average.step == record.step), record)
         self._history = latest.history
@@ -189,10 +158,12 @@ class Checkpoints(Periodic, Resuming):
     def _restore_validation(self) -> None:
         if self._validation is not None:
             rows = [row for row in self._history if not row["average_of"]]
-            self._validation.history = [Scores(*(row[name] for name in Scores._fields)) for row in rows]
+            self._validation.history = [
+                ValidationScores(*(row[name] for name in ValidationScores._fields)) for row in rows
+            ]
             self.model.stop_training = self._is_out_of_patience()
 
-    def _require_agreement(self) -> None:
+    def _require_workers_agree(self) -> None:
         state = zlib.crc32(json.dumps([self.model.step, self._identity]).encode())
         if len(set(from_every_worker(self.model.distribute_strategy, state))) > 1:
             raise InputError(
@@ -211,6 +182,7 @@ class Checkpoints(Periodic, Resuming):
         self._saved_step = self.model.step
 
     def _save_average(self) -> None:
+        """Store and validate the mean of the last regular checkpoints, unless that was done already."""
         regular = {path: record.step for path, record in self._folder.records().items() if record.is_regular}
         chosen = list(regular)[: self._average]
         wanted = sorted(regular[path] for path in chosen), self._history
@@ -232,18 +204,23 @@ class Checkpoints(Periodic, Resuming):
             self._add_to_history(scores, steps)
         self._write(self._record(scores, is_regular=False)._replace(average_of=steps), mean)
 
-    def _record(self, scores: Scores | None, is_regular: bool) -> Record:
+    def _record(self, scores: ValidationScores | None, is_regular: bool) -> CheckpointRecord:
         rank = self._validation.rank(scores) if self._validation is not None and scores else None
         progress = self.model.step, self._minutes(), self.model.dropout_seed
-        return Record(*progress, self._identity, self._history, rank, is_regular, given_rate=self._given_rate)
+        return CheckpointRecord(
+            *progress, self._identity, self._history, rank, is_regular, given_rate=self._given_rate
+        )
 
     def _write(
-        self, record: Record, weights: Mapping[str, np.ndarray], optimizer: list[np.ndarray] | None = None
+        self,
+        record: CheckpointRecord,
+        weights: Mapping[str, np.ndarray],
+        optimizer: list[np.ndarray] | None = None,
     ) -> None:
         with self._writing():
             self._folder.add(record, self._stored, weights, optimizer)
 
-    def _add_to_history(self, scores: Scores, average_of: list[int] | None = None) -> None:
+    def _add_to_history(self, scores: ValidationScores, average_of: list[int] | None = None) -> None:
         when = {"step": scores.step, "epoch": scores.step / self._steps_per_epoch, "minutes": self._minutes()}
         self._history.append({**when, **scores._asdict(), "average_of": average_of})
         if self._validation is not None and self._validation.by_name:
@@ -273,7 +250,8 @@ class Checkpoints(Periodic, Resuming):
         unharmed = f"The checkpoint of step {self._saved_step} is unharmed. " if self._saved_step else ""
         return f"{unharmed}{remedy}, and run again."
 
-    def _present_scores(self) -> Scores | None:
+    def _present_scores(self) -> ValidationScores | None:
+        """The scores of this step, if it was validated."""
         history = self._validation.history if self._validation is not None else []
         return history[-1] if history and history[-1].step == self.model.step else None
 
@@ -282,3 +260,40 @@ class Checkpoints(Periodic, Resuming):
 
     def _minutes(self) -> float:
         return (time.monotonic() - self._started) / 60
+
+
+class DeferredSignals:
+    """Within this context the first signal is only noted, in `received`. A second one acts as usual."""
+
+    def __init__(self) -> None:
+        self.received = 0
+        self._handlers: dict[int, Any] = {}
+
+    def __enter__(self) -> "DeferredSignals":
+        self.received = 0
+        if threading.current_thread() is threading.main_thread():  # Python allows handlers nowhere else.
+            for number in (signal.SIGINT, signal.SIGTERM):
+                if signal.getsignal(number) is not signal.SIG_IGN:
+                    self._handlers[number] = signal.signal(number, self._note)
+        return self
+
+    def __exit__(self, error_type: type | None, *_: object) -> None:
+        self._restore()
+        if self.received and error_type is None:
+            _exit_by_signal(self.received)
+
+    def _note(self, number: int, _: object) -> None:
+        self.received = number
+        # The signal may have interrupted a write to `sys.stderr`, which cannot be entered twice.
+        os.write(2, b"\nSaving after this step. A second signal quits without saving.\n")
+        self._restore()
+
+    def _restore(self) -> None:
+        while self._handlers:
+            number, handler = self._handlers.popitem()
+            signal.signal(number, signal.SIG_DFL if handler is None else handler)
+
+
+def _exit_by_signal(number: int) -> NoReturn:
+    """End the program as that signal would have, so that the code after `fit` does not run."""
+    raise KeyboardInterrupt if number == signal.SIGINT else SystemExit(128 + number)

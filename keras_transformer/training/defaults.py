@@ -1,4 +1,4 @@
-"""What `train` picks for the options that were left out, and the memory that a run needs."""
+"""What `train` picks for the options that were left out: from the model, the corpus and the memory."""
 
 import contextlib
 import logging
@@ -10,10 +10,73 @@ import tensorflow as tf
 
 from keras_transformer.data.layout import Layout
 from keras_transformer.errors import InputError
+from keras_transformer.layers.base import stored_values
 from keras_transformer.machine import GIB, SMALL_MACHINE, Machine
 from keras_transformer.model import Transformer
+from keras_transformer.optimizers import recipe_for
 from keras_transformer.options.model import ModelOptions, preset_options
-from keras_transformer.options.training import Configuration
+from keras_transformer.options.search import BeamOptions, SearchOptions
+from keras_transformer.options.training import (
+    OPTIONS,
+    CheckpointOptions,
+    Configuration,
+    HardwareOptions,
+    RunOptions,
+)
+from keras_transformer.storage.model_folder import Stored
+
+logger = logging.getLogger(__name__)
+
+
+def pick(options: Configuration, choices: dict[str, Any]) -> Configuration:
+    """Fill in what was left out from `choices`, and tell the user what was picked."""
+    filled = options.filled(choices)
+    picked = {name: value for name, value in filled.given().items() if name not in options.given()}
+    if picked:
+        flags = (f"--{name.replace('_', '-')} {value}" for name, value in picked.items())
+        logger.info(f"Picked {' '.join(flags)}")
+    return filled
+
+
+def with_fixed_defaults(options: Configuration) -> Configuration:
+    """Fill in the defaults that depend on neither the corpus nor the model."""
+    return options.filled(RunOptions.defaults() | HardwareOptions.defaults() | CheckpointOptions.defaults())
+
+
+def with_model_defaults(options: Configuration, start: Stored | None) -> Configuration:
+    """Spell out the architecture, the recipe and the search, from the model to start from or the preset."""
+    given = options.given(ModelOptions)
+    if options.lora_rank and not options.init_from:
+        raise InputError("`lora_rank` freezes the weights, so it needs a trained model from `init_from`.")
+    if options.sentencepiece_model and (options.init_from or options.vocabulary_size):
+        other = "init_from" if options.init_from else "vocabulary_size"
+        raise InputError(f"`sentencepiece_model` and `{other}` both decide the vocabulary. Leave one out.")
+    if start is None:
+        if options.freeze:  # A frozen sublayer that started at zero would never do anything.
+            given = {"zero_init_output": False, **given}
+        model = ModelOptions(**{"vocabulary_size": 1, **preset_options(options.preset, given)})
+    else:
+        if options.init_from:
+            _require_same_architecture(options, start.model)
+        # A new run that starts from a LoRA model merges its update, and has LoRA only if it asks for it.
+        model = start.model.options.replace(**{"lora_rank": None, **given})
+    recipe = recipe_for(model, is_fine_tuning=bool(options.init_from))
+    search = start.options if start else SearchOptions()
+    # The vocabulary's size is left out, because a small corpus gives fewer tokens than were asked for.
+    architecture = stored_values(model.spelled_out()) | {"vocabulary_size": None}
+    return options.filled(architecture | recipe.values() | search.values(BeamOptions))
+
+
+def _require_same_architecture(options: Configuration, model: Transformer) -> None:
+    architecture = model.architecture()
+    for name, value in {"preset": options.preset, **options.given(ModelOptions)}.items():
+        if not OPTIONS[name].may_change and name != "lora_rank" and value != architecture.get(name):
+            raise InputError(
+                f"`init_from` keeps its model's vocabulary and architecture, so leave `{name}` out."
+            )
+
+
+# What suits the corpus.
 
 _REFERENCE_WORDS, _REFERENCE_EPOCHS = 670_000, 10  # Multi30k's 29,000 pairs.
 _TARGET_TOKENS_PER_WORD = 0.68
@@ -31,22 +94,22 @@ def for_corpus(
     """The choices that depend on the corpus.
 
     Args:
-        characters: the number of different ones, each of which needs a place in the vocabulary.
-        recipe: that of the model to start from, if there is one.
-        machine: with as many GPUs as the run has replicas on GPUs.
+        characters: the number of different characters, each of which needs a place in the vocabulary.
+        recipe: the recipe of the model to start from, if there is one.
+        machine: the hardware, with the number of GPUs that the run uses.
     """
     preset = given.preset or _preset(given, words)
     usual_batch = {"mini": 1600, "tiny": 1600, "small": 4000, "base": 8000, "big": 8000}[preset]
     on_cpu = min(usual_batch, max(400, int(round(words / 100, -2))))
     batch_tokens = given.batch_tokens or machine.training_batch_tokens(on_cpu, words)
-    epochs = given.epochs or _within(5, _REFERENCE_EPOCHS * (_REFERENCE_WORDS / words) ** 0.3, 100)
+    epochs = given.epochs or _clamped(5, _REFERENCE_EPOCHS * (_REFERENCE_WORDS / words) ** 0.3, 100)
     if given.init_from:  # The model brings its own size, vocabulary and dropout.
-        epochs = _within(1, _T5_WORDS / words, 3) if recipe == "t5_fine_tuning" else 3
+        epochs = _clamped(1, _T5_WORDS / words, 3) if recipe == "t5_fine_tuning" else 3
         return {"epochs": epochs, "batch_tokens": batch_tokens}
 
     passes = given.steps * batch_tokens / (words * _TARGET_TOKENS_PER_WORD) if given.steps else epochs
     usual_vocabulary = 8000 if words < 5_000_000 else 16_000 if words < 50_000_000 else 32_000
-    if preset == "mini" and words < 1_000_000:  # Its output layer is half of its work.
+    if preset == "mini" and words < 1_000_000:  # The output layer is half of this preset's work.
         usual_vocabulary = 6000
     choices = {
         "preset": preset,
@@ -60,6 +123,8 @@ def for_corpus(
         choices["token_dropout"] = 0.0 if passes <= 20 else 0.1
     if preset == "mini" and passes <= 4:
         choices["dropout"] = 0.0
+    if given.sentencepiece_model:
+        del choices["vocabulary_size"]
     return choices
 
 
@@ -73,7 +138,7 @@ def _preset(given: Configuration, words: int) -> str:
     return "mini"
 
 
-def for_new_run(words: int) -> dict[str, Any]:
+def for_row_widths(words: int) -> dict[str, Any]:
     """Each further row width takes time to compile, which a short run would not win back."""
     return {"row_widths": 3} if words >= _WORDS_FOR_ROW_WIDTHS else {}
 
@@ -82,23 +147,21 @@ def for_length(total_steps: int, steps_per_epoch: int) -> dict[str, Any]:
     """Intervals in steps. Validation comes after whole epochs, unless an epoch is very long."""
     epochs_between = -(-max(100, total_steps // 20) // steps_per_epoch)
     return {
-        "checkpoint_every": _within(20, total_steps / 20, 1000),
+        "checkpoint_every": _clamped(20, total_steps / 20, 1000),
         "validate_every": min(epochs_between * steps_per_epoch, 5000),
     }
 
 
-def _within(lowest: int, value: float, highest: int) -> int:
+def _clamped(lowest: int, value: float, highest: int) -> int:
     return min(max(lowest, round(value)), highest)
 
 
-# The factors were fitted to the peaks of runs on a CPU, which the manual's page on training lists.
+# What fits the memory. The factors were fitted to the peaks of runs on a CPU, which the manual lists.
 
 _RUNTIME_BYTES = 3 * GIB // 2  # TensorFlow, the compiler and the corpus.
-_COPIES_OF_TRAINED = 8  # Gradients and the optimizer's moments, also as a checkpoint holds them to write.
+_COPIES_OF_TRAINED = 8  # Gradients, the optimizer's moments, and their copies while a checkpoint is written.
 _COPIES_OF_WEIGHTS = 2
 _USABLE_SHARE = 0.8  # The rest is for other programs, and for the estimate's error.
-
-logger = logging.getLogger(__name__)
 
 
 def needed_bytes(model: Transformer, layout: Layout, parts: int) -> int:

@@ -30,53 +30,19 @@ from keras_transformer.text.tokenizer import Tokenizer
 from keras_transformer.training.distribution import is_chief
 from keras_transformer.translator import Translator
 
-# `tf.summary` writes from a thread of its own. This writes at once, so that a killed run loses nothing
-# and a full disk is an `OSError`.
-
+HYPERPARAMETERS = "hyperparameters"  # The key in the callbacks' `params` of the summary for the HParams tab.
+_SECONDS_AT_A_TERMINAL, _SECONDS_IN_A_FILE = 10, 60  # Between two lines of progress.
 _ENTITIES = {ord(character): f"&#{ord(character)};" for character in string.punctuation}
 
-
-class EventFile:
-    """A new file of events for a run that goes on after `step`."""
-
-    def __init__(self, folder: StrPath, step: int) -> None:
-        Path(folder).mkdir(parents=True, exist_ok=True)
-        self._path = Path(folder, f"events.out.tfevents.{time.time():.6f}.{os.getpid()}")
-        self._append(file_version="brain.Event:2")
-        # This makes TensorBoard drop what an earlier process logged beyond its last checkpoint.
-        self._append(step=step + 1, session_log=SessionLog(status=SessionLog.START))
-
-    def add(self, step: int, summary: Summary) -> None:
-        self._append(step=step, summary=summary.SerializeToString())
-
-    def add_scalars(self, step: int, group: str, scalars: Mapping[str, float]) -> None:
-        values = [{"tag": f"{group}/{name}", "simple_value": value} for name, value in scalars.items()]
-        self.add(step, Summary(value=values))
-
-    def add_image(self, step: int, tag: str, png: bytes) -> None:
-        self.add(step, Summary(value=[{"tag": tag, "image": {"encoded_image_string": png}}]))
-
-    def add_table(self, step: int, tag: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-        """Punctuation is escaped as HTML entities, because TensorBoard renders text as Markdown."""
-        cells = [[printable(cell).translate(_ENTITIES) for cell in row] for row in rows]
-        lines = [f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *cells)]
-        self.add(step, text_pb(tag, "\n".join(lines)))
-
-    def _append(self, summary: bytes | None = None, **fields: Any) -> None:
-        event = Event(wall_time=time.time(), **fields)
-        if summary is not None:  # TensorFlow and TensorBoard each have a class of their own for it.
-            event.summary.ParseFromString(summary)
-        try:
-            with self._path.open("ab") as file:
-                RecordWriter(file).write(event.SerializeToString())
-        except OSError as error:
-            raise OSError(
-                error.errno, f"Cannot write TensorBoard's log {self._path}: {error.strerror}"
-            ) from error
+logger = logging.getLogger(__name__)
 
 
 class Periodic(keras.callbacks.Callback):
-    """Calls `on_interval` every `every` steps and after the last one, or else after each epoch."""
+    """The base of the callbacks that act at intervals.
+
+    It calls `on_interval` after every `every` steps and after the last step. Without `every`, it does so
+    after each epoch.
+    """
 
     def __init__(self, every: int | None) -> None:
         super().__init__()
@@ -112,65 +78,6 @@ class Periodic(keras.callbacks.Callback):
             self.on_interval()
 
 
-class ModelCopy:
-    """A float32 copy on one device, which translates as the stored model will. It is traced only once."""
-
-    def __init__(self, tokenizer: Tokenizer) -> None:
-        self._tokenizer = tokenizer
-        self._translator: Translator | None = None
-
-    def translator(self, model: Transformer, weights: Mapping[str, np.ndarray] | None = None) -> Translator:
-        """A translator with the model's present weights, or with `weights`."""
-        if self._translator is None or Description.of(self._translator.model) != Description.of(model):
-            # With one engine, a resumed run's validations round as an unbroken run's do.
-            self._translator = Translator(float32_copy(model), self._tokenizer, engine="graph")
-        assign_weights(self._translator.model, weights_of(model) if weights is None else weights)
-        return self._translator
-
-
-HYPERPARAMETERS = "hyperparameters"
-
-
-class Meter:
-    """Means over the steps since the last `read`. Speed counts the time within steps alone."""
-
-    def __init__(self) -> None:
-        self._steps: list[StepStatistics] = []
-        self._speeds: list[tuple[float, float]] = []
-        self._started = 0.0
-        self._is_compiled = False
-
-    def begin_step(self) -> None:
-        self._started = time.perf_counter()
-
-    def end_step(self, statistics: StepStatistics, steps_run: int = 1) -> None:
-        self._steps.append(statistics)
-        if self._is_compiled:
-            self._speeds.append((statistics.tokens * steps_run, time.perf_counter() - self._started))
-        self._is_compiled = True
-
-    def read(self) -> dict[str, float]:
-        steps, speeds, self._steps, self._speeds = self._steps, self._speeds, [], []
-        tokens = sum(step.tokens for step in steps) or 1
-        means = {
-            "loss": sum(step.loss for step in steps) / tokens,
-            "perplexity": perplexity(sum(step.negative_log_likelihood for step in steps) / tokens),
-            "accuracy": sum(step.correct for step in steps) / tokens,
-            "learning_rate": steps[-1].learning_rate,
-        }
-        if norms := [step.gradient_norm for step in steps if math.isfinite(step.gradient_norm)]:
-            means["gradient_norm"] = sum(norms) / len(norms)
-        if speeds:
-            means["tokens_per_second"] = sum(count for count, _ in speeds) / sum(
-                seconds for _, seconds in speeds
-            )
-        return means
-
-
-def perplexity(negative_log_likelihood: float) -> float:
-    return math.exp(min(negative_log_likelihood, 80))
-
-
 class TrainingCurves(Periodic):
     """Writes loss, perplexity, accuracy, learning rate, gradient norm and target tokens a second.
 
@@ -193,7 +100,7 @@ class TrainingCurves(Periodic):
         self._hyperparameters = dict(hyperparameters or {})
 
     def set_params(self, params: dict[str, Any]) -> None:
-        """All callbacks share `params`. `Validation` logs the summary too, so HParams shows its scores."""
+        """Put the HParams summary into the `params` that all callbacks share, for `Validation` to log too."""
         super().set_params(params)
         values = {
             name: value if isinstance(value, int | float) else printable(str(value))
@@ -202,7 +109,7 @@ class TrainingCurves(Periodic):
         params[HYPERPARAMETERS] = hparams_pb(values, trial_id=printable(str(self._log_dir)))
 
     def on_train_begin(self, logs: Any = None) -> None:
-        self._meter = Meter()
+        self._meter = StepMeter()
         if self.is_chief:
             self._events = EventFile(self._log_dir / "training", self.model.step)
             self._events.add(0, self.params[HYPERPARAMETERS])
@@ -259,19 +166,14 @@ class AttentionImages(Periodic):
             self._events.add_image(self.model.step, f"attention/{number}", figure_bytes(figure, dpi=100))
 
 
-_SECONDS_AT_A_TERMINAL, _SECONDS_IN_A_FILE = 10, 60
-
-logger = logging.getLogger(__name__)
-
-
 class Progress(keras.callbacks.Callback):
-    """The time left is from the pace since this process's first step, validations included."""
+    """Logs lines of progress. It estimates the time left from this process's pace, validations included."""
 
     def __init__(self, total_steps: int, steps_per_epoch: int) -> None:
         super().__init__()
         self._total_steps, self._steps_per_epoch = total_steps, steps_per_epoch
         self._interval = _SECONDS_AT_A_TERMINAL if sys.stderr.isatty() else _SECONDS_IN_A_FILE
-        self._meter = Meter()
+        self._meter = StepMeter()
         self._first: tuple[int, float] | None = None
         self._next_line = 0.0
 
@@ -294,3 +196,102 @@ class Progress(keras.callbacks.Callback):
                 f"loss {means['loss']:.3f}, accuracy {means['accuracy']:.1%}, "
                 f"{means['tokens_per_second']:,.0f} tokens/s, {tqdm.format_interval(left)} left"
             )
+
+
+class StepMeter:
+    """Means over the steps since the last `read`. The speed leaves out the time between steps."""
+
+    def __init__(self) -> None:
+        self._steps: list[StepStatistics] = []
+        self._speeds: list[tuple[float, float]] = []
+        self._started = 0.0
+        self._is_compiled = False
+
+    def begin_step(self) -> None:
+        self._started = time.perf_counter()
+
+    def end_step(self, statistics: StepStatistics, steps_run: int = 1) -> None:
+        self._steps.append(statistics)
+        if self._is_compiled:  # The first step's time is mostly that of compiling.
+            self._speeds.append((statistics.tokens * steps_run, time.perf_counter() - self._started))
+        self._is_compiled = True
+
+    def read(self) -> dict[str, float]:
+        steps, speeds, self._steps, self._speeds = self._steps, self._speeds, [], []
+        tokens = sum(step.tokens for step in steps) or 1
+        means = {
+            "loss": sum(step.loss for step in steps) / tokens,
+            "perplexity": perplexity(sum(step.negative_log_likelihood for step in steps) / tokens),
+            "accuracy": sum(step.correct for step in steps) / tokens,
+            "learning_rate": steps[-1].learning_rate,
+        }
+        if norms := [step.gradient_norm for step in steps if math.isfinite(step.gradient_norm)]:
+            means["gradient_norm"] = sum(norms) / len(norms)
+        if speeds:
+            counts, seconds = zip(*speeds, strict=True)
+            means["tokens_per_second"] = sum(counts) / sum(seconds)
+        return means
+
+
+def perplexity(negative_log_likelihood: float) -> float:
+    return math.exp(min(negative_log_likelihood, 80))
+
+
+class ModelCopy:
+    """A float32 copy on one device, which translates as the stored model will. It is traced only once."""
+
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        self._tokenizer = tokenizer
+        self._translator: Translator | None = None
+
+    def translator(self, model: Transformer, weights: Mapping[str, np.ndarray] | None = None) -> Translator:
+        """A translator with the model's present weights, or with `weights`."""
+        if self._translator is None or Description.of(self._translator.model) != Description.of(model):
+            # Eager and traced runs round differently. Always tracing makes a resumed run's scores equal
+            # those of an unbroken one.
+            self._translator = Translator(float32_copy(model), self._tokenizer, engine="graph")
+        assign_weights(self._translator.model, weights_of(model) if weights is None else weights)
+        return self._translator
+
+
+class EventFile:
+    """A new file of TensorBoard events, for a run that goes on after `step`.
+
+    `tf.summary` writes from a thread of its own. This writes at once, so that a killed run loses nothing and
+    a full disk is an `OSError`.
+    """
+
+    def __init__(self, folder: StrPath, step: int) -> None:
+        Path(folder).mkdir(parents=True, exist_ok=True)
+        self._path = Path(folder, f"events.out.tfevents.{time.time():.6f}.{os.getpid()}")
+        self._append(file_version="brain.Event:2")
+        # This makes TensorBoard drop what an earlier process logged beyond its last checkpoint.
+        self._append(step=step + 1, session_log=SessionLog(status=SessionLog.START))
+
+    def add(self, step: int, summary: Summary) -> None:
+        self._append(step=step, summary=summary.SerializeToString())
+
+    def add_scalars(self, step: int, group: str, scalars: Mapping[str, float]) -> None:
+        values = [{"tag": f"{group}/{name}", "simple_value": value} for name, value in scalars.items()]
+        self.add(step, Summary(value=values))
+
+    def add_image(self, step: int, tag: str, png: bytes) -> None:
+        self.add(step, Summary(value=[{"tag": tag, "image": {"encoded_image_string": png}}]))
+
+    def add_table(self, step: int, tag: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+        """Punctuation is escaped as HTML entities, because TensorBoard renders text as Markdown."""
+        cells = [[printable(cell).translate(_ENTITIES) for cell in row] for row in rows]
+        lines = [f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *cells)]
+        self.add(step, text_pb(tag, "\n".join(lines)))
+
+    def _append(self, summary: bytes | None = None, **fields: Any) -> None:
+        event = Event(wall_time=time.time(), **fields)
+        if summary is not None:  # TensorFlow and TensorBoard each have a class of their own for it.
+            event.summary.ParseFromString(summary)
+        try:
+            with self._path.open("ab") as file:
+                RecordWriter(file).write(event.SerializeToString())
+        except OSError as error:
+            raise OSError(
+                error.errno, f"Cannot write TensorBoard's log {self._path}: {error.strerror}"
+            ) from error

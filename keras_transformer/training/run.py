@@ -1,18 +1,17 @@
 """`train`: the public callbacks around `model.fit`, set up from options."""
 
 import contextlib
-import functools
+import fnmatch
 import itertools
 import logging
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Unpack
 
 import keras
 import tensorflow as tf
 
-from keras_transformer.convert.importing import open_model, with_task
-from keras_transformer.data.corpus import corpus_from
+from keras_transformer.convert.importing import for_task, open_model
 from keras_transformer.data.dataset import make_dataset
 from keras_transformer.data.holdout import hold_out
 from keras_transformer.data.inspection import describe_unknown_characters, inspect_corpus
@@ -21,18 +20,25 @@ from keras_transformer.errors import InputError
 from keras_transformer.files import StrPath
 from keras_transformer.formats.reading import Pair
 from keras_transformer.layers.base import require_tensorflow_backend
+from keras_transformer.losses import SmoothedCrossEntropy
 from keras_transformer.machine import Machine, this_machine
+from keras_transformer.model import Transformer
+from keras_transformer.model.copies import Description, assign_weights, plain_weights
+from keras_transformer.optimizers import Recipe
 from keras_transformer.options.corpora import TaskOptions
+from keras_transformer.options.keywords import CorpusPaths, TrainKeywords
+from keras_transformer.options.model import PRESETS, ModelOptions
 from keras_transformer.options.search import BeamOptions
 from keras_transformer.options.training import AugmentationOptions, Configuration, StoppingOptions
+from keras_transformer.storage.model_folder import Stored
 from keras_transformer.storage.training_folder import TrainingFolder, read_record
 from keras_transformer.text.tokenizer import Tokenizer
-from keras_transformer.training import assembly, defaults
+from keras_transformer.training import defaults
 from keras_transformer.training.checkpoints import Checkpoints
-from keras_transformer.training.corpora import Corpora
+from keras_transformer.training.corpora import Corpora, open_corpora
 from keras_transformer.training.distribution import explaining_lost_workers, is_chief, make_strategy
 from keras_transformer.training.monitoring import AttentionImages, Progress, TrainingCurves
-from keras_transformer.training.older_reading import OlderReading
+from keras_transformer.training.resuming import save_options, with_saved_options
 from keras_transformer.training.validation import Validation
 from keras_transformer.translator import Translator
 
@@ -40,7 +46,11 @@ logger = logging.getLogger(__name__)
 
 
 def train(
-    train: Any = None, output: StrPath | None = None, *, config: StrPath | None = None, **options: Any
+    train: CorpusPaths | None = None,
+    output: StrPath | None = None,
+    *,
+    config: StrPath | None = None,
+    **options: Unpack[TrainKeywords],
 ) -> Translator:
     """Train a model, or resume its run, as `keras-transformer train` does. Returns the run's best model.
 
@@ -72,9 +82,9 @@ def run_training(given: Configuration, config: StrPath | None) -> tuple[Path, st
         raise InputError("Give the folder of the run with --output.")
     given = given.with_absolute_paths()
     folder = TrainingFolder(given.output)
-    # A run that failed in its first step has nothing to lose. A full command replaces it.
+    # A run that failed in its first step has nothing to lose, so a command that names a corpus replaces it.
     starts_anew = bool(given.train or given.corpus) and not folder.has_trained()
-    options = assembly.with_defaults(given if starts_anew else assembly.continued(given, folder))
+    options = defaults.with_fixed_defaults(given if starts_anew else with_saved_options(given, folder))
     if not (options.train or options.corpus):
         raise InputError(
             "Give the corpus with --train: one file of pairs, or two aligned files. For a mixture, give "
@@ -82,8 +92,7 @@ def run_training(given: Configuration, config: StrPath | None) -> tuple[Path, st
         )
 
     strategy = make_strategy(given.distribution or "auto")
-    older = None if starts_anew else OlderReading.find(folder, options)
-    corpora = Corpora(options, functools.partial(older.corpus, folder=folder) if older else corpus_from)
+    corpora = Corpora(options) if starts_anew else open_corpora(options, folder)
     with (
         explaining_lost_workers(strategy),
         defaults.explaining_exhaustion(),
@@ -91,43 +100,42 @@ def run_training(given: Configuration, config: StrPath | None) -> tuple[Path, st
     ):
         if starts_anew and is_chief(strategy):
             folder.remove_untrained()
-        _train(options, corpora, folder, strategy, older)
-        return folder.path, _result(folder) if is_chief(strategy) else None
+        _fit(options, corpora, folder, strategy)
+        return folder.path, _describe_best(folder) if is_chief(strategy) else None
 
 
-def _train(
-    options: Configuration,
-    corpora: Corpora,
-    folder: TrainingFolder,
-    strategy: tf.distribute.Strategy,
-    older: OlderReading | None,
+def _fit(
+    options: Configuration, corpora: Corpora, folder: TrainingFolder, strategy: tf.distribute.Strategy
 ) -> None:
-    start = None
-    if is_resumed := bool(folder.checkpoints()):
-        start = folder.load("last")
-    elif options.init_from:
-        start = with_task(open_model(options.init_from), options.select(TaskOptions))
-        start.only_model("Fine-tuning")
+    """The run itself. Each stage picks the options that it has learnt enough to choose."""
+    is_resumed, replicas = bool(folder.checkpoints()), strategy.num_replicas_in_sync
+    start = folder.load("last") if is_resumed else _model_to_fine_tune(options)
+    machine = _machine_for(replicas)
     cache = folder.path / "tokens" if is_chief(strategy) else None
+
+    # The pairs.
     corpus, valid = corpora.for_training(cache), corpora.valid
-    machine = this_machine()
-    if machine.gpus:  # The run may use fewer than there are here, or those of other workers too.
-        machine = machine._replace(gpus=strategy.num_replicas_in_sync)
-    options = _pick_for_corpus(
-        options, corpus, valid, start.model.options.recipe if start else None, is_resumed, machine
-    )
-    options = assembly.completed(options, start)
+    valid_pairs = list(itertools.chain(*valid.values()))
+    report = inspect_corpus(corpus, valid=valid_pairs or None, max_length=options.max_length)
+    logger.info(report.short())
+    recipe = start.model.options.recipe if start else None
+    choices = defaults.for_corpus(options, report.words, _count_characters(corpus), recipe, machine)
+    options = defaults.pick(options, choices | defaults.for_row_widths(report.words))
+    options = defaults.with_model_defaults(options, start)
     if not valid:
         corpus, held_out = hold_out(corpus, seed=options.seed)
         valid = {"": held_out}
         logger.info(f"Held out {len(held_out):,} pairs for validation.")
 
+    # The vocabulary. One that was not learnt from this corpus may lack some of its characters.
     tokenizer = start.tokenizer if start else _new_tokenizer(options, corpus)
     is_foreign = not is_resumed and (options.init_from or options.sentencepiece_model)
     if is_foreign and (unknown := describe_unknown_characters(corpus, tokenizer)):
         logger.warning(unknown)
+
+    # The batches.
     dataset = make_dataset(
-        older.tokens if older else corpus,
+        corpora.for_batches(corpus, tokenizer),
         tokenizer,
         batch_tokens=options.batch_tokens,
         max_length=options.max_length,
@@ -136,112 +144,131 @@ def _train(
         row_widths=options.row_widths or 1,
         **options.given(AugmentationOptions),
     )
-    steps_per_epoch = dataset.batches.steps_per_epoch(strategy.num_replicas_in_sync)
+    steps_per_epoch = dataset.batches.steps_per_epoch(replicas)
     steps = options.steps or options.epochs * steps_per_epoch
-    options = _pick(options, defaults.for_length(steps, steps_per_epoch))
+    options = defaults.pick(options, defaults.for_length(steps, steps_per_epoch))
 
+    # The model.
     with strategy.scope():
-        model = assembly.new_model(options, tokenizer, start)
+        model = _new_model(options, tokenizer, start)
         parts = defaults.accumulation_steps(
             model, dataset.batches.layout, machine, options.accumulation_steps
         )
-        options = _pick(options, {"accumulation_steps": parts})
-        assembly.compile_model(model, options)
-    replicas = f" on {count} replicas" if (count := strategy.num_replicas_in_sync) > 1 else ""
-    logger.info(
-        f"{model.count_params():,} parameters; {steps:,} steps{replicas}, {steps_per_epoch:,} an epoch."
-    )
+        options = defaults.pick(options, {"accumulation_steps": parts})
+        model.compile(
+            options.select(Recipe).make_optimizer(model.hidden_dim),
+            SmoothedCrossEntropy(options.label_smoothing, model.padding_id),
+            jit_compile=options.xla,
+            accumulation_steps=options.accumulation_steps,
+        )
+    where = f" on {replicas} replicas" if replicas > 1 else ""
+    logger.info(f"{model.count_params():,} parameters; {steps:,} steps{where}, {steps_per_epoch:,} an epoch.")
     # A shortlist was learnt for the old weights, and would lack the new corpus's words.
     search = (start.options.values(shortlist=None) if start else {}) | options.given(BeamOptions)
-    del start  # Its weights are in the model now.
+    del start  # Its weights are in the model now, so this frees a copy of them.
 
-    logs = folder.path / "logs"
+    # The callbacks.
+    logs, every = folder.path / "logs", options.validate_every
     stopping = options.given(StoppingOptions)
-    keeping = {"keep": options.keep_checkpoints, "average": options.average_checkpoints}
-    validation = (older.validation if older else Validation)(
-        valid,
-        tokenizer,
-        every=options.validate_every,
-        **stopping,
-        log_dir=logs,
-        at_start=bool(options.init_from),
+    validation = Validation(
+        valid, tokenizer, every=every, log_dir=logs, at_start=bool(options.init_from), **stopping
     )
-    if older:
-        older.note_changes(corpus, tokenizer)
+    corpora.continue_validation(validation)
+    keep, average = options.keep_checkpoints, options.average_checkpoints
     callbacks = [
         Progress(steps, steps_per_epoch),
         TrainingCurves(logs, hyperparameters=options.given()),
         validation,
-        Checkpoints(folder, every=options.checkpoint_every, **keeping, **search),
+        Checkpoints(folder, every=options.checkpoint_every, keep=keep, average=average, **search),
     ]
     if options.attention_images:
         sources = [source for pairs in zip(*valid.values(), strict=False) for source, _ in pairs]
-        images = AttentionImages(
-            tokenizer, sources[: options.attention_images], logs, every=options.validate_every
-        )
-        callbacks.append(images)
+        callbacks.append(AttentionImages(tokenizer, sources[: options.attention_images], logs, every=every))
     if is_chief(strategy):  # The options are saved only once `Checkpoints` has agreed to resume with them.
-        save_options = keras.callbacks.LambdaCallback(on_train_begin=lambda _: assembly.save(options, folder))
-        callbacks.append(save_options)
+        saving = keras.callbacks.LambdaCallback(on_train_begin=lambda _: save_options(options, folder))
+        callbacks.append(saving)
+
     # The batches run on from epoch to epoch, so one long Keras epoch serves for any number of steps.
     model.fit(dataset, steps_per_epoch=steps, callbacks=callbacks, verbose=0)
+
+
+def _model_to_fine_tune(options: Configuration) -> Stored | None:
+    if not options.init_from:
+        return None
+    start = open_model(options.init_from)
+    start.only_model("Fine-tuning")
+    return start._replace(tokenizer=for_task(start.tokenizer, options.select(TaskOptions)))
+
+
+def _machine_for(replicas: int) -> Machine:
+    """This machine with the run's number of GPUs. A run may leave some unused, or have other workers'."""
+    machine = this_machine()
+    return machine._replace(gpus=replicas) if machine.gpus else machine
+
+
+def _count_characters(corpus: Iterable[Pair]) -> int:
+    """The number of different characters in the first 20,000 pairs of the corpus, or of each in a mixture."""
+    parts = [part.pairs for part in corpus.parts] if isinstance(corpus, Mixture) else [corpus]
+    sample = (pair for pairs in parts for pair in itertools.islice(pairs, 20_000))
+    return len({character for pair in sample for character in "".join(pair)})
 
 
 def _new_tokenizer(options: Configuration, corpus: Iterable[Pair]) -> Tokenizer:
     if options.sentencepiece_model:
         tags = corpus.tags if isinstance(corpus, Mixture) else ()
-        return Tokenizer.from_sentencepiece(options.sentencepiece_model, tags=tags).with_prefix(
-            options.prefix
-        )
-    logger.info("Learning the vocabulary.")
-    return Tokenizer.train(corpus, options.vocabulary_size).with_prefix(options.prefix)
+        tokenizer = Tokenizer.from_sentencepiece(options.sentencepiece_model, tags=tags)
+    else:
+        logger.info("Learning the vocabulary.")
+        tokenizer = Tokenizer.train(corpus, options.vocabulary_size)
+    return tokenizer.with_prefix(options.prefix)
 
 
-def _pick_for_corpus(
-    options: Configuration,
-    corpus: Iterable[Pair],
-    valid: dict[str, list[Pair]],
-    recipe: str | None,
-    is_resumed: bool,
-    machine: Machine,
-) -> Configuration:
-    valid_pairs = list(itertools.chain(*valid.values()))
-    report = inspect_corpus(corpus, valid=valid_pairs or None, max_length=options.max_length)
-    logger.info(report.short())
-    parts = [part.pairs for part in corpus.parts] if isinstance(corpus, Mixture) else [corpus]
-    characters = {
-        each for pairs in parts for pair in itertools.islice(pairs, 20_000) for each in "".join(pair)
+def _new_model(options: Configuration, tokenizer: Tokenizer, start: Stored | None) -> Transformer:
+    """A model with new weights, or with those to fine-tune. A resumed run's come from `Checkpoints`."""
+    keras.utils.set_random_seed(options.seed)
+    description = Description.of(start.model) if start else Description(PRESETS[options.preset])
+    architecture = {
+        **description.architecture,
+        **options.given(ModelOptions),
+        "vocabulary_size": tokenizer.vocabulary_size,
+        "padding_id": tokenizer.padding_id,
+        "lora_rank": options.lora_rank,
     }
-    choices = defaults.for_corpus(options, report.words, len(characters), recipe, machine)
-    if options.sentencepiece_model:
-        choices.pop("vocabulary_size", None)
-    if not is_resumed:  # A run that began without these goes on without them.
-        choices |= defaults.for_new_run(report.words)
-    return _pick(options, choices)
+    model = description._replace(architecture=architecture).build(dtype=options.precision)
+    if start and options.init_from:
+        assign_weights(model, plain_weights(start.model))
+    freeze(model, options.freeze or ())
+    return model
 
 
-def _pick(options: Configuration, choices: dict[str, Any]) -> Configuration:
-    """Fill in what was left out, and say so."""
-    filled = options.filled(choices)
-    picked = {name: value for name, value in filled.given().items() if name not in options.given()}
-    if picked:
-        logger.info(f"Picked {' '.join(f'--{_flag(name)} {value}' for name, value in picked.items())}")
-    return filled
+def freeze(model: Transformer, patterns: Iterable[str]) -> None:
+    """Stop training the weights whose paths begin with a pattern, such as "encoder" or "*/feed_forward".
+
+    A pattern matches whole names, so "decoder/block" does not match "decoder/block_0".
+    """
+    weights = model.named_weights()
+    for pattern in patterns:
+        paths = fnmatch.filter((f"{path}/" for path in weights), f"{pattern.rstrip('/')}/*")
+        if not paths:
+            tops = ", ".join(dict.fromkeys(path.split("/")[0] for path in weights))
+            raise InputError(
+                f"`freeze` names {pattern!r}, but the model has no such layer. Its paths begin with one of "
+                f"{tops}, and go on as in {max(weights, key=len)}."
+            )
+        for path in paths:
+            weights[path.removesuffix("/")].trainable = False
+    if not model.trainable_weights:
+        raise InputError("`freeze` leaves no weight to train. Name fewer layers.")
 
 
-def _flag(name: str) -> str:
-    return name.replace("_", "-")
-
-
-def _result(folder: TrainingFolder) -> str:
-    best = folder.choose("best")[0]
-    record = read_record(best)
+def _describe_best(folder: TrainingFolder) -> str:
+    record = read_record(folder.choose("best")[0])
     name = (
         f"the average of {len(record.average_of)} checkpoints" if record.average_of else f"step {record.step}"
     )
     if record.rank is None:  # The run was cut short before its first validation.
         return f"The model in {folder.path} is {name}."
-    row = record.history[-1]  # A checkpoint's own validation is the last that it knows of.
+    row = record.history[-1]  # A checkpoint's history ends with its own validation.
     scores = f"greedy validation BLEU {row['bleu']:.2f}, chrF {row['chrf']:.2f}, loss {row['loss']:.3f}"
     if record.step == 0:
         name = "the one that the run started from, since training did not improve it"

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from keras_transformer.errors import require, require_positive
-from keras_transformer.evaluation import compare, too_short_for_bleu
+from keras_transformer.evaluation import score_translations, too_short_for_bleu
 from keras_transformer.files import StrPath
 from keras_transformer.formats.reading import Pair
 from keras_transformer.machine import release_freed_memory
@@ -28,7 +28,7 @@ _SAMPLES = 8
 logger = logging.getLogger(__name__)
 
 
-class Scores(NamedTuple):
+class ValidationScores(NamedTuple):
     step: int
     bleu: float
     chrf: float
@@ -84,6 +84,7 @@ class Validation(Periodic):
         self._sources, self._references = map(list, zip(*itertools.chain(*sets.values()), strict=True))
         ends = itertools.accumulate(map(len, sets.values()))
         self._sets = {name: slice(end - len(sets[name]), end) for name, end in zip(sets, ends, strict=True)}
+        self.pairs_digest = hashlib.sha256(json.dumps([self._sources, self._references]).encode()).hexdigest()
         self._monitor, self._patience, self._beam_size = monitor, patience, beam_size
         self._log_dir, self._at_start = log_dir, at_start
         if monitor == "bleu" and any(
@@ -95,26 +96,25 @@ class Validation(Periodic):
             )
         self._copy = ModelCopy(tokenizer)
         self._events: EventFile | None = None
-        self.history: list[Scores] = []
-        self.by_name: dict[str, Scores] = {}
+        self.history: list[ValidationScores] = []
+        self.by_name: dict[str, ValidationScores] = {}
 
     def identity(self) -> list[Any]:
         """Plain values that are equal only if two validations can be compared."""
-        digest = hashlib.sha256(json.dumps([self._sources, self._references]).encode()).hexdigest()
         ends = [part.stop for part in self._sets.values()]
-        return [digest, self._monitor, self._beam_size, *ends[:-1]]
+        return [self.pairs_digest, self._monitor, self._beam_size, *ends[:-1]]
 
-    def rank(self, scores: Scores) -> list[float]:
+    def rank(self, scores: ValidationScores) -> list[float]:
         """Higher is better. The loss settles a tie in BLEU, which is 0 for a while at the start."""
         return [-scores.loss] if self._monitor == "loss" else [getattr(scores, self._monitor), -scores.loss]
 
-    def best(self) -> Scores:
+    def best(self) -> ValidationScores:
         return max(self.history, key=self.rank)
 
     def is_out_of_patience(self) -> bool:
         return bool(self._patience and self.history) and self.best() not in self.history[-self._patience :]
 
-    def measure(self, weights: Mapping[str, np.ndarray] | None = None) -> tuple[Scores, list[str]]:
+    def measure(self, weights: Mapping[str, np.ndarray] | None = None) -> tuple[ValidationScores, list[str]]:
         """The scores and the translations of the model, or of `weights` in its place."""
         release_freed_memory()
         translator = self._copy.translator(self.model, weights)
@@ -127,16 +127,16 @@ class Validation(Periodic):
         release_freed_memory()
         by_name = {}
         for name, part in self._sets.items():
-            evaluation = compare(translations[part], self._references[part])
+            evaluation = score_translations(translations[part], self._references[part])
             tokens = sum(pair.token_count for pair in likelihoods[part])
             loss = -sum(pair.log_probability for pair in likelihoods[part]) / max(1, tokens)
-            by_name[name] = Scores(self.model.step, evaluation.bleu, evaluation.chrf, loss)
+            by_name[name] = ValidationScores(self.model.step, evaluation.bleu, evaluation.chrf, loss)
         self.by_name = {name: scores for name, scores in by_name.items() if name}
         _, *columns = zip(*by_name.values(), strict=True)
-        return Scores(self.model.step, *map(statistics.fmean, columns)), translations
+        return ValidationScores(self.model.step, *map(statistics.fmean, columns)), translations
 
     def on_train_begin(self, logs: Any = None) -> None:
-        if is_customized(self.model):  # If it cannot be copied, say so before any time is spent.
+        if is_customized(self.model):  # A model that cannot be copied is refused before it trains.
             self._copy.translator(self.model)
         if self._log_dir is not None and self.is_chief:
             self._events = EventFile(Path(self._log_dir, "validation"), self.model.step)
@@ -160,7 +160,7 @@ class Validation(Periodic):
             logger.info(f"Stopping early: no better {self._monitor} since step {self.best().step:,}.")
             self.model.stop_training = True
 
-    def _write(self, events: EventFile, scores: Scores, translations: list[str]) -> None:
+    def _write(self, events: EventFile, scores: ValidationScores, translations: list[str]) -> None:
         for name, each in {"": scores, **self.by_name}.items():
             values = {
                 "bleu": each.bleu,

@@ -7,7 +7,7 @@ from unittest import mock
 import pytest
 
 from keras_transformer import InputError, Translator
-from keras_transformer.evaluation import compare
+from keras_transformer.evaluation import score_translations
 from keras_transformer_cli import common, main
 
 SOURCES = ["Red dog runs here.", "Big cat sings today.", "Green bird sings."]
@@ -26,7 +26,7 @@ def files(tmp_path, monkeypatch):
 
 
 def test_evaluate(model_folder, translator, capsys):
-    expected = compare(translator.translate(SOURCES), TARGETS)
+    expected = score_translations(translator.translate(SOURCES), TARGETS)
     assert 0 < expected.bleu < 100
     assert main(["evaluate", str(model_folder), "en", "de", "--json"]) == 0
     out, err = capsys.readouterr()

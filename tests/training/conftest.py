@@ -9,7 +9,7 @@ from toys import toy_corpus, toy_model
 from keras_transformer import make_dataset
 from keras_transformer.callbacks import Validation
 from keras_transformer.training.monitoring import ModelCopy
-from keras_transformer.training.validation import Scores
+from keras_transformer.training.validation import ValidationScores
 
 
 @pytest.fixture(scope="session")
@@ -47,7 +47,7 @@ def scripted(tokenizer):
         class Scripted(Validation):
             def measure(self, weights=None):
                 bleu, loss = script[self.model.step if weights is None else "average"]
-                return Scores(self.model.step, bleu, 0.0, loss), ["Hund."]
+                return ValidationScores(self.model.step, bleu, 0.0, loss), ["Hund."]
 
         return Scripted([("Dog.", "Hund.")], tokenizer, **options)
 

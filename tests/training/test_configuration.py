@@ -6,7 +6,7 @@ import pytest
 
 from keras_transformer import InputError
 from keras_transformer.options.training import OPTIONS, Configuration
-from keras_transformer.training import assembly, defaults
+from keras_transformer.training import defaults
 from keras_transformer_cli.parser import parse
 
 ROOT = Path(__file__).parents[2]
@@ -115,7 +115,7 @@ def test_the_choices_are_valid_for_any_size(words):
     [("base", 100_000, 5, 512, 0.1), ("big", 300_000, 20, 1024, 0.3)],
 )
 def test_the_recipes_are_the_papers(name, steps, average, width, dropout):
-    options = assembly.completed(Configuration.read(ROOT / f"recipes/wmt14-{name}.toml"), None)
+    options = defaults.with_model_defaults(Configuration.read(ROOT / f"recipes/wmt14-{name}.toml"), None)
     assert (options.vocabulary_size, options.batch_tokens, options.warmup_steps) == (37_000, 25_000, 4000)
     assert (options.steps, options.average_checkpoints) == (steps, average)
     assert (options.hidden_dim, options.dropout, options.label_smoothing) == (width, dropout, 0.1)

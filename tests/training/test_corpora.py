@@ -1,13 +1,12 @@
 import pytest
 
 from keras_transformer import InputError, Tokenizer
-from keras_transformer.data.corpus import corpus_from
 from keras_transformer.options.training import Configuration
 from keras_transformer.training.corpora import Corpora
 
 
 def pairs_for(**options):
-    return list(Corpora(Configuration(**options), corpus_from).for_training(None))
+    return list(Corpora(Configuration(**options)).for_training(None))
 
 
 @pytest.fixture(autouse=True)

@@ -2,7 +2,7 @@ import pytest
 from toys import toy_model
 
 from keras_transformer import InputError
-from keras_transformer.training.assembly import freeze
+from keras_transformer.training.run import freeze
 
 
 def test_a_pattern_matches_whole_names_and_must_leave_something_to_train():

@@ -281,3 +281,15 @@ def test_the_hardwares_options_reach_the_model_and_a_resumed_run_keeps_them(trai
     train("--output run")  # Other parts would give other dropout.
     train("--output run --xla")
     assert compiled == [(False, 3), (False, 3), (True, 3)]
+
+
+@pytest.mark.usefixtures("stand_in_translator")
+def test_a_weighted_mixture_that_earlier_readers_tokenised_resumes(train):
+    corpora = "--corpus toy.tsv weight=3 --corpus toy.tsv weight=1 reverse=true"
+    train(f"{corpora} --output run --num-layers 1 --hidden-dim 16 --steps 1")
+    (manifest,) = Path("run/tokens").glob("*/tokens.json")
+    fields = json.loads(manifest.read_text())
+    del fields["checksum"]
+    manifest.write_text(json.dumps({**fields, "readers": 1}))
+    notices = train("--output run --steps 2").err
+    assert "Resumed from step 1\n" in notices and "WARNING" not in notices

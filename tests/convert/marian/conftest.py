@@ -25,4 +25,4 @@ def hugging_face(marian_folder):
 @pytest.fixture(scope="session")
 def imported(marian_folder):
     """Do not change its weights."""
-    return keras_transformer.import_marian(marian_folder)
+    return keras_transformer.import_pretrained(marian_folder)

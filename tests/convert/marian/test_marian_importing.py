@@ -12,7 +12,7 @@ import reference
 import safetensors.numpy
 from marian_models import edit_json, train_pieces
 
-from keras_transformer import InputError, Translator, import_marian, import_pretrained
+from keras_transformer import InputError, Translator, import_pretrained
 from keras_transformer_cli import main
 
 
@@ -50,20 +50,20 @@ def test_marian_downloads_only_what_it_needs(hub, marian_copy):
     (marian_copy / "pytorch_model.bin").write_bytes(b"the same weights again")
     edit_json(marian_copy / "config.json", scale_embedding=False)
     with pytest.raises(InputError, match="scale_embedding"):
-        import_marian("owner/model")
+        import_pretrained("owner/model")
     assert not (hub / "model.safetensors").exists()
     edit_json(marian_copy / "config.json", scale_embedding=True)
-    assert import_marian("owner/model").model.hidden_dim == 32
+    assert import_pretrained("owner/model").model.hidden_dim == 32
     assert not (hub / "pytorch_model.bin").exists()
 
 
 def test_marian_that_is_not_there(hub, marian_copy):
     with pytest.raises(InputError, match=r"owner/other is not a folder, and could not .*: 404 Not Found"):
-        import_marian("owner/other")
+        import_pretrained("owner/other")
     with pytest.raises(InputError, match="neither a folder nor a name"):
-        import_marian("./missing")
+        import_pretrained("./missing")
     with pytest.raises(InputError, match="is a file"):
-        import_marian(marian_copy / "config.json")
+        import_pretrained(marian_copy / "config.json")
 
 
 @pytest.mark.parametrize(
@@ -98,14 +98,14 @@ def test_marian_that_is_not_there(hub, marian_copy):
 def test_marian_settings_are_refused_by_name(marian_copy, tmp_path, file, key, value):
     edit_json(marian_copy / f"{file}.json", **{key: value})
     with pytest.raises(InputError) as error:
-        import_marian(marian_copy, tmp_path / "output")
+        import_pretrained(marian_copy, tmp_path / "output")
     assert f"{key}={json.dumps(value)} from {marian_copy / file}.json" in str(error.value)
     assert list(tmp_path.iterdir()) == [marian_copy]
 
 
 def test_marian_dropout_that_we_lack_is_announced(marian_copy, caplog):
     edit_json(marian_copy / "config.json", activation_dropout=0.1, dropout=0.2)
-    assert import_marian(marian_copy).model.architecture()["dropout"] == 0.2
+    assert import_pretrained(marian_copy).model.architecture()["dropout"] == 0.2
     assert "activation_dropout=0.1" in caplog.text
 
 
@@ -117,19 +117,19 @@ def test_marian_damaged_or_missing_files_are_named(marian_copy, name):
     for content in (path.read_bytes()[:-40], b""):
         path.write_bytes(content)
         with pytest.raises(InputError, match=name):
-            import_marian(marian_copy)
+            import_pretrained(marian_copy)
     path.unlink()
     with pytest.raises(InputError, match=name):
-        import_marian(marian_copy)
+        import_pretrained(marian_copy)
 
 
 def test_marian_vocabularies_are_refused(marian_copy):
     (marian_copy / "target.spm").write_bytes(train_pieces(["a dog"], vocab_size=300, byte_fallback=True))
     with pytest.raises(InputError, match=r"target\.spm uses byte_fallback"):
-        import_marian(marian_copy)
+        import_pretrained(marian_copy)
     edit_json(marian_copy / "vocab.json", **{"<s>": 0})
     with pytest.raises(InputError, match="must give one to each id"):
-        import_marian(marian_copy)
+        import_pretrained(marian_copy)
 
 
 @pytest.mark.parametrize(
@@ -147,7 +147,7 @@ def test_marian_tensors_are_refused_by_name(marian_copy, name, tensor, message):
     tensors = {key: value for key, value in tensors.items() if value is not None}
     safetensors.numpy.save_file(tensors, marian_copy / "model.safetensors")
     with pytest.raises(InputError, match=message):
-        import_marian(marian_copy)
+        import_pretrained(marian_copy)
 
 
 def test_marian_output_matrix_that_contradicts_the_tie_is_not_used(marian_copy, caplog):
@@ -156,7 +156,7 @@ def test_marian_output_matrix_that_contradicts_the_tie_is_not_used(marian_copy, 
     safetensors.numpy.save_file(
         {**tensors, "lm_head.weight": shared[::-1].copy()}, marian_copy / "model.safetensors"
     )
-    translator = import_marian(marian_copy)
+    translator = import_pretrained(marian_copy)
     assert "lm_head.weight" in caplog.text
     assert np.array_equal(translator.model.output_embeddings.numpy(), shared)
     assert translator.translate([">>deu<< Red dog."]) == ["Rot hund."]
@@ -168,7 +168,7 @@ def test_marian_positions_that_went_through_float16_are_accepted(marian_copy):
     tensors["model.encoder.embed_positions.weight"] = rounded = exact.astype(np.float16).astype(np.float32)
     assert np.abs(rounded - exact).max() > 2e-4
     safetensors.numpy.save_file(tensors, marian_copy / "model.safetensors")
-    assert import_marian(marian_copy).model.hidden_dim == 32
+    assert import_pretrained(marian_copy).model.hidden_dim == 32
 
 
 def test_marian_tag_as_a_stored_prefix(marian_folder):
@@ -183,8 +183,8 @@ def test_marian_pickles_give_tensors_only(marian_copy, monkeypatch):
     (marian_copy / "model.safetensors").unlink()
     torch.save({"saved": datetime.date(2020, 1, 1)}, marian_copy / "pytorch_model.bin")
     with pytest.raises(InputError, match="more than named tensors") as error:
-        import_marian(marian_copy)
+        import_pretrained(marian_copy)
     assert "Weights only load failed" in str(error.value.__cause__)
     monkeypatch.setitem(sys.modules, "torch", None)
     with pytest.raises(InputError, match="pip install 'torch"):
-        import_marian(marian_copy)
+        import_pretrained(marian_copy)

@@ -6,7 +6,7 @@ import safetensors.numpy
 import tensorflow as tf
 from marian_models import SIZES, Reference, edit_json, new_model, tagged_corpus, write_tokenizer
 
-from keras_transformer import Translator, import_marian, make_dataset
+from keras_transformer import Translator, import_pretrained, make_dataset
 
 PAIRS = [*tagged_corpus(40, 1000), ("Dog 两 😀 ｒｕｎｓ.", "Hund 😀."), (">>xyz<< Cat.", "Katze.")]
 SOURCES, TARGETS = map(list, zip(*PAIRS, strict=True))
@@ -69,7 +69,7 @@ def test_marian_ctranslate2_export_agrees(imported, hugging_face, tmp_path):
 def test_marian_training_batches_give_the_same_loss(marian_folder, hugging_face, pack):
     import keras
 
-    translator = import_marian(marian_folder)
+    translator = import_pretrained(marian_folder)
     loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
     translator.model.compile(loss=loss, run_eagerly=True)
     ours = translator.model.evaluate(make_dataset(PAIRS, translator.tokenizer, pack=pack), verbose=0)
@@ -91,7 +91,7 @@ def test_marian_never_generates_padding_but_may_generate_unknown(marian_copy):
     tensors["final_logits_bias"][0, [-1, 1]] = 100, 50
     safetensors.numpy.save_file(tensors, marian_copy / "model.safetensors", {"format": "pt"})
     edit_json(marian_copy / "generation_config.json", max_length=6)
-    translator = import_marian(marian_copy)
+    translator = import_pretrained(marian_copy)
     assert translator.attention("Dog.", beam_size=1, stop_loops=False).target_tokens == ["<unk>"] * 4
     assert (
         translator.translate(["Dog."], beam_size=1, stop_loops=False)
@@ -108,7 +108,7 @@ def test_marian_generation_settings_are_followed(marian_copy, imported):
     first, second = (imported.tokenizer.encode(word, target=True)[0] for word in ("hund", "katze"))
     bans = {"bad_words_ids": [[first], [0]], "suppress_tokens": [second]}
     edit_json(marian_copy / "generation_config.json", max_length=7, **bans)
-    assert import_marian(marian_copy).translate(
+    assert import_pretrained(marian_copy).translate(
         SOURCES, beam_size=1, protect=False, stop_loops=False
     ) == Reference(marian_copy).greedy(SOURCES)
 
@@ -133,7 +133,7 @@ def test_marian_variants_agree(marian_copy, hugging_face, options):
     model.model.decoder.embed_tokens.weight.data[-1] = 0.5  # As after training in Hugging Face.
     model.generation_config.max_length = 8
     model.save_pretrained(marian_copy)
-    translator, reference = import_marian(marian_copy), Reference(marian_copy)
+    translator, reference = import_pretrained(marian_copy), Reference(marian_copy)
     assert_same_logits(translator, reference)
     assert translator.translate(SOURCES[:3], beam_size=1, stop_loops=False) == reference.greedy(SOURCES[:3])
 
@@ -153,13 +153,13 @@ def test_marian_weight_files_agree(marian_copy, form):
         assert len(list(marian_copy.glob("*.safetensors"))) > 1
     else:
         model.to(getattr(torch, form)).save_pretrained(marian_copy)
-    assert_same_logits(import_marian(marian_copy), Reference(marian_copy))
+    assert_same_logits(import_pretrained(marian_copy), Reference(marian_copy))
 
 
 def test_marian_of_full_size_agrees(tmp_path):
     sizes = {key: 6 if "layers" in key else 8 if "heads" in key else 2048 for key in SIZES}
     new_model(write_tokenizer(tmp_path, 58101), **{**sizes, "d_model": 512}).save_pretrained(tmp_path)
-    translator = import_marian(tmp_path)
+    translator = import_pretrained(tmp_path)
     assert translator.model.count_params() == 58101 * 513 + 6 * (3_152_384 + 4_204_032)
     assert_same_logits(translator, Reference(tmp_path), PAIRS[:2])
     (tmp_path / "model.safetensors").unlink()
@@ -169,7 +169,7 @@ def test_marian_of_full_size_agrees(tmp_path):
 def test_marian_real_model_agrees():
     name = "Helsinki-NLP/opus-mt-en-de"
     sources = ["A dog runs across the meadow.", "The café on the corner opens at 7:30, doesn't it?"]
-    translator, reference = import_marian(name), Reference(name)
+    translator, reference = import_pretrained(name), Reference(name)
     expected = reference.greedy(sources)
     assert [[*ids, 0] for ids in translator.tokenizer.encode(sources)] == reference.tokenizer(
         sources

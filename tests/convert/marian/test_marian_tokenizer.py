@@ -5,7 +5,7 @@ import random
 import pytest
 from marian_models import edit_json, tagged_corpus
 
-from keras_transformer import Tokenizer, import_marian
+from keras_transformer import Tokenizer, import_pretrained
 
 TEXTS = [
     *(text for pair in tagged_corpus(20, 1000) for text in pair),
@@ -45,7 +45,7 @@ def test_marian_decoding_is_identical(marian_copy, clean_up):
     from transformers import MarianTokenizer
 
     edit_json(marian_copy / "tokenizer_config.json", clean_up_tokenization_spaces=clean_up)
-    tokenizer, generator = import_marian(marian_copy).tokenizer, random.Random(0)
+    tokenizer, generator = import_pretrained(marian_copy).tokenizer, random.Random(0)
     rows = [generator.choices(range(tokenizer.vocabulary_size), k=1 + row % 9) for row in range(2000)]
     expected = MarianTokenizer.from_pretrained(marian_copy).batch_decode(rows, skip_special_tokens=True)
     assert tokenizer.decode(rows) == expected

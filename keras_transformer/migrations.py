@@ -1,0 +1,60 @@
+"""All that this package knows about what its earlier releases stored.
+
+Each function takes values as they were read from a file, and returns them as today's code would have written
+them. The code that loads a format calls its function first, and has no branch for an older version. A change
+to a format, or to the default of a stored option, adds its step here. `tests/released/` holds files from
+every release.
+
+This module stands below `storage/`, because the tokenizer and the token cache need it too.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+from keras_transformer.errors import is_number
+from keras_transformer.options.model import ModelOptions
+from keras_transformer.options.search import SearchOptions
+
+Fields = Mapping[str, Any]
+
+
+def upgrade_tokenizer(fields: Fields) -> dict[str, Any]:
+    """`tokenizer.json`. Version 1 had no task prefixes."""
+    return {"prefix": None, "task_prefixes": [], **fields}
+
+
+def upgrade_model(fields: Fields) -> dict[str, Any]:
+    """`model.json`, in a model folder or an export. Version 1 had no subclasses and no ensembles."""
+    return {"model_class": None, "custom_layers": [], "cannot_be_rebuilt": None, "others": [], **fields}
+
+
+def upgrade_search_options(values: Fields) -> dict[str, Any]:
+    """The search options that are stored with a model.
+
+    They once had no upper limits, so a number above today's limit is lowered to that limit.
+    """
+    upgraded = dict(values)
+    for name, option in SearchOptions.declared().items():
+        if option.bounds and is_number(values.get(name)):
+            upgraded[name] = min(values[name], option.bounds[1])
+    return upgraded
+
+
+def upgrade_token_cache(fields: Fields) -> dict[str, Any]:
+    """`tokens.json`. The first release wrote no checksums, and did not give its corpus readers a version.
+
+    A run whose tokens came from earlier readers than today's resumes on those tokens, since its files may
+    now give other pairs.
+    """
+    return {"checksums": None, "readers": 1, **fields}
+
+
+def upgrade_run_options(values: Fields) -> dict[str, Any]:
+    """`resolved.toml`. A run that names no `row_widths` has one, whatever would be picked for it today."""
+    return {"row_widths": 1, **values}
+
+
+def upgrade_run_identity(identity: Fields) -> dict[str, Any]:
+    """The identity in a checkpoint's record. An option of the model that came later takes its default."""
+    architecture = ModelOptions(**ModelOptions.among(identity["architecture"]))
+    return {**identity, "architecture": architecture.spelled_out().values()}
