@@ -17,7 +17,8 @@ from keras_transformer.data.corpus import read_corpus
 from keras_transformer.errors import InputError
 from keras_transformer.files import StrPath, atomic_file
 from keras_transformer.formats.languages import is_same_language, language_code
-from keras_transformer.formats.passages import Job, Memory
+from keras_transformer.formats.memory import Memory
+from keras_transformer.formats.passages import Job
 from keras_transformer.formats.reading import Pair
 from keras_transformer.formats.recognition import DOCUMENT_FORMATS, format_named_by, format_of
 from keras_transformer.formats.text import Source, open_file, opener_for
@@ -77,7 +78,7 @@ def translate_document(
     DocumentOptions(format=format)
     with open_file(Path(path)) as file:
         format = format or format_of(path)
-        document = Document(Source.read(file, str(path), encoding), format)
+        document = Document(Source.read(file, str(path), encoding, DOCUMENT_FORMATS[format].encoding), format)
     document.require_fitting_name(output)
     language = choose_target_language(translator, target_language)
     if isinstance(memory, str | os.PathLike):

@@ -13,7 +13,7 @@ from typing import cast
 from keras_transformer.data.corpus import corpus_from
 from keras_transformer.documents import Document, choose_target_language
 from keras_transformer.errors import InputError, require
-from keras_transformer.formats.passages import Memory
+from keras_transformer.formats.memory import Memory
 from keras_transformer.formats.recognition import format_of
 from keras_transformer.formats.text import Source, open_file, read_line_batches
 from keras_transformer.options.corpora import CorpusOptions, DocumentOptions

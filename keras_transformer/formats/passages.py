@@ -9,17 +9,17 @@ The function runs twice. The first pass collects the texts, which the model then
 the second writes the result. So it must ask for the same passages each time, and have no other effect.
 """
 
+import collections
 import dataclasses
 import html
 import itertools
 import re
-import unicodedata
 from collections.abc import Iterable
 from typing import Any, Literal, NamedTuple
 
 from keras_transformer.errors import InputError
 from keras_transformer.formats.languages import is_same_language
-from keras_transformer.formats.reading import Pair
+from keras_transformer.formats.memory import Memory
 
 
 class Code(NamedTuple):
@@ -52,35 +52,23 @@ class BrokenTranslation(Exception):
     """A translation that cannot go into the document. The message says why."""
 
 
-class Memory:
-    """A translation memory, which is asked before the model. Of two pairs with one source, the last wins."""
-
-    def __init__(self, pairs: Iterable[Pair] = ()) -> None:
-        self._targets = {_key(source): target.strip() for source, target in pairs if target.strip()}
-
-    def recall(self, pieces: list[Piece]) -> list[Piece] | None:
-        """The translation of a passage, if there is one that spells each of its codes once."""
-        target = self._targets.get(_key(spelled(pieces)))
-        unplaced = [piece for piece in pieces if isinstance(piece, Code)]
-        spellings = sorted({code.spelling for code in unplaced}, key=len, reverse=True)
-        if target is None or "" in spellings:
+def _with_codes(target: str, pieces: list[Piece]) -> list[Piece] | None:
+    """A memory's translation of a passage as pieces, if it spells each of the passage's codes once."""
+    unplaced = [piece for piece in pieces if isinstance(piece, Code)]
+    spellings = sorted({code.spelling for code in unplaced}, key=len, reverse=True)
+    if "" in spellings:
+        return None
+    if not unplaced:
+        return [target]
+    result: list[Piece] = []
+    for index, part in enumerate(re.split(f"({'|'.join(map(re.escape, spellings))})", target)):
+        code = next((code for code in unplaced if code.spelling == part), None)
+        if code:
+            unplaced.remove(code)
+        elif index % 2:
             return None
-        if not unplaced:
-            return [target]
-        result: list[Piece] = []
-        for index, part in enumerate(re.split(f"({'|'.join(map(re.escape, spellings))})", target)):
-            code = next((code for code in unplaced if code.spelling == part), None)
-            if code:
-                unplaced.remove(code)
-            elif index % 2:
-                return None
-            result.append(code or part)
-        return result if not unplaced and _count_spans(_nest(result)) == _count_spans(_nest(pieces)) else None
-
-
-def _key(source: str) -> str:
-    """The form in which sources are compared, with single spaces and composed accents."""
-    return unicodedata.normalize("NFC", " ".join(source.split()))
+        result.append(code or part)
+    return result if not unplaced and _count_spans(_nest(result)) == _count_spans(_nest(pieces)) else None
 
 
 def _count_spans(nodes: list[Node]) -> int:
@@ -105,6 +93,9 @@ class Job:
     translations: dict[str, str] = dataclasses.field(default_factory=dict)
     requests: dict[str, list[int]] = dataclasses.field(default_factory=dict)  # The lines of each text.
     warnings: list[tuple[int, str]] = dataclasses.field(default_factory=list)
+    # How many passages were "translated" by the model, "reused" from the memory, and "left" as they were.
+    counts: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
+    _request_count: int = 0
 
     def translate(self, pieces: list[Piece], line: int, *, is_wrapped: bool = False) -> list[Piece] | None:
         """The translation of a passage, with all its codes, or None and a warning if there is no sound one.
@@ -112,11 +103,22 @@ class Job:
         Args:
             is_wrapped: Line breaks within the passage only wrap it, and count as spaces.
         """
+        nodes, earlier_requests = _nest(pieces), self._request_count
         try:
-            return joined(self._translate(_nest(pieces), line, is_wrapped))
+            translation = joined(self._translate(nodes, line, is_wrapped))
         except BrokenTranslation as error:
-            self.warn(line, f"left untranslated, because {error}.")
+            self.leave(line, str(error))
             return None
+        if _has_letters(nodes):
+            self.counts["translated" if self._request_count > earlier_requests else "reused"] += 1
+        return translation
+
+    def leave(self, line: int, reason: str, *, was_translated: bool = False) -> None:
+        """Report a passage that keeps its source. `was_translated` means that `translate` has counted it."""
+        self.warn(line, f"left untranslated, because {reason}.")
+        self.counts["left"] += 1
+        if was_translated:
+            self.counts["translated" if self.counts["translated"] else "reused"] -= 1
 
     def warn(self, line: int, message: str) -> None:
         self.warnings.append((line, message))
@@ -133,8 +135,8 @@ class Job:
         if not _has_letters(nodes):
             return _flatten(nodes)
         before, words, after = _split_margins(nodes)
-        if recalled := self.memory.recall(_flatten(words)):
-            source = spelled(_flatten(words))
+        source = spelled(_flatten(words))
+        if (target := self.memory.suggestion(source)) and (recalled := _with_codes(target, _flatten(words))):
             pieces = [
                 _without_new_controls(each, source, is_wrapped) if isinstance(each, str) else each
                 for each in recalled
@@ -156,6 +158,7 @@ class Job:
             )
         segment = Segment(nodes, is_wrapped)
         self.requests.setdefault(segment.text, []).append(line)
+        self._request_count += 1
         translation = self.translations.get(segment.text, segment.text)
         return _flatten(nodes) if translation == segment.text else segment.decode(translation)
 

@@ -161,6 +161,7 @@ class DocumentFormat(NamedTuple):
 
     rewrite: Callable[[str, Job], str]
     suffixes: str = ""
+    encoding: Callable[[bytes], str | None] | None = None  # Finds the encoding that a file declares.
 
 
 # `DocumentOptions` offers these names.

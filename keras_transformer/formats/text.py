@@ -103,12 +103,22 @@ class Source(NamedTuple):
     has_byte_order_mark: bool
 
     @classmethod
-    def read(cls, file: BufferedIOBase, name: str, encoding: str | None) -> "Source":
+    def read(
+        cls,
+        file: BufferedIOBase,
+        name: str,
+        encoding: str | None,
+        declared_encoding: Callable[[bytes], str | None] | None = None,
+    ) -> "Source":
+        """Read a file whole. `declared_encoding` finds the encoding that a file of this format names."""
         content = bytearray()
         for chunk in read_chunks(file, name):
             content += chunk
             if len(content) > MAX_DOCUMENT_BYTES:
                 raise InputError(f"{name} is over {MAX_DOCUMENT_BYTES // 10**6} MB. Split the document.")
+        if encoding is None and declared_encoding:
+            declared = declared_encoding(bytes(content))
+            encoding = declared if declared and _is_encoding(declared) else None
         text = "".join(decode(iter([bytes(content)]), name, encoding))
         line_ends = re.compile(r"\r\n?|\n")
         first = line_ends.search(text)
