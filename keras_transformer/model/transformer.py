@@ -234,10 +234,18 @@ class Transformer(FittingModel):
         self.revision += 1
         self.compiled = False  # An optimizer belongs to the weights that it was built with.
 
-    def quantize(self, mode: str | None = None, *args: Any, verbose: bool = False, **kwargs: Any) -> Any:
+    def quantize(
+        self,
+        mode: str | None = None,
+        config: Any = None,
+        filters: Any = None,
+        verbose: bool = False,
+        *,
+        type_check: bool = True,
+    ) -> Any:
         """As in Keras, for the mode "int8". It stores the projections and the embeddings in 8 bits."""
         self.revision += 1
-        return super().quantize(mode, *args, verbose=verbose, **kwargs)
+        return super().quantize(mode, config, filters, verbose, type_check=type_check)
 
     def export(
         self,
