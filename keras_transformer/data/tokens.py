@@ -13,6 +13,7 @@ import numpy as np
 import tensorflow as tf
 from tqdm import tqdm
 
+from keras_transformer import migrations
 from keras_transformer.errors import InputError, require
 from keras_transformer.files import StrPath, publish, staging_folder
 from keras_transformer.manifests import NewerFormatError, read_versioned, write_versioned
@@ -109,13 +110,14 @@ class TokenStore(Tokens):
 
     def __init__(self, folder: Path) -> None:
         fields, _ = read_versioned(folder, _MANIFEST, FORMAT_VERSION)
-        checksums = fields.get("checksums")  # The first release wrote none.
+        fields = migrations.upgrade_token_cache(fields)
+        checksums = fields["checksums"]
         for name, size in fields["sizes"].items():
             is_whole = (folder / name).is_file() and (folder / name).stat().st_size == size
             if not is_whole or (checksums and _checksum(folder / name) != checksums.get(name)):
                 raise InputError(f"{folder / name} is damaged.")
         self.fingerprint: str = fields["fingerprint"]
-        self.has_older_reading = fields.get("readers", 1) < _READERS_VERSION
+        self.has_older_reading = fields["readers"] < _READERS_VERSION
         flat_ids = [
             np.memmap(folder / name, fields["dtype"], "r") if fields["sizes"][name] else np.zeros(0, np.int32)
             for name in ("source", "target")

@@ -132,15 +132,6 @@ class Options:
         others = {name: value for name, value in keywords.items() if name not in cls.declared()}
         return cls(**cls.among(keywords), **named), others
 
-    @classmethod
-    def nearest(cls, values: Mapping[str, Any]) -> Self:
-        """Stored options, in which a number above today's range is lowered to the most that is allowed."""
-        most = {name: declared.bounds[1] for name, declared in cls.declared().items() if declared.bounds}
-        lowered = {
-            name: most[name] for name in most if is_number(values.get(name)) and values[name] > most[name]
-        }
-        return cls(**{**values, **lowered})
-
     def values(self, group: type[Group] | None = None, **changes: Any) -> dict[str, Any]:
         """The options as keywords, to hand on to a layer or to store. `group` picks those of one class."""
         return {**(group or self).among(vars(self)), **changes}

@@ -121,6 +121,7 @@ def _fit(
     recipe = start.model.options.recipe if start else None
     choices = defaults.for_corpus(options, report.words, _count_characters(corpus), recipe, machine)
     options = defaults.pick(options, choices | defaults.for_row_widths(report.words))
+    options = options.filled({"row_widths": 1})  # The plain choice is saved too, but not announced.
     options = defaults.with_model_defaults(options, start)
     if not valid:
         corpus, held_out = hold_out(corpus, seed=options.seed)
@@ -141,7 +142,7 @@ def _fit(
         max_length=options.max_length,
         seed=options.seed,
         cache=cache,
-        row_widths=options.row_widths or 1,
+        row_widths=options.row_widths,
         **options.given(AugmentationOptions),
     )
     steps_per_epoch = dataset.batches.steps_per_epoch(replicas)
