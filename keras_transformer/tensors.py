@@ -7,6 +7,9 @@ import tensorflow as tf
 
 Shape = tuple[int | None, ...]
 State = TypeVar("State")
+# `run(step, *tensors, **fixed)` gives the result of that call, and may trace the step to get it sooner. The
+# keywords are the hashable values that such a trace depends on.
+Run = Callable[..., Any]
 
 # The log-probability of what cannot happen. It is finite, so that sums of it stay valid JSON numbers.
 IMPOSSIBLE = -1e9
@@ -57,6 +60,20 @@ def reshape_positions(sequences: tf.Tensor, *shape: int) -> tf.Tensor:
     batch, length = sequences.shape[:2]
     leading = (-1, length) if length else (batch, -1) if batch else sizes(sequences)[:2]
     return tf.reshape(sequences, (*leading, *shape))
+
+
+def open_shapes(tensors: Any) -> Any:
+    """For each tensor of a nest, a shape of its rank in which every size may change."""
+    return tf.nest.map_structure(lambda tensor: tf.TensorShape([None] * tensor.shape.rank), tensors)
+
+
+def repeat_while(
+    condition: Callable[[State], tf.Tensor], update: Callable[[State], State], state: State
+) -> State:
+    """A loop in which `update(state)` gives the next state, whose tensors may change their sizes."""
+    return tf.while_loop(
+        condition, lambda state: (update(state),), (state,), (open_shapes(state),), parallel_iterations=1
+    )[0]
 
 
 def for_each(items: tf.Tensor, update: Callable[[tf.Tensor, State], State], state: State) -> State:

@@ -1,39 +1,46 @@
 """`Translator`: a model and its tokenizer, from strings to strings."""
 
+import collections
 import itertools
 import logging
 import pickle
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Unpack
 
-import numpy as np
+import tensorflow as tf
 
 from keras_transformer.convert import exporting
 from keras_transformer.convert.importing import for_task, open_ensemble
-from keras_transformer.engines.execution import Executor
-from keras_transformer.engines.keeping import Basis, KeptExecutor
-from keras_transformer.engines.litert import LiteModel
-from keras_transformer.engines.protector import Protector
-from keras_transformer.engines.row_options import RowOptions
-from keras_transformer.engines.runner import Form
+from keras_transformer.engines.keras_engine import KerasEngine
+from keras_transformer.engines.litert import LiteEngine, LiteModel
 from keras_transformer.errors import InputError, require, require_positive
 from keras_transformer.files import StrPath, atomic_folder
-from keras_transformer.machine import refuse_forked_child
+from keras_transformer.machine import refuse_forked_child, this_machine
 from keras_transformer.model import Transformer
 from keras_transformer.options.corpora import TaskOptions
+from keras_transformer.options.keywords import LoadKeywords, SearchKeywords
 from keras_transformer.options.search import SearchOptions
 from keras_transformer.plots.attention import Attention
 from keras_transformer.plots.recording import record
+from keras_transformer.protection.checks import PUT_BACK, warnings_for
+from keras_transformer.protection.glossary import Glossary
+from keras_transformer.protection.spans import check_patterns
 from keras_transformer.search import Rule, Strategy
 from keras_transformer.storage.exports import LIMITS, is_litert_folder, load_litert_folder
 from keras_transformer.storage.model_folder import Stored, save_model_folder, with_files_read
-from keras_transformer.text.shortlists import shortlist_ids
+from keras_transformer.text.shortlists import most_needed_pieces, shortlist_ids
 from keras_transformer.text.tokenizer import Tokenizer, as_strings
 from keras_transformer.text.vocabulary import checked_pair
+from keras_transformer.translation.pipeline import Pipeline
+from keras_transformer.translation.row_options import RowOptions
+from keras_transformer.translation.running import Traces
+from keras_transformer.translation.scoring import expected_counts, score_pairs
+from keras_transformer.translation.searching import TextModel
 
 _ROWS_PER_CALL = 2000
-_TRACED = ("_protector", "_executors")
+_REMEMBERED_PAIRS = 100_000
+_CACHES = ("_traced", "_latest_glossary", "_put_back")
 
 logger = logging.getLogger(__name__)
 
@@ -48,6 +55,15 @@ class PairScore(NamedTuple):
     log_probability: float
     token_count: int  # The target's tokens and the end token.
     truncated: bool
+
+
+class _TraceKey(NamedTuple):
+    """All that a translator's traces have built in."""
+
+    models: list[Any]
+    revisions: list[int]  # Quantising or LoRA replaces a model's weights, and gives it a new revision.
+    tokenizer: Tokenizer
+    shortlist: tuple[str, ...] | None
 
 
 class Translator:
@@ -74,7 +90,7 @@ class Translator:
         *,
         rules: Sequence[Rule] = (),
         strategy: Strategy | None = None,
-        **options: Any,
+        **options: Unpack[SearchKeywords],
     ) -> None:
         models: list[Any] = list(model) if isinstance(model, list | tuple) else [model]
         is_converted = isinstance(model, LiteModel)  # It comes from `load`.
@@ -91,12 +107,18 @@ class Translator:
         self.tokenizer = tokenizer
         self.options = SearchOptions()
         self._rules, self._strategy = tuple(rules), strategy
-        self._forget_traces()
+        self._clear_caches()
         self.options = self._options(options)
 
     @classmethod
     def load(
-        cls, path: StrPath | Sequence[StrPath], checkpoint: str | None = None, **options: Any
+        cls,
+        path: StrPath | Sequence[StrPath],
+        checkpoint: str | None = None,
+        *,
+        rules: Sequence[Rule] = (),
+        strategy: Strategy | None = None,
+        **options: Unpack[LoadKeywords],
     ) -> "Translator":
         """Open a training folder, an export, what `save` wrote, or a model on the Hugging Face Hub.
 
@@ -107,21 +129,24 @@ class Translator:
             **options: the constructor's, and `source_language`, `target_language` or `prefix` for a task.
         """
         refuse_forked_child()
-        task = TaskOptions(**{name: options.pop(name) for name in TaskOptions.among(options)})
-        steering = {name: options.pop(name) for name in ("rules", "strategy") if name in options}
+        task, overrides = TaskOptions.split(options)
         paths: Any = path if isinstance(path, list | tuple) else [path]
         model, tokenizer, stored_options = _open(paths, checkpoint)
         chosen = with_files_read(
-            stored_options.replace(**options), task.source_language, task.target_language
+            stored_options.replace(**overrides), task.source_language, task.target_language
         )
         tasked = for_task(tokenizer, task)
         if stored_options.shortlist and "shortlist" not in options and tasked.prefix != tokenizer.prefix:
             logger.warning("The model's shortlist was stored for another task, so it is not used.")
             chosen = chosen.replace(shortlist=None)
-        return cls(model, tasked, **steering, **chosen.values())
+        return cls(model, tasked, rules=rules, strategy=strategy, **chosen.values())
 
     def translate(
-        self, texts: Iterable[str], *, prefixes: Iterable[str] | None = None, **options: Any
+        self,
+        texts: Iterable[str],
+        *,
+        prefixes: Iterable[str] | None = None,
+        **options: Unpack[SearchKeywords],
     ) -> list[str]:
         """One translation for each text. One that hits a length limit is cut, with a warning.
 
@@ -141,7 +166,7 @@ class Translator:
         n: int | None = None,
         *,
         prefixes: Iterable[str] | None = None,
-        **options: Any,
+        **options: Unpack[SearchKeywords],
     ) -> list[list[Hypothesis]]:
         """The `n` best translations of each text, best first. `n` is at most the beam size, its default.
 
@@ -152,48 +177,59 @@ class Translator:
         beam_size = chosen.beam_size
         n = beam_size if n is None else n
         require(isinstance(n, int) and 1 <= n <= beam_size, "n", f"from 1 to beam_size={beam_size}", n)
-        form = Form(beam_size, n, chosen.split_sentences)
         rows = zip(texts, itertools.repeat("")) if prefixes is None else _pairs(texts, prefixes, "prefixes")
         results: list[list[Hypothesis]] = []
         for chunk in _chunks(rows):
             sources, beginnings = zip(*chunk, strict=True)
             for text in sources:
                 require(isinstance(text, str), "texts", "strings", text)
-            row_options = RowOptions.of_input(chosen, beginnings, len(results))
-            executor = self._executors.get(self._basis(chosen))
-            found = self._protector.translate(executor, sources, row_options, form, chosen)
+            model, traces = self._text_model(chosen)
+            runner = traces.runner_for(sources, chosen.engine)
+            pipeline = Pipeline(model, runner, chosen, self._glossary(chosen), tf.constant(n))
+            found = pipeline(as_strings(sources), RowOptions.of_input(chosen, beginnings, len(results)))
             columns = (column.numpy().tolist() for column in found)
-            for translations, scores, truncated in zip(*columns, strict=True):
+            for source, translations, scores, truncated, put_back in zip(sources, *columns, strict=True):
                 pairs = zip(translations, scores, strict=True)
                 results.append([Hypothesis(text.decode(), score, truncated) for text, score in pairs])
+                if put_back:
+                    self._put_back.append(hash((source, results[-1][0].translation)))
         return results
 
-    def score(self, sources: Iterable[str], targets: Iterable[str], **options: Any) -> list[PairScore]:
+    def score(
+        self, sources: Iterable[str], targets: Iterable[str], **options: Unpack[SearchKeywords]
+    ) -> list[PairScore]:
         """How likely the model finds each target as the translation of its source."""
         pairs, chosen = _pairs(sources, targets, "targets"), self._options(options)
         results: list[PairScore] = []
         for chunk in _chunks(pairs):
-            sides = [as_strings(side) for side in zip(*chunk, strict=True)]
-            runner = self._executor().runner_for([source for source, _ in chunk], chosen.engine)
-            columns = runner.score(sides[0], sides[1], RowOptions.shared(chosen, len(chunk)))
+            columns = self._run_on_pairs(score_pairs, chunk, chosen)
             results += map(PairScore, *(column.numpy().tolist() for column in columns))
         return results
 
-    def check(self, sources: Iterable[str], translations: Iterable[str], **options: Any) -> list[list[str]]:
+    def check(
+        self, sources: Iterable[str], translations: Iterable[str], **options: Unpack[SearchKeywords]
+    ) -> list[list[str]]:
         """For each pair, the reasons to distrust the translation. Each begins with its kind and a colon.
 
         The manual's page on real text lists the kinds, such as "changed number" and "missed term". Only the
         translator that made a translation knows whether a lost span was "put back".
         """
         pairs, chosen = _pairs(sources, translations, "translations"), self._options(options)
-        return [found for chunk in _chunks(pairs) for found in self._protector.check(chunk, chosen)]
+        results: list[list[str]] = []
+        put_back = set(self._put_back)
+        for chunk in _chunks(pairs):
+            sources, translations = zip(*chunk, strict=True)
+            found = warnings_for(sources, translations, chosen, self._glossary(chosen))
+            for pair, warnings in zip(chunk, found, strict=True):
+                results.append([*warnings, PUT_BACK] if hash(pair) in put_back else warnings)
+        return results
 
-    def attention(self, sentence: str, **options: Any) -> Attention:
+    def attention(self, sentence: str, **options: Unpack[SearchKeywords]) -> Attention:
         """Translate one sentence, and give the weights of every head in every layer as it does so."""
         require(isinstance(sentence, str) and sentence.strip(), "sentence", "a string with text", sentence)
         chosen = self._options(options)
         model = self._stored(chosen).only_model("Drawing attention")
-        return record(self._executors.get(self._basis(chosen)).graph, model, sentence, chosen)
+        return record(self._text_model(chosen)[0], model, sentence, chosen)
 
     def learn_shortlist(self, examples: Iterable[str | Sequence[str]], size: int | None = None) -> list[str]:
         """The pieces that this model's translations are likeliest to need, for the option `shortlist`.
@@ -205,20 +241,17 @@ class Translator:
         require(not isinstance(examples, str | bytes), "examples", "a list, not one string", examples)
         size = self.tokenizer.vocabulary_size // 4 if size is None else size
         require_positive(size=size)
-        counts = np.zeros(self.tokenizer.vocabulary_size)
-        for chunk in _chunks(enumerate(examples)):
-            pairs = [checked_pair(each, index) for index, each in chunk if not isinstance(each, str)]
-            alone = [each for _, each in chunk if isinstance(each, str)]
-            pairs += zip(alone, self.translate(alone, beam_size=1, shortlist=None), strict=True)
-            sides = [as_strings(side) for side in zip(*pairs, strict=True)]
-            options = RowOptions.shared(self._options({}), len(pairs))
-            counts += self._executor().expected_counts(sides[0], sides[1], options).numpy()
-        if not counts.any():
-            raise InputError("There are no sentences to learn a shortlist from.")
-        return [self.tokenizer.pieces[token] for token in np.argsort(-counts, kind="stable")[:size]]
+        options = self._options({"engine": "graph"})
+        chunks = (self._completed_pairs(chunk) for chunk in _chunks(enumerate(examples)))
+        counts = (self._run_on_pairs(expected_counts, pairs, options).numpy() for pairs in chunks)
+        return most_needed_pieces(counts, self.tokenizer, size)
 
     def export(
-        self, folder: StrPath, format: str = "savedmodel", quantization: str | None = None, **options: Any
+        self,
+        folder: StrPath,
+        format: str = "savedmodel",
+        quantization: str | None = None,
+        **options: Unpack[SearchKeywords],
     ) -> Path:
         """Write the model for serving, and return where it is.
 
@@ -240,12 +273,12 @@ class Translator:
         """It shares the model, and makes its own traces."""
         copied = object.__new__(type(self))
         vars(copied).update(vars(self))
-        copied._forget_traces()
+        copied._clear_caches()
         return copied
 
     def __getstate__(self) -> bytes:
         """All but the traces, as bytes that `__setstate__` can leave unopened."""
-        return pickle.dumps({name: value for name, value in vars(self).items() if name not in _TRACED})
+        return pickle.dumps({name: value for name, value in vars(self).items() if name not in _CACHES})
 
     def __setstate__(self, state: bytes) -> None:
         try:
@@ -253,31 +286,73 @@ class Translator:
         except InputError:
             return  # A pool hangs if a task cannot be unpickled. Each method raises this error in its turn.
         vars(self).update(pickle.loads(state))
-        self._forget_traces()
+        self._clear_caches()
 
-    def _forget_traces(self) -> None:
-        self._protector = Protector(self.tokenizer)
-        self._executors = KeptExecutor()
+    def _clear_caches(self) -> None:
+        self._traced: tuple[_TraceKey, TextModel, Traces] | None = None
+        self._latest_glossary: tuple[dict[str, str], Glossary] | None = None
+        # A finished translation does not show that a word was put back, so `check` looks its hash up here.
+        self._put_back: collections.deque[int] = collections.deque(maxlen=_REMEMBERED_PAIRS)
 
     def _stored(self, options: SearchOptions) -> Stored:
         if isinstance(self.model, LiteModel):
             raise InputError(f"This translator runs a LiteRT export. {LIMITS}")
         return Stored(self.model, self.tokenizer, options, tuple(self._others))
 
-    def _options(self, overrides: dict[str, Any]) -> SearchOptions:
+    def _options(self, overrides: Mapping[str, Any]) -> SearchOptions:
+        """The options for one call, checked, and with the content of their files."""
         refuse_forked_child()  # Every method that runs the model begins here.
+        if not overrides:
+            return self.options
         options = with_files_read(self.options.replace(**overrides))
         if "shortlist" in overrides:
             shortlist_ids(options.shortlist, self.tokenizer)  # It refuses that of another vocabulary.
-        self._protector.require_valid(options)
+        if not options.protect and options.join_lines:
+            raise InputError("`join_lines` needs `protect`, without which every line break is a space.")
+        if not options.protect and (options.glossary or options.protected_patterns):
+            raise InputError(
+                "A `glossary` and `protected_patterns` need `protect`. Turn it on, or leave them out."
+            )
+        check_patterns(options.protected_patterns)
+        self._glossary(options)  # It refuses a blank term.
         return options
 
-    def _executor(self) -> Executor:
-        return self._executors.with_any_shortlist(self._basis(self.options))
+    def _glossary(self, options: SearchOptions) -> Glossary:
+        """The latest glossary is kept, since a large one takes time to build."""
+        if not options.glossary:
+            return Glossary.empty()
+        if (latest := self._latest_glossary) is None or latest[0] != options.glossary:
+            latest = self._latest_glossary = dict(options.glossary), Glossary.of(options.glossary)
+        return latest[1]
 
-    def _basis(self, options: SearchOptions) -> Basis:
-        models = [self.model, *self._others]
-        return Basis(models, self.tokenizer, self._rules, self._strategy, options.shortlist)
+    def _text_model(self, options: SearchOptions | None = None) -> tuple[TextModel, Traces]:
+        """The model behind its engine, and its traces. Without `options`, it may have any shortlist.
+
+        Only the latest is kept, since traces take seconds to make and tens of megabytes to hold.
+        """
+        models, traced = [self.model, *self._others], self._traced
+        shortlist = traced[0].shortlist if traced and not options else (options or self.options).shortlist
+        revisions = [model.revision for model in models if isinstance(model, Transformer)]
+        key = _TraceKey(models, revisions, self.tokenizer, shortlist)
+        if traced is None or traced[0] != key:
+            is_converted = isinstance(self.model, LiteModel)
+            machine = this_machine()._replace(gpus=0) if is_converted else this_machine()
+            engine = LiteEngine(self.model, machine) if is_converted else KerasEngine(models)
+            model = TextModel(engine, self.tokenizer, machine, self._rules, self._strategy, shortlist)
+            traced = self._traced = key, model, Traces(engine, machine)
+        return traced[1:]
+
+    def _run_on_pairs(self, function: Any, pairs: list[tuple[str, str]], options: SearchOptions) -> Any:
+        """Call `score_pairs` or `expected_counts`."""
+        (model, traces), (sources, targets) = self._text_model(), zip(*pairs, strict=True)
+        runner, rows = traces.runner_for(sources, options.engine), RowOptions.shared(options, len(pairs))
+        return function(model, as_strings(sources), as_strings(targets), rows, runner)
+
+    def _completed_pairs(self, numbered: list[tuple[int, str | Sequence[str]]]) -> list[tuple[str, str]]:
+        """The examples as pairs. A sentence that is given alone is paired with its translation."""
+        pairs = [checked_pair(each, index) for index, each in numbered if not isinstance(each, str)]
+        alone = [each for _, each in numbered if isinstance(each, str)]
+        return [*pairs, *zip(alone, self.translate(alone, beam_size=1, shortlist=None), strict=True)]
 
 
 def _open(paths: Sequence[StrPath], checkpoint: str | None) -> tuple[Any, Tokenizer, SearchOptions]:

@@ -20,7 +20,18 @@ ORDER = [
         "keras_internals",
     ),
     *("layers", "losses", "metrics", "schedules", "optimizers", "model"),
-    *("formats", "text", "data", "protection", "search", "engines", "storage", "convert", "plots"),
+    *(
+        "formats",
+        "text",
+        "data",
+        "protection",
+        "search",
+        "engines",
+        "translation",
+        "storage",
+        "convert",
+        "plots",
+    ),
     *(
         "translator",
         "evaluation",
@@ -37,6 +48,7 @@ ONLY = {
     "markup": set(),
     "options": {"errors", "files"},
     "search": {"tensors"},
+    "engines": {"errors", "machine", "tensors", "keras_internals", "layers", "model", "search"},  # No text.
     "layers": {"errors", "options", "tensors", "keras_internals"},
 }
 FILES = [path for path in PACKAGE.rglob("*.py") if path.parent != PACKAGE or not path.name.startswith("__")]

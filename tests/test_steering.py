@@ -16,8 +16,8 @@ from serving_session import open_session
 from toys import toy_corpus, toy_model
 
 from keras_transformer import InputError, Tokenizer, Translator, search
-from keras_transformer.engines.execution import _Trace
 from keras_transformer.options.search import SearchOptions
+from keras_transformer.translation.running import _Trace
 from keras_transformer_cli import main
 
 SOURCES, TARGETS = (list(side) for side in zip(*toy_corpus(40, seed=3), strict=True))
@@ -109,7 +109,7 @@ def test_banned_words_and_ngrams(translator):
 
 
 def test_changing_options_traces_nothing_and_widths_share_a_small_cache(translator, monkeypatch):
-    translator.translate(SOURCES)
+    translator.translate(SOURCES, glossary={"dog": "Köter"}, engine="graph")
     made, initialize = [], _Trace.__init__
     monkeypatch.setattr(_Trace, "__init__", lambda *arguments: made.append(1) or initialize(*arguments))
     for number in range(1, 6):
@@ -129,10 +129,10 @@ def test_changing_options_traces_nothing_and_widths_share_a_small_cache(translat
             temperature=number / 2 if number % 2 else None,
         )
     assert made == []
-    executor = Translator(translator.model, translator.tokenizer)._executor()
-    steps = [executor._step(executor.graph.translate_batch, beam_size=width) for width in range(1, 20)]
-    assert executor._step(executor.graph.translate_batch, beam_size=19) is steps[-1]
-    assert executor._step(executor.graph.translate_batch, beam_size=1) is not steps[0]
+    model, traces = Translator(translator.model, translator.tokenizer)._text_model()
+    kept = [traces.of(model._search_in_graph, beam_size=width) for width in range(1, 20)]
+    assert traces.of(model._search_in_graph, beam_size=19) is kept[-1]
+    assert traces.of(model._search_in_graph, beam_size=1) is not kept[0]
 
 
 def test_every_number_has_a_range_and_its_ends_are_kept(translator):
@@ -261,7 +261,8 @@ def test_a_used_translator_can_be_pickled_and_copied(translator):
 
 def test_an_interrupt_waits_only_for_the_running_batches_and_leaves_nothing_behind(translator, monkeypatch):
     expected = translator.translate(SOURCES)
-    trace = translator._executor()._step(translator._executor().graph.translate_batch, beam_size=4)
+    model, traces = translator._text_model()
+    trace = traces.of(model._search_in_graph, beam_size=4)
     results, calls = trace._results, []
 
     class Interrupting:

@@ -11,11 +11,11 @@ import numpy as np
 import tensorflow as tf
 
 from keras_transformer.engines.keras_engine import KerasEngine
-from keras_transformer.engines.served_graph import ServedGraph
-from keras_transformer.engines.text_graph import Translations
 from keras_transformer.errors import InputError
 from keras_transformer.files import StrPath, plain_name, publish, staging_folder
+from keras_transformer.machine import SMALL_MACHINE
 from keras_transformer.model.copies import plain_model, weights_of
+from keras_transformer.protection.glossary import Glossary, RowTerms
 from keras_transformer.search import Rule, Strategy
 from keras_transformer.storage.exports import (
     EXTRA,
@@ -26,18 +26,77 @@ from keras_transformer.storage.exports import (
     writing_to,
 )
 from keras_transformer.storage.model_folder import Stored
+from keras_transformer.tensors import traced_on_first_call
+from keras_transformer.text.sentences import Translations
 from keras_transformer.text.tokenizer import as_strings
+from keras_transformer.translation.pipeline import Pipeline
+from keras_transformer.translation.requests import read_requests
+from keras_transformer.translation.row_options import RowOptions
+from keras_transformer.translation.running import Runner
+from keras_transformer.translation.scoring import score_pairs
+from keras_transformer.translation.searching import TextModel
 
 Outputs = dict[str, tf.Tensor]
+
+
+class Service:
+    """What an export computes. It has a method for each signature, from `(batch,)` strings to the outputs."""
+
+    def __init__(self, stored: Stored, rules: Sequence[Rule] = (), strategy: Strategy | None = None) -> None:
+        options, engine = stored.options, KerasEngine(stored.models)
+        self._options, self._runner = options, Runner(engine, SMALL_MACHINE)
+        self._model = TextModel(
+            engine,
+            stored.tokenizer,
+            SMALL_MACHINE,
+            rules,
+            strategy,
+            options.shortlist,
+            options.max_row_tokens,
+        )
+        self._glossary = Glossary.of(options.glossary or {})
+        # All the signatures that translate share this one trace.
+        self._translate = traced_on_first_call(self._run_pipeline)
+
+    def translate(self, text: tf.Tensor) -> Outputs:
+        return _best(self._translate(text, self._defaults(text), RowTerms.none(), tf.constant(1)))
+
+    def translate_nbest(self, text: tf.Tensor) -> Outputs:
+        n = self._options.beam_size
+        found = self._translate(text, self._defaults(text), RowTerms.none(), tf.constant(n))
+        texts, scores = (tf.ensure_shape(field, (None, n)) for field in (found.texts, found.scores))
+        return {"translations": texts, "scores": scores, "truncated": found.truncated}
+
+    def translate_with_options(self, text: tf.Tensor, options: tf.Tensor) -> Outputs:
+        """A row whose options are wrong gets an `error`, and is not translated."""
+        rows, terms, errors = read_requests(options, self._options)
+        found = self._translate(tf.where(tf.equal(errors, ""), text, ""), rows, terms, tf.constant(1))
+        return {**_best(found), "error": errors}
+
+    def score(self, source: tf.Tensor, target: tf.Tensor) -> Outputs:
+        return score_pairs(self._model, source, target, self._defaults(source), self._runner)._asdict()
+
+    def _run_pipeline(
+        self, texts: tf.Tensor, rows: RowOptions, terms: RowTerms, n: tf.Tensor
+    ) -> Translations:
+        glossary = self._glossary.with_row_terms(terms)
+        return Pipeline(self._model, self._runner, self._options, glossary, n)(texts, rows)
+
+    def _defaults(self, texts: tf.Tensor) -> RowOptions:
+        return RowOptions.shared(self._options, tf.size(texts))
+
+
+def _best(found: Translations) -> Outputs:
+    return {"translation": found.texts[:, 0], "score": found.scores[:, 0], "truncated": found.truncated}
 
 
 class Signature(NamedTuple):
     """Inputs are `(batch,)` strings. Every output has the batch first, as the server's batching demands."""
 
     inputs: tuple[str, ...]
-    answer: Callable[..., Outputs]  # From a `ServedGraph` and the inputs.
+    answer: Callable[..., Outputs]  # From a `Service` and the inputs.
 
-    def __call__(self, graph: ServedGraph, *columns: tf.Tensor) -> Outputs:
+    def __call__(self, service: Service, *columns: tf.Tensor) -> Outputs:
         checks = []
         if len(columns) == 2:
             # This cannot fail other clients' rows: the server never batches such a request with others.
@@ -46,31 +105,17 @@ class Signature(NamedTuple):
         with tf.control_dependencies(checks):
             # The parser of REST requests does not check shapes, hence the flattening.
             flat = [tf.reshape(column, (-1,)) for column in columns]
-        return self.answer(graph, *flat)
+        return self.answer(service, *flat)
 
 
-def _best(found: Translations) -> Outputs:
-    return {"translation": found.texts[:, 0], "score": found.scores[:, 0], "truncated": found.truncated}
-
-
-def _nbest(graph: ServedGraph, text: tf.Tensor) -> Outputs:
-    texts, scores, truncated = graph.translate_nbest(text)
-    return {"translations": texts, "scores": scores, "truncated": truncated}
-
-
-def _with_options(graph: ServedGraph, text: tf.Tensor, options: tf.Tensor) -> Outputs:
-    found, errors = graph.translate_with_options(text, options)
-    return {**_best(found), "error": errors}
-
-
-_TRANSLATE = Signature(("text",), lambda graph, text: _best(graph.translate(text)))
+_TRANSLATE = Signature(("text",), Service.translate)
 # The export, its check and its warm-up all read this table.
 SIGNATURES = {
     "serving_default": _TRANSLATE,
     "translate": _TRANSLATE,
-    "translate_nbest": Signature(("text",), _nbest),
-    "translate_with_options": Signature(("text", "options"), _with_options),
-    "score": Signature(("source", "target"), lambda graph, *pairs: graph.score(*pairs)._asdict()),
+    "translate_nbest": Signature(("text",), Service.translate_nbest),
+    "translate_with_options": Signature(("text", "options"), Service.translate_with_options),
+    "score": Signature(("source", "target"), Service.score),
 }
 # Rows for each input. Rounding can tip a near tie in a search either way, so the check has a second set.
 _TEXTS = (
@@ -94,7 +139,7 @@ class _Method(tf.Module):
 class ServedModel(tf.Module):
     """It has a method for each signature."""
 
-    def __init__(self, stored: Stored, graph: ServedGraph) -> None:
+    def __init__(self, stored: Stored, service: Service) -> None:
         super().__init__()
         # The server's loader cannot find the variables of a tracked Keras model, so only they are tracked.
         self.weights = {tracked_name(name): weight.value for name, weight in stored.named_weights().items()}
@@ -104,7 +149,9 @@ class ServedModel(tf.Module):
         def method(signature: Signature) -> _Method:
             # `tf.function` takes the names by which a loaded method accepts keywords from this signature.
             def function(*columns: tf.Tensor, **named: tf.Tensor) -> Outputs:
-                return signature(graph, *columns, *(named[name] for name in signature.inputs[len(columns) :]))
+                return signature(
+                    service, *columns, *(named[name] for name in signature.inputs[len(columns) :])
+                )
 
             names = [
                 inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD) for name in signature.inputs
@@ -120,12 +167,12 @@ class ServedModel(tf.Module):
         return {name: getattr(self, name).__call__ for name in SIGNATURES}
 
 
-# They are `PredictionLog` messages, encoded here by hand: `tensorflow-serving-api`, which defines them,
-# pins an older TensorFlow.
-
-
 def write_warmup(folder: Path, model_name: str) -> None:
-    """Write one request for each signature."""
+    """Write one request for each signature.
+
+    They are `PredictionLog` messages. These are encoded by hand, because `tensorflow-serving-api`, which
+    defines them, pins an older TensorFlow.
+    """
     tensors = {name: tf.make_tensor_proto(rows[:1]).SerializeToString() for name, rows in SAMPLES[0].items()}
     with tf.io.TFRecordWriter(str(folder / "tf_serving_warmup_requests")) as writer:
         for signature, (names, _) in SIGNATURES.items():
@@ -147,12 +194,12 @@ def _varint(value: int) -> bytes:
     return bytes([value]) if value < 128 else bytes([value & 127 | 128]) + _varint(value >> 7)
 
 
-def check_agreement(version: Path, graph: ServedGraph) -> None:
-    """Reload `version`, and raise unless every signature answers as `graph`, with its Keras model, does."""
+def check_agreement(version: Path, service: Service) -> None:
+    """Reload `version`, and raise unless every signature answers as `service`, with its Keras model, does."""
     with tf.device("CPU:0"):  # A GPU may multiply in TF32, whose rounding exceeds the tolerance.
         loaded = tf.saved_model.load(str(version))
         for samples in SAMPLES:
-            if not (differing := _differing(loaded.signatures, graph, samples)):
+            if not (differing := _differing(loaded.signatures, service, samples)):
                 return
     raise RuntimeError(
         f"The reloaded export disagrees with the Keras model in {', '.join(differing)}, "
@@ -161,13 +208,13 @@ def check_agreement(version: Path, graph: ServedGraph) -> None:
 
 
 def _differing(
-    loaded: Mapping[str, Any], graph: ServedGraph, samples: Mapping[str, Sequence[str]]
+    loaded: Mapping[str, Any], service: Service, samples: Mapping[str, Sequence[str]]
 ) -> list[str]:
     def inputs(signature: Signature) -> dict[str, tf.Tensor]:
         return {name: as_strings(samples[name]) for name in signature.inputs}
 
     # The expected results are computed op by op, so this also checks the tracing and the graph's optimiser.
-    expected = {each: each(graph, *inputs(each).values()) for each in dict.fromkeys(SIGNATURES.values())}
+    expected = {each: each(service, *inputs(each).values()) for each in dict.fromkeys(SIGNATURES.values())}
     return [
         name for name, each in SIGNATURES.items() if not _agree(loaded[name](**inputs(each)), expected[each])
     ]
@@ -195,16 +242,16 @@ def export(
     weights = weights_of(stored)
     if not all(np.isfinite(value).all() for value in weights.values()):
         raise InputError("The model has weights that are not finite, so it is not exported.")
-    graph = ServedGraph(KerasEngine(stored.models), stored.tokenizer, stored.options, rules, strategy)
+    service = Service(stored, rules, strategy)
 
     with staging_folder(folder) as staging, plain_name(staging) as for_tensorflow:
-        module = ServedModel(stored, graph)
+        module = ServedModel(stored, service)
         options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
         with writing_to(folder):
             tf.saved_model.save(module, for_tensorflow, module.signature_functions(), options)
             describe_export(staging, stored, weights)
             write_warmup(Path(for_tensorflow, EXTRA), folder.resolve().name)
-        check_agreement(Path(for_tensorflow), graph)
+        check_agreement(Path(for_tensorflow), service)
 
         for number in itertools.count(max(versions(folder), default=0) + 1):
             try:

@@ -1,1 +1,1 @@
-"""The ways to run a model under a search. Every trick that exists only for speed is in this package."""
+"""The ways to run a model: ids go in, and ids or logits come out. `engine.py` is the interface."""

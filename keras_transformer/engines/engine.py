@@ -1,27 +1,59 @@
-"""What a way of running a model must offer. The search's rules and the text handling are the same for all."""
+"""What a way of running a model must offer: it scores given ids, and it searches for the best ids.
+
+A `GraphEngine` searches in TensorFlow's ops, so it can be exported. A `PythonEngine` searches in any way.
+"""
 
 import abc
-from contextlib import AbstractContextManager
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
-from keras_transformer.search.beam import StepFunction
+from keras_transformer.search.beam import BeamSearch, Bounds, Choice, GivesUp, Shortlist, StepFunction
+from keras_transformer.search.step import NO_TOKEN
+from keras_transformer.tensors import sizes
+
+
+class SearchSettings(NamedTuple):
+    """What is the same for every batch."""
+
+    beam_size: int  # The widest beam that a sentence may ask for.
+    start_id: int
+    end_id: int
+    padding_id: int
+    banned_ids: list[int]
+    shortlist: np.ndarray | None  # The ids that every sentence may use, if not all.
+
+
+class SourceBatch(NamedTuple):
+    """Sentences that are searched together."""
+
+    source_ids: tf.Tensor  # (batch, length): all that the encoder reads, with the end token and padding.
+    text_ids: tf.Tensor  # Only the sentences' own tokens, padded with -1.
+    bounds: Bounds
+    n: tf.Tensor  # How many hypotheses each sentence gets.
+    # With a shortlist, `(batch, vocabulary_size)`: the tokens that each sentence may use besides the listed.
+    own_tokens: tf.Tensor | None
+
+
+class Hypotheses(NamedTuple):
+    """The n best hypotheses of each of some sentences. The fields are flat, so that batches can be joined."""
+
+    ids: tf.Tensor  # Those of one hypothesis after another, without end tokens.
+    lengths: tf.Tensor
+    scores: tf.Tensor
+    hit_limit: tf.Tensor  # For each sentence, whether its best hypothesis has no end token.
+
+
+HYPOTHESES_DTYPES = tf.int32, tf.int32, tf.float32, tf.bool
 
 
 class Engine(abc.ABC):
-    """Its methods are traced. They take padded ids, `(batch, length)`. A source closes with the end token."""
+    """Its methods take padded ids, `(batch, length)`, and can be traced. A source ends with the end token."""
 
     max_length: int | None = None  # The longest sequence that the model can read.
     cache_bytes_per_token: int
-
-    def most_sentences(self, lengths: tf.Tensor, beam_size: int, has_shortlist: bool) -> tf.Tensor | None:
-        """How many sentences of each length are worth putting into a batch, or None for no limit."""
-        return None
-
-    def expect(self, batches: int) -> None:  # noqa: B027
-        """Python calls this, untraced, with the number of batches that are about to share the cores."""
 
     @abc.abstractmethod
     def logits(self, source_ids: tf.Tensor, target_ids: tf.Tensor) -> tf.Tensor:
@@ -34,9 +66,16 @@ class Engine(abc.ABC):
         It is None for a model that attends in a way of its own.
         """
 
+    def most_sentences(self, lengths: tf.Tensor, beam_size: int, has_shortlist: bool) -> tf.Tensor | None:
+        """How many sentences of each length are worth putting into a batch, or None for no limit."""
+        return None
+
+    def expect(self, batches: int) -> None:  # noqa: B027
+        """Python calls this, untraced, with the number of batches that are about to share the cores."""
+
 
 class Start(NamedTuple):
-    """A batch that is about to be searched, as tensors or as arrays."""
+    """What a model reads before the first step of a search, as tensors or as arrays."""
 
     source_ids: Any
     start_ids: Any  # (batch, 1)
@@ -53,7 +92,7 @@ class Decoding(NamedTuple):
 
 
 class GraphEngine(Engine):
-    """Its decoding steps are TensorFlow's ops. So its whole search is a graph, which can be exported."""
+    """An engine whose decoding steps are TensorFlow's ops, so that its whole search is a graph."""
 
     @abc.abstractmethod
     def prepare(self, has_shortlist: bool) -> tuple[tf.Tensor, ...]:
@@ -63,19 +102,47 @@ class GraphEngine(Engine):
     def start(self, batch: Start, prepared: tuple[tf.Tensor, ...]) -> Decoding:
         """Encode the sources, and read the start tokens."""
 
+    def search(
+        self,
+        batch: SourceBatch,
+        settings: SearchSettings,
+        steering: Callable[[Shortlist | None], tuple[Choice, GivesUp]],
+        prepared: tuple[tf.Tensor, ...],
+    ) -> Hypotheses:
+        """Run the beam search on one batch. `steering` gives the rules and the strategy that it obeys."""
+        shortlist = None if settings.shortlist is None else Shortlist(settings.shortlist, batch.own_tokens)
+        start_ids = tf.fill((sizes(batch.source_ids)[0], 1), settings.start_id)
+        start = Start(batch.source_ids, start_ids, settings.beam_size, shortlist and shortlist.tokens)
+        logits, cache, step_function = self.start(start, prepared)
+        choose, gives_up = steering(shortlist)
+        beam = BeamSearch(
+            step_function, choose, settings.end_id, settings.beam_size, batch.text_ids, gives_up
+        )
+        ids, scores = (field[:, : batch.n] for field in beam.run(logits, cache, batch.bounds, batch.n))
 
-class Steps(Protocol):
-    """Decodes one batch at a time. Each method gives the logits of every place that has a token."""
+        is_end = tf.equal(ids, settings.end_id)
+        is_text = (ids > NO_TOKEN) & ~is_end
+        return Hypotheses(
+            tf.gather_nd(ids, tf.where(is_text)),
+            tf.reshape(tf.reduce_sum(tf.cast(is_text, tf.int32), -1), (-1,)),
+            tf.reshape(scores, (-1,)),
+            ~tf.reduce_any(is_end[:, 0], 1),
+        )
 
-    def start(self, batch: Start) -> np.ndarray: ...
 
-    def step(self, index: int, sentences: np.ndarray, tokens: np.ndarray, parents: np.ndarray) -> np.ndarray:
-        """The arguments are those of a search's `Step`. A place that is not live has `NO_TOKEN`."""
+class RulesInGraph(NamedTuple):
+    """How a search in Python consults the rules and the strategy, which exist only as TensorFlow's ops."""
+
+    is_steered: tf.Tensor  # (batch,): they may choose any of the sentence's tokens, so ask at every step.
+    stops_loops: tf.Tensor  # (batch,): ask whenever a hypothesis may be going round in circles.
+    # It takes some sentences' places in the batch, and their logits, totals, tokens, parents and histories.
+    # It gives the fields of their `Continuations`, and whether each sentence gives up.
+    ask: Callable[..., tuple[tf.Tensor, ...]]
 
 
 class PythonEngine(Engine):
-    """It runs outside TensorFlow, so Python drives its search."""
+    """An engine that runs outside TensorFlow. It may use `python_search.py`, or have a search of its own."""
 
     @abc.abstractmethod
-    def session(self) -> AbstractContextManager[Steps]:
-        """A decoder that no other search uses within the block."""
+    def search(self, batch: SourceBatch, settings: SearchSettings, rules: RulesInGraph) -> Hypotheses:
+        """Search one batch. This is never traced, and several threads may call it at once."""

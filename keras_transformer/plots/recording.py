@@ -7,8 +7,6 @@ import re
 import numpy as np
 import tensorflow as tf
 
-from keras_transformer.engines.row_options import RowOptions
-from keras_transformer.engines.text_graph import Job, TextGraph
 from keras_transformer.errors import require
 from keras_transformer.layers import Residual
 from keras_transformer.layers.cache import record_attention
@@ -16,27 +14,33 @@ from keras_transformer.model import Transformer
 from keras_transformer.options.search import SearchOptions
 from keras_transformer.plots.attention import Attention
 from keras_transformer.plots.view import KINDS
-from keras_transformer.search.step import NO_TOKEN
-from keras_transformer.text.sentences import join_sentences
 from keras_transformer.text.tokenizer import Tokenizer, as_strings
+from keras_transformer.translation.row_options import RowOptions
+from keras_transformer.translation.running import Runner
+from keras_transformer.translation.searching import TextModel
 
 
-def record(graph: TextGraph, model: Transformer, sentence: str, options: SearchOptions) -> Attention:
+def record(text_model: TextModel, model: Transformer, sentence: str, options: SearchOptions) -> Attention:
     """Search as usual, then run the model once more over the result. So the search itself keeps nothing.
 
     If the search splits the text, so does this: no sentence attends to another.
     """
-    rows = RowOptions.of_input(options, [""], 0)
-    job = graph.prepare(as_strings([sentence]), rows, tf.range(1), splits_sentences=options.split_sentences)
-    parts = [
-        _record_one(graph, model, job, tf.constant([index], tf.int32), options.beam_size)
-        for index in np.flatnonzero(job.sources.lengths)
-    ]
-    require(parts, "sentence", "a string with text", sentence)
-    texts = as_strings([part.translation for part in parts])[:, None]
-    joined, _ = join_sentences(texts, tf.zeros(texts.shape), tf.zeros(len(parts), tf.int32))
+    texts, rows, one = as_strings([sentence]), RowOptions.of_input(options, [""], 0), tf.constant(1)
+    sentences, plan = text_model.tokenize(
+        texts, rows, tf.range(1), beam_size=options.beam_size, splits=options.split_sentences
+    )
+    runner = Runner(text_model.engine, text_model.machine)
+    indices, found = text_model.search(sentences, plan, one, options.beam_size, runner)
+    require(len(indices), "sentence", "a string with text", sentence)
+    targets, parts = np.split(found.ids, np.cumsum(found.lengths)), []
+    for place in np.argsort(indices):
+        source_ids = text_model.encoder_inputs(sentences.sources, indices[place : place + 1])
+        ending = [] if found.hit_limit[place] else [text_model.tokenizer.end_id]
+        parts.append(
+            _record_one(text_model, model, source_ids, np.array([[*targets[place], *ending]], np.int32))
+        )
     return Attention(
-        joined.numpy()[0, 0].decode(),
+        text_model.detokenize(sentences, indices, found, one).texts.numpy()[0, 0].decode(),
         [token for part in parts for token in part.source_tokens],
         [token for part in parts for token in part.target_tokens],
         *(functools.reduce(_block_diagonal, [getattr(part, kind) for part in parts]) for kind in KINDS),
@@ -44,20 +48,17 @@ def record(graph: TextGraph, model: Transformer, sentence: str, options: SearchO
 
 
 def _record_one(
-    graph: TextGraph, model: Transformer, job: Job, chosen: tf.Tensor, beam_size: int
+    text_model: TextModel, model: Transformer, source_ids: tf.Tensor, target_ids: np.ndarray
 ) -> Attention:
-    tokenizer, source_ids = graph.tokenizer, graph.padded_sources(job.sources, chosen)
-    finished = graph.search(graph.batch(chosen, job), beam_size, tf.constant(1), graph.search.prepare())
-    best = finished.ids[0, 0].numpy()
-    target_ids = best[None, best != NO_TOKEN]
+    tokenizer = text_model.tokenizer
     with record_attention() as weights:
-        model((source_ids, graph.decoder_inputs(target_ids)))
+        model((source_ids, text_model.decoder_inputs(target_ids)))
 
     def stack(residuals: list[Residual]) -> np.ndarray:
         return np.stack([weights[residual.sublayer][0].numpy() for residual in residuals]).astype(np.float32)
 
     return Attention(
-        graph.texts(target_ids[0], [target_ids.size]).numpy()[0].decode(),
+        text_model.decode(target_ids[0], [target_ids.size]).numpy()[0].decode(),
         readable_tokens(tokenizer, source_ids.numpy()[0].tolist()),
         readable_tokens(tokenizer, target_ids[0].tolist()),
         encoder=stack([block.self_attention for block in model.encoder.blocks]),

@@ -1,6 +1,12 @@
 """What a model cannot be trusted with: layout, placeholders, tags, numbers, capitals and terms.
 
-`preparation` takes texts apart into sentences and words. `stand_ins` decides what the model sees in place of
-each word, and finds that in its translation. `restoring` puts the real thing back, where `placement` says.
-All of it is graph ops, so that an export does the same as Python. `checks` gives warnings afterwards.
+The steps, in the order in which `translation/pipeline.py` takes them:
+
+1. `preparing.split` takes texts apart into layout, spans and sentences.
+2. `preparing.protect` reads their words, and marks those that must come back.
+3. `retrying.search_until_kept` shows the model stand-ins for those words, until its translation keeps them.
+4. `restoring.restore` puts the real words and the tags into each translation.
+5. `restoring.join` puts the sentences back into their layout.
+
+All of that is graph ops, so that an export does the same as Python. `checks` gives warnings afterwards.
 """

@@ -9,10 +9,10 @@ import tensorflow as tf
 
 from keras_transformer.options.search import TextOptions
 from keras_transformer.protection.glossary import Glossary
+from keras_transformer.protection.retrying import count_uses
 from keras_transformer.protection.spans import POSITIONAL, take_out_spans
-from keras_transformer.protection.stand_ins import count_uses
 from keras_transformer.protection.words import (
-    Kind,
+    WordKind,
     Words,
     lower,
     number_keys,
@@ -42,13 +42,13 @@ class _Text(NamedTuple):
 
 
 def warnings_for(
-    sources: Sequence[str], translations: Sequence[str], options: TextOptions, glossary: Glossary | None
+    sources: Sequence[str], translations: Sequence[str], options: TextOptions, glossary: Glossary
 ) -> list[list[str]]:
     """The warnings for each pair. Each begins with its kind and a colon."""
     source_texts, source_words = _read(sources, options)
     target_texts, target_words = _read(translations, options)
     warnings = [list(_compare(*pair)) for pair in zip(source_texts, target_texts, strict=True)]
-    if glossary is not None:
+    if options.glossary:
         for row, term in _missed_terms(glossary, source_words, target_words):
             warnings[row].append(f"missed term: the translation lacks {term!r}")
     return warnings
@@ -96,8 +96,8 @@ def _repetition(text: _Text) -> str | None:
 
 
 def _missed_terms(glossary: Glossary, sources: Words, targets: Words) -> Iterator[tuple[int, str]]:
-    marked, _ = glossary.mark_terms(sources)
-    rows, terms = (select(column, marked.are(Kind.TERM)) for column in (marked.sentences, marked.texts))
+    marked, _ = glossary.mark_terms(sources, sources.sentences)
+    rows, terms = (select(column, marked.are(WordKind.TERM)) for column in (marked.sentences, marked.texts))
     targets = targets._replace(texts=lower(targets.texts))
     for row, term in dict.fromkeys(zip(rows.numpy().tolist(), terms.numpy().tolist(), strict=True)):
         target = targets.at(tf.where(targets.sentences == row)[:, 0])

@@ -1,6 +1,5 @@
 """Finding the terms of a glossary among words."""
 
-import copy
 import functools
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -12,7 +11,7 @@ import tensorflow_text
 from keras_transformer.errors import InputError, require
 from keras_transformer.protection.words import (
     SPACED,
-    Kind,
+    WordKind,
     Words,
     lower,
     split_words,
@@ -25,7 +24,8 @@ from keras_transformer.text.tokenizer import as_strings, valid_utf8
 
 MAX_TERM_WORDS, MAX_ROW_TERM_WORDS = 50, 8
 MAX_ROW_TERM_BYTES = 200  # Of its translation, which a row may ask for thousands of times.
-_ROW_SALT = 0x9E3779B97  # Times a row's number, it is added to the hashes of that row's own terms.
+# A multiple of this is added to the hashes of a row's own terms, so that they match in no other row.
+_ROW_SALT = 0x9E3779B97
 # The hash of a phrase is the sum of the hashes of its words, each times the factor for its place.
 _HASH_RANGE = 2**48
 _FACTORS = np.arange(1, 2 * MAX_TERM_WORDS, 2, dtype=np.int64)
@@ -52,76 +52,95 @@ class RowTerms(NamedTuple):
         )
 
 
-class Glossary:
-    """A term in lower case matches in any case. Another matches as it is written, and in capitals."""
+class Glossary(NamedTuple):
+    """A term in lower case matches in any case. Another matches as it is written, and in capitals.
 
-    def __init__(self, terms: Mapping[str, str]) -> None:
-        self.terms = dict(terms)
-        for entry in self.terms.items():
+    It holds only tensors, so another glossary needs no new trace.
+    """
+
+    hashes: tf.Tensor  # Of each term.
+    targets: tf.Tensor  # The translation of each term, and then an empty one for a phrase that is no term.
+    first_words: tf.Tensor  # The hashes of the words with which terms begin, in lower case.
+    longest: tf.Tensor  # The most words in a term.
+    own_rows: tf.Tensor  # The rows that have terms of their own.
+
+    @classmethod
+    @functools.cache
+    def empty(cls) -> "Glossary":
+        with tf.init_scope():
+            no_hashes = tf.constant([], tf.int64)
+            return cls(no_hashes, tf.constant([""]), no_hashes, tf.constant(1), tf.constant([], tf.int32))
+
+    @classmethod
+    def of(cls, terms: Mapping[str, str]) -> "Glossary":
+        if not terms:
+            return cls.empty()
+        no_rows = cls.empty().own_rows
+        for entry in terms.items():
             require(all(isinstance(side, str) for side in entry), "glossary", "strings for strings", entry)
-        sources = _cleaned(as_strings([*self.terms, *(source.upper() for source in self.terms)]))
-        targets = _cleaned(as_strings(2 * list(self.terms.values())))
-        words, lengths = split_words(sources), _word_counts(sources).numpy()
-        for index in np.flatnonzero(
-            (is_blank(sources) | is_blank(targets)).numpy() | (lengths > MAX_TERM_WORDS)
-        ):
-            entry = list(self.terms.items())[index % len(self.terms)]
+        sources = _cleaned(as_strings([*terms, *(source.upper() for source in terms)]))
+        targets = _cleaned(as_strings(2 * list(terms.values())))
+        words, lengths = split_words(sources), _word_counts(sources)
+        for index in np.flatnonzero(is_blank(sources) | is_blank(targets) | (lengths > MAX_TERM_WORDS)):
+            entry = list(terms.items())[index % len(terms)]
             raise InputError(f"The glossary's entry {entry!r} is blank, or has over {MAX_TERM_WORDS} words.")
-
-        self._hashes, self._targets = _distinct(_phrase_hashes(sources), targets)
-        self._first_words = np.unique(_hashes(lower(select(words.readings, words.is_first()))))
-        self._longest = int(lengths.max(initial=1))
-        self._row_terms: RowTerms | None = None
+        first_words = tf.unique(_hashes(lower(select(words.readings, words.is_first())))).y
+        return cls(*_distinct(_phrase_hashes(sources), targets), first_words, tf.reduce_max(lengths), no_rows)
 
     def with_row_terms(self, terms: RowTerms) -> "Glossary":
         """This glossary, in which some rows also have terms of their own. Those come first."""
         sources, targets = _cleaned(terms.sources), _cleaned(terms.targets)
         hashes = _phrase_hashes(tf.concat([sources, upper(sources)], 0)) + _salts(tf.tile(terms.rows, [2]))
-        joined = copy.copy(self)
-        joined._hashes, joined._targets = _distinct(
-            tf.concat([hashes, self._hashes], 0), tf.concat([targets, targets, self._targets[:-1]], 0)
+        hashes, targets = _distinct(
+            tf.concat([hashes, self.hashes], 0), tf.concat([targets, targets, self.targets[:-1]], 0)
         )
-        joined._longest, joined._row_terms = max(self._longest, MAX_ROW_TERM_WORDS), terms
-        return joined
+        return Glossary(
+            hashes, targets, self.first_words, tf.maximum(self.longest, MAX_ROW_TERM_WORDS), terms.rows
+        )
 
     def could_match(self, texts: tf.Tensor) -> tf.Tensor:
         """A quick test: whether each text has terms of its own, or a word with which a term begins."""
-        rows = (self._row_terms or RowTerms.none()).rows
-        has_own = any_in(tf.ones_like(rows), rows, tf.size(texts))
-        if not self.terms:
-            return has_own
-        words = split_words(lower(texts))
-        begins = look_up(self._first_words, _hashes(words.texts)) < len(self._first_words)
-        return has_own | any_in(begins, words.sentences, tf.size(texts))
 
-    def mark_terms(self, words: Words, rows: tf.Tensor | None = None) -> tuple[Words, tf.Tensor]:
+        def look() -> tf.Tensor:
+            words, count = split_words(lower(texts)), tf.size(texts)
+            begins = look_up(self.first_words, _hashes(words.texts)) < tf.size(self.first_words)
+            has_own = any_in(tf.ones_like(self.own_rows), self.own_rows, count)
+            return has_own | any_in(begins, words.sentences, count)
+
+        return tf.cond(tf.size(self.hashes) > 0, look, lambda: tf.zeros_like(texts, tf.bool))
+
+    def mark_terms(self, words: Words, rows: tf.Tensor) -> tuple[Words, tf.Tensor]:
         """Turn the first word of each term into a `TERM`, and give the mask of the terms' other words.
 
-        `rows` has the row of each sentence, which matters if rows have terms of their own.
-        """
-        salts = None if self._row_terms is None else _salts(tf.gather(rows, words.sentences))
-        found = self._phrases(words, [words.readings, lower(words.readings)], salts)
-        lengths = _longest_first(found < tf.size(self._hashes))
-        entries = tf.gather(found, tf.maximum(lengths - 1, 0), batch_dims=1)
-        marked = words.turned_into(Kind.TERM, lengths > 0)
-        texts = tf.where(lengths > 0, tf.gather(self._targets, entries), words.texts)
-        is_inside = _covered(lengths) & (lengths == 0)
-        return marked._replace(texts=tf.where(is_inside, "", texts)), is_inside
+        `rows` has the row of each word. With the glossary {"red dog": "Rothund"}, these are the `texts`:
 
-    def _phrases(self, words: Words, readings: list[tf.Tensor], salts: tf.Tensor | None) -> tf.Tensor:
+        "A", "red", "dog", "." -> "A", "Rothund", "", "."
+        """
+
+        def mark() -> tuple[Words, tf.Tensor]:
+            found = self._phrases(words, [words.readings, lower(words.readings)], _salts(rows))
+            lengths = _longest_first(found < tf.size(self.hashes))
+            entries = tf.gather(found, tf.maximum(lengths - 1, 0), batch_dims=1)
+            marked = words.turned_into(WordKind.TERM, lengths > 0)
+            texts = tf.where(lengths > 0, tf.gather(self.targets, entries), words.texts)
+            is_inside = _covered(lengths) & (lengths == 0)
+            return marked._replace(texts=tf.where(is_inside, "", texts)), is_inside
+
+        return tf.cond(tf.size(self.hashes) > 0, mark, lambda: (words, tf.zeros_like(rows, tf.bool)))
+
+    def _phrases(self, words: Words, readings: list[tf.Tensor], salts: tf.Tensor) -> tf.Tensor:
         """`(words, longest)`: the entry for the phrase of each length that starts at each word.
 
         A row's own term is preferred, and then one that matches an earlier one of the `readings`.
         """
-        count, missing = tf.size(words.readings), tf.size(self._hashes)
-        places = tf.range(count)[:, None] + tf.range(self._longest)
+        count, missing = tf.size(words.readings), tf.size(self.hashes)
+        places = tf.range(count)[:, None] + tf.range(self.longest)
         members = tf.minimum(places, count - 1)
-        keys = [
-            tf.cumsum(tf.gather(_hashes(each), members) * _FACTORS[: self._longest], 1) for each in readings
-        ]
-        keys = keys if salts is None else [*(each + salts[:, None] for each in keys), *keys]
-        found = look_up(self._hashes, tf.reshape(tf.stack(keys), (-1,)))
-        choices = tf.unstack(tf.reshape(found, (len(keys), count, self._longest)))
+        factors = tf.gather(_FACTORS, tf.range(self.longest))
+        keys = [tf.cumsum(tf.gather(_hashes(each), members) * factors, 1) for each in readings]
+        keys = [*(each + salts[:, None] for each in keys), *keys]
+        found = look_up(self.hashes, tf.reshape(tf.stack(keys), (-1,)))
+        choices = tf.unstack(tf.reshape(found, (len(keys), count, self.longest)), len(keys))
         entries = functools.reduce(lambda first, second: tf.where(first < missing, first, second), choices)
         is_whole = (places < count) & tf.equal(tf.gather(words.sentences, members), words.sentences[:, None])
         # "MP" is no term in "MP3", nor "user" in "user_name", nor "can" in "can't".
@@ -164,7 +183,7 @@ def _hashes(words: tf.Tensor) -> tf.Tensor:
 
 def _longest_first(is_term: tf.Tensor) -> tf.Tensor:
     """Choose among overlapping terms: the longest, and then the first. Gives the length at each start."""
-    count, longest = tf.shape(is_term)[0], is_term.shape[1]
+    count, longest = tf.shape(is_term)[0], tf.shape(is_term)[1]
     starts = tf.range(count)
 
     def sums(flags: tf.Tensor, first: tf.Tensor, end: tf.Tensor) -> tf.Tensor:
@@ -179,7 +198,7 @@ def _longest_first(is_term: tf.Tensor) -> tf.Tensor:
         overlaps = sums(_covered(lengths), starts[:, None], starts[:, None] + tf.range(1, longest + 1))
         return lengths, is_free & (overlaps == 0)
 
-    shapes = (tf.TensorShape([None]), tf.TensorShape([None, longest]))
+    shapes = (tf.TensorShape([None]), tf.TensorShape([None, None]))
     state = (tf.zeros_like(starts), is_term)
     return tf.while_loop(lambda _, is_free: tf.reduce_any(is_free), choose, state, shapes)[0]
 

@@ -1,4 +1,4 @@
-"""Taking texts apart into layout, sentences and words, and marking the words that need care."""
+"""Before the search: splitting texts into sentences, and marking the words that must come back."""
 
 import html.entities
 from typing import NamedTuple
@@ -10,10 +10,10 @@ from keras_transformer.options.search import TextOptions
 from keras_transformer.protection.glossary import Glossary
 from keras_transformer.protection.spans import COUNT, take_out_spans
 from keras_transformer.protection.words import (
+    GUARDED,
     NUMBER,
-    SMALL_WORD,
-    Kind,
-    Spelling,
+    Lexicon,
+    WordKind,
     Words,
     in_ordinary_case,
     is_in_capitals,
@@ -34,14 +34,15 @@ from keras_transformer.text.markers import (
     any_in,
     contains,
     fill,
+    indices_of,
     join,
     look_up,
     matches,
     previous,
     rewrite,
     select,
-    split,
     spread,
+    sum_before,
 )
 from keras_transformer.text.sentences import (
     GERMAN_MONTHS,
@@ -77,31 +78,7 @@ _LINES = (
     (f"(?:[^{MARKERS}]*{ANY_SPAN}){{{MAX_SPANS}}}", rf"\0{CUT}"),
 )
 
-
-class Layout(NamedTuple):
-    """Each field has an entry for each sentence. A row is the concatenation of the parts of its sentences."""
-
-    parts: tf.Tensor  # (sentences, 3): what comes before the sentence, the sentence, and what comes after it.
-    rows: tf.Tensor
-    continues_line: tf.Tensor
-
-
-def take_apart(skeletons: tf.Tensor, options: TextOptions) -> Layout:
-    lines, rows = split(rewrite(skeletons, (*(_JOIN_LINES if options.join_lines else ()), *_LINES)))
-    sentences, line_of = (
-        cut_sentences(lines) if options.split_sentences else (lines, tf.range(tf.size(lines)))
-    )
-    marked = tf.strings.regex_replace(sentences, _LEAD, rf"\0{CUT}", replace_global=False)
-    marked = tf.strings.regex_replace(marked, _LEAD_BEFORE_DATE, rf"\1{CUT}\2\3\4")
-    leads, rests = tf.unstack(tf.reshape(split(marked)[0], (-1, 2)), axis=1)
-    marked = tf.where(
-        contains(rests, _TRAIL), tf.strings.regex_replace(rests, _TRAIL, rf"{CUT}\0"), rests + CUT
-    )
-    parts = tf.concat([leads[:, None], tf.reshape(split(marked)[0], (-1, 2))], 1)
-    return Layout(parts, tf.gather(rows, line_of), tf.equal(line_of, previous(line_of, -1)))
-
-
-_KINDS = {markers.SPAN: Kind.SPAN, markers.OPEN: Kind.OPEN, markers.CLOSE: Kind.CLOSE}
+_KINDS = {markers.SPAN: WordKind.SPAN, markers.OPEN: WordKind.OPEN, markers.CLOSE: WordKind.CLOSE}
 _NAMED = html.entities.name2codepoint | {"apos": ord("'")}
 _REFERENCES = {f"&{name};": chr(code) for name, code in _NAMED.items()} | {
     reference: chr(code)
@@ -109,67 +86,125 @@ _REFERENCES = {f"&{name};": chr(code) for name, code in _NAMED.items()} | {
     for reference in (f"&#{code};", f"&#x{code:x};", f"&#x{code:X};")
 }
 _LEADING_ZEROS = (("^&#0+", "&#"), ("^&#[xX]0*", "&#x"))
+# The digits of stand-ins. They are no hour, no day of a month and no round number, which a model might
+# rewrite or spell out.
+_NUMBERS = [str(number) for number in sorted(range(32, 100), key=lambda n: n * 29 % 67) if number % 5]
 
 
-class Style(NamedTuple):
-    """How the model's text for each sentence must be written."""
+class SplitRules(NamedTuple):
+    """The options that decide how a text is taken apart."""
 
-    in_capitals: tf.Tensor
-    escapes: tf.Tensor  # (sentences, 3): whether to escape each of `&`, `<` and `>`.
+    protected_patterns: tuple[str, ...]
+    join_lines: bool
+    split_sentences: bool
+
+    @classmethod
+    def of(cls, options: TextOptions) -> "SplitRules":
+        return cls(options.protected_patterns, options.join_lines, options.split_sentences)
 
 
-class Prepared(NamedTuple):
-    """All fields but `words` have an entry for each sentence. Leads, bodies and trails make up the rows."""
+class Sentences(NamedTuple):
+    """Each field but `spans` has an entry for each sentence. Leads, bodies and trails make up the rows."""
 
-    rows: tf.Tensor
-    language_tags: tf.Tensor
-    leads: tf.Tensor
+    rows: tf.Tensor  # The text to which the sentence belongs.
+    leads: tf.Tensor  # What comes before it: spaces, a list marker, block tags.
     bodies: tf.Tensor
     trails: tf.Tensor
-    has_letters: tf.Tensor  # A sentence without any is copied.
-    style: Style
+    skeletons: tf.Tensor  # The body with a marker in place of each span.
+    spans: tf.Tensor  # Those of all the skeletons, in order.
+    language_tags: tf.Tensor  # The `>>de<<` with which its row begins.
+    is_plain: tf.Tensor  # The body is a whole text, which goes to the model as it is.
+    follows_closely: tf.Tensor  # At most a space parts it from the sentence before.
+    escapes: tf.Tensor  # (sentences, 3): whether its translation must escape each of `&`, `<` and `>`.
+
+
+class Protected(NamedTuple):
+    """Sentences with their words."""
+
+    sentences: Sentences
     words: Words
+    digits: tf.Tensor  # For each word: the two digits of its stand-in, or "" if there were none left.
+    has_letters: tf.Tensor  # For each sentence. One without any is copied.
+    in_capitals: tf.Tensor  # For each sentence.
+    # The indices of the words that are looked after, and where those of each sentence start among them.
+    watched: tf.Tensor
+    watched_starts: tf.Tensor
+
+    def is_translated(self) -> tf.Tensor:
+        return self.has_letters | self.sentences.is_plain
+
+    def any_word(self, flags: tf.Tensor) -> tf.Tensor:
+        """For each sentence, whether one of its words has the flag."""
+        return any_in(flags, self.words.sentences, tf.size(self.has_letters))
+
+    def words_of(self, sentence: tf.Tensor) -> tf.Tensor:
+        """The indices of a sentence's words, without the plain ones that come after `MAX_WORDS`."""
+        return self.watched[self.watched_starts[sentence] : self.watched_starts[sentence + 1]]
 
 
-def is_ordinary(
-    texts: tf.Tensor, spelling: Spelling, options: TextOptions, glossary: Glossary | None
-) -> tf.Tensor:
-    """A quick test for plain sentences, in which `prepare` would find nothing."""
-    letters, others = spelling.letters or "a", spelling.punctuation
-    simple = rf"[{letters}][{letters}{others}]*(?: (?:[{letters}{others}]+|\d\d?))*"
-    with_small_word = f"[^.!?]*(?:{SMALL_WORD})[^.!?]*"
-    is_plain = matches(texts, f"(?:{simple}[.!?] )*{simple}[.!?。]?")
-    is_plain &= matches(texts, f"(?:{with_small_word}[.!?]?)+")
-    if options.protected_patterns:
-        is_plain &= ~contains(texts, "|".join(f"(?:{pattern})" for pattern in options.protected_patterns))
-    return is_plain if glossary is None else is_plain & ~glossary.could_match(texts)
+def split(texts: tf.Tensor, is_plain: tf.Tensor, *, rules: SplitRules) -> Sentences:
+    """Take texts apart into sentences and the layout around them. A plain text stays in one piece.
 
-
-def prepare(
-    texts: tf.Tensor, spelling: Spelling, options: TextOptions, glossary: Glossary | None
-) -> Prepared:
-    language_tags, texts = take_language_tags(texts)
-    skeletons = take_out_spans(texts, options.protected_patterns)
-    parts, rows, continues_line = take_apart(skeletons.texts, options)
+    "- Hi, %s. <b>Run</b>! " -> leads     "- "                  " "
+                                bodies    "Hi, %s."             "<b>Run</b>!"
+                                trails    ""                    " "
+                                skeletons "Hi, " + SPAN + "."   OPEN + "Run" + CLOSE + "!"
+    """
+    language_tags, rests = take_language_tags(tf.where(is_plain, "", texts))
+    skeletons = take_out_spans(rests, rules.protected_patterns)
+    parts, rows, continues_line = _take_apart(skeletons.texts, rules)
     filled, part_of_span = fill(tf.reshape(parts, (-1,)), skeletons.spans)
     leads, bodies, trails = tf.unstack(tf.reshape(filled, (-1, 3)), axis=1)
-    count = tf.size(rows)
-
-    words = _read_words(parts[:, 1], select(skeletons.spans, part_of_span % 3 == 1))
-    readable = join(words.gaps + tf.where(words.are(Kind.PLAIN), words.readings, ""), words.sentences, count)
-    in_capitals = is_in_capitals(readable)
-    words = _guard(words, rows, spelling, glossary, in_capitals, is_in_title_case(tf.strings.strip(readable)))
-    is_text = words.are(Kind.TERM) | (words.are(Kind.PLAIN) & contains(words.readings, r"\pL"))
-    has_letters = any_in(is_text, words.sentences, count)
-
-    # Whether two translated sentences have a space between them depends on the target language.
-    is_joint = (leads == " ") | ((leads == "") & ~contains(parts[:, 1], f"^{markers.OPEN}"))
-    is_joint &= continues_line & has_letters & previous(has_letters, False)
+    is_close = (leads == " ") | ((leads == "") & ~contains(parts[:, 1], f"^{OPEN}"))
     # Markup whose author left `&` or `>` bare is not read strictly, so the translation leaves them bare too.
-    is_bare = [contains(skeletons.texts, "&"), tf.zeros_like(texts, tf.bool), contains(skeletons.texts, ">")]
-    style = Style(in_capitals, tf.gather(skeletons.is_markup[:, None] & ~tf.stack(is_bare, 1), rows))
-    leads = tf.where(is_joint, markers.JOINT, leads)
-    return Prepared(rows, tf.gather(language_tags, rows), leads, bodies, trails, has_letters, style, words)
+    is_bare = [contains(skeletons.texts, "&"), tf.zeros_like(is_plain), contains(skeletons.texts, ">")]
+    return Sentences(
+        rows=rows,
+        leads=leads,
+        bodies=bodies + tf.gather(tf.where(is_plain, texts, ""), rows),
+        trails=trails,
+        skeletons=parts[:, 1],
+        spans=select(skeletons.spans, part_of_span % 3 == 1),
+        language_tags=tf.gather(language_tags, rows),
+        is_plain=tf.gather(is_plain, rows),
+        follows_closely=continues_line & is_close,
+        escapes=tf.gather(skeletons.is_markup[:, None] & ~tf.stack(is_bare, 1), rows),
+    )
+
+
+def protect(sentences: Sentences, glossary: Glossary, *, lexicon: Lexicon) -> Protected:
+    """Read the words of each sentence, and give each its kind. With the glossary {"dog": "Hund"}:
+
+    "<b>%s</b> saw 1,250 dog" -> texts "<b>" "%s" "</b>" "saw" "1,250" "Hund"
+                                 kinds OPEN  SPAN CLOSE  PLAIN NUMBER  TERM
+    """
+    words, count = _read_words(sentences.skeletons, sentences.spans), tf.size(sentences.rows)
+    prose = join(words.gaps + tf.where(words.are(WordKind.PLAIN), words.readings, ""), words.sentences, count)
+    in_capitals, in_title_case = is_in_capitals(prose), is_in_title_case(tf.strings.strip(prose))
+    words = _guard(words, sentences.rows, lexicon, glossary, in_capitals, in_title_case)
+
+    is_plain = words.are(WordKind.PLAIN)
+    has_letters = any_in(
+        words.are(WordKind.TERM) | (is_plain & contains(words.readings, r"\pL")), words.sentences, count
+    )
+    is_watched = words.is_early() | ~is_plain
+    watched_counts = tf.math.unsorted_segment_sum(tf.cast(is_watched, tf.int32), words.sentences, count)
+    watched = indices_of(is_watched), tf.pad(tf.cumsum(watched_counts), [(1, 0)])
+    return Protected(sentences, words, _free_numbers(words, count), has_letters, in_capitals, *watched)
+
+
+def _take_apart(skeletons: tf.Tensor, rules: SplitRules) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+    """Each sentence's lead, body and trail, `(sentences, 3)`; its row; and whether it continues a line."""
+    lines, rows = markers.split(rewrite(skeletons, (*(_JOIN_LINES if rules.join_lines else ()), *_LINES)))
+    sentences, line_of = cut_sentences(lines) if rules.split_sentences else (lines, tf.range(tf.size(lines)))
+    marked = tf.strings.regex_replace(sentences, _LEAD, rf"\0{CUT}", replace_global=False)
+    marked = tf.strings.regex_replace(marked, _LEAD_BEFORE_DATE, rf"\1{CUT}\2\3\4")
+    leads, rests = tf.unstack(tf.reshape(markers.split(marked)[0], (-1, 2)), axis=1)
+    marked = tf.where(
+        contains(rests, _TRAIL), tf.strings.regex_replace(rests, _TRAIL, rf"{CUT}\0"), rests + CUT
+    )
+    parts = tf.concat([leads[:, None], tf.reshape(markers.split(marked)[0], (-1, 2))], 1)
+    return parts, tf.gather(rows, line_of), tf.equal(line_of, previous(line_of, -1))
 
 
 def _read_words(skeletons: tf.Tensor, spans: tf.Tensor) -> Words:
@@ -183,7 +218,7 @@ def _read_words(skeletons: tf.Tensor, spans: tf.Tensor) -> Words:
     )
     readings = tf.where(words.texts == markers.ENTITY, characters, words.texts)
     words = words._replace(texts=texts, readings=tensorflow_text.normalize_utf8(readings, "NFC"))
-    words = words.turned_into(Kind.MARK, matches(readings, markers.ANY_SPAN))
+    words = words.turned_into(WordKind.MARK, matches(readings, markers.ANY_SPAN))
     for marker, kind in _KINDS.items():
         words = words.turned_into(kind, readings == marker)
     return words
@@ -192,32 +227,44 @@ def _read_words(skeletons: tf.Tensor, spans: tf.Tensor) -> Words:
 def _guard(
     words: Words,
     rows: tf.Tensor,
-    spelling: Spelling,
-    glossary: Glossary | None,
+    lexicon: Lexicon,
+    glossary: Glossary,
     in_capitals: tf.Tensor,
     in_title_case: tf.Tensor,
 ) -> Words:
     """Find the numbers, the terms and the words that the vocabulary cannot spell."""
     written = words.readings
-    words = in_ordinary_case(words, in_capitals, in_title_case, spelling)
-    is_early = words.are(Kind.PLAIN) & words.is_early()
+    words = in_ordinary_case(words, in_capitals, in_title_case, lexicon)
+    is_early = words.are(WordKind.PLAIN) & words.is_early()
     is_number = matches(written, f"X?(?:{NUMBER})") & contains(written, r"\d.*\d.*\d")
-    is_unknown = spelling.lacks(tf.where(is_early, words.readings, ""))
-    words = words.turned_into(Kind.NUMBER, is_early & is_number).turned_into(Kind.MARK, is_unknown)
-    words = words.turned_into(Kind.SPAN, is_unknown & contains(written, r"[\pL\pN\p{Sc}]"))
+    is_unknown = lexicon.lacks(tf.where(is_early, words.readings, ""))
+    words = words.turned_into(WordKind.NUMBER, is_early & is_number).turned_into(WordKind.MARK, is_unknown)
+    words = words.turned_into(WordKind.SPAN, is_unknown & contains(written, r"[\pL\pN\p{Sc}]"))
     # An amount stays with a currency sign that the model cannot see, or the model would invent one.
     is_amount = previous(is_unknown, False) & words.touches(r"\p{Sc}") & matches(written, NUMBER)
-    words = words.turned_into(Kind.SPAN, is_amount)
+    words = words.turned_into(WordKind.SPAN, is_amount)
 
-    is_in_term = tf.zeros_like(is_early)
-    if glossary is not None:
-        marked, is_in_term = glossary.mark_terms(
-            words._replace(readings=tf.where(is_early, written, markers.MARK)), rows
-        )
-        words = marked._replace(readings=words.readings)
+    as_written = words._replace(readings=tf.where(is_early, written, markers.MARK))
+    marked, is_in_term = glossary.mark_terms(as_written, tf.gather(rows, words.sentences))
+    words = marked._replace(readings=words.readings)
     # Neighbouring spans need only one stand-in.
-    is_span = words.are(Kind.SPAN) & ~is_in_term
+    is_span = words.are(WordKind.SPAN) & ~is_in_term
     continues_span = is_span & previous(is_span, False) & ~words.is_first()
     words = words.merged(is_in_term | continues_span)
-    texts = tf.where(words.are(Kind.TERM), tf.strings.strip(words.texts), words.texts)
-    return words._replace(texts=texts).turned_into(Kind.COUNT, words.are(Kind.SPAN) & matches(texts, COUNT))
+    texts = tf.where(words.are(WordKind.TERM), tf.strings.strip(words.texts), words.texts)
+    return words._replace(texts=texts).turned_into(
+        WordKind.COUNT, words.are(WordKind.SPAN) & matches(texts, COUNT)
+    )
+
+
+def _free_numbers(words: Words, count: tf.Tensor) -> tf.Tensor:
+    """For each guarded word, two digits that nothing else in its sentence has, or "" if none are left."""
+    size = len(_NUMBERS)
+    used = look_up(_NUMBERS, tf.strings.regex_replace(words.readings, "^X", ""))
+    uses = tf.math.unsorted_segment_sum(
+        tf.ones_like(used), words.sentences * (size + 1) + used, count * (size + 1)
+    )
+    is_free, order = tf.math.top_k(tf.cast(tf.reshape(uses, (-1, size + 1))[:, :size] == 0, tf.int32), size)
+    choices = tf.pad(tf.where(is_free > 0, order, size), [(0, 0), (0, 1)], constant_values=size)
+    ranks = tf.minimum(sum_before(tf.cast(words.are(*GUARDED), tf.int32), words.sentences), size)
+    return tf.gather([*_NUMBERS, ""], tf.gather_nd(choices, tf.stack([words.sentences, ranks], 1)))

@@ -1,13 +1,15 @@
-"""Writing the translation of a sentence, with the spans, tags, numbers and terms of its source."""
+"""After the search: putting spans, tags, numbers and terms into translations, and those into their layout."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import tensorflow as tf
 
-from keras_transformer.protection.preparing import Style
+from keras_transformer.protection.preparing import Protected
+from keras_transformer.protection.retrying import Attempt, Shown, ShownAs, find, is_positional_placeholder
 from keras_transformer.protection.spans import ADDRESS, PRINTF, PROSE
-from keras_transformer.protection.stand_ins import Form, Shown, find, is_positional_placeholder
-from keras_transformer.protection.words import SPACED, Kind, Words, capitalized, lower, split_words, upper
+from keras_transformer.protection.words import SPACED, WordKind, Words, capitalized, lower, split_words, upper
+from keras_transformer.tensors import IMPOSSIBLE, Run, for_each
 from keras_transformer.text.markers import (
     CLOSE,
     HYPHEN_OR_SPACE,
@@ -16,6 +18,7 @@ from keras_transformer.text.markers import (
     MARKERS,
     OPEN,
     SPAN,
+    any_in,
     contains,
     fill,
     following,
@@ -24,9 +27,165 @@ from keras_transformer.text.markers import (
     rewrite,
     select,
 )
+from keras_transformer.text.sentences import Translations, join_sentences
 
-# A *gap* is a place between target words: gap 0 is before the first. An *alignment* is a matrix of source
-# words by target words, whose columns sum to 1.
+# From the words of a source and a target, each with the space before it, to a matrix of attention.
+Align = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
+
+_ESCAPES = (("&", "&amp;"), ("<", "&lt;"), (">", "&gt;"))
+_RULES = (
+    (f"({OPEN}[{OPEN}{CLOSE}{JOINT}]*)( +)", r"\2\1"),  # An opening tag touches the word after it.
+    (rf"{JOINT}({OPEN}*[\pL\pN{SPAN}]|[^ {MARKERS}]+[\pL\pN])", r" \1"),
+    (f"{HYPHEN_OR_SPACE}({SPACED})", r" \1"),
+    (f"[{JOINT}{HYPHEN_OR_SPACE}]", ""),
+    (f"([%{{]){SPAN}", rf"\1 {SPAN}"),  # Otherwise `%d` could become `%%d`.
+    ("  +", " "),
+    (f"^([{OPEN}{CLOSE}]*) | ([{OPEN}{CLOSE}]*)$", r"\1\2"),
+)
+_INVENTED_PLACEHOLDER = rf"({PROSE})|{PRINTF}|\{{\w*\}}"
+
+
+class Style(NamedTuple):
+    """How the model's text must be written."""
+
+    in_capitals: tf.Tensor
+    escapes: tf.Tensor  # (..., 3): whether to escape each of `&`, `<` and `>`.
+
+
+def restore(protected: Protected, attempt: Attempt, align: Align, run: Run) -> Translations:
+    """Replace the stand-ins in each hypothesis, and put in the tags and the words that the model never saw.
+
+    "Hi <b>%s</b>!", shown as "Hi X67!" and translated as "Hallo X67!" -> "Hallo <b>%s</b>!"
+    """
+
+    def restore_one(hypothesis: tf.Tensor, restored: Translations) -> Translations:
+        return run(_restore_one, hypothesis, protected, attempt, restored, align=align)
+
+    restored, unfinished = run(_begin_restoring, protected, attempt)
+    return for_each(unfinished, restore_one, restored)
+
+
+def join(protected: Protected, restored: Translations) -> Translations:
+    """Put the translations of the sentences back into the layout of their rows.
+
+    "- Hi. Run!\\n42", whose sentences became "Hallo." and "Lauf!" -> "- Hallo. Lauf!\\n42"
+    """
+    sentences, has_letters, is_translated = (
+        protected.sentences,
+        protected.has_letters,
+        protected.is_translated(),
+    )
+    rows, n = sentences.rows, tf.shape(restored.scores)[1]
+    # Whether two translated sentences have a space between them depends on the target language.
+    leads = tf.where(
+        sentences.follows_closely & has_letters & previous(has_letters, False), JOINT, sentences.leads
+    )
+    bodies = tf.where(is_translated[:, None], restored.texts, sentences.bodies[:, None])
+    # A copied sentence has only one hypothesis. With more, the n best of its row would repeat each other.
+    is_copied = ~is_translated & tf.gather(any_in(is_translated, rows, tf.size(rows)), rows)
+    scores = tf.where(is_copied[:, None], tf.one_hot(0, n, 0.0, IMPOSSIBLE), restored.scores)
+    texts = leads[:, None] + bodies + sentences.trails[:, None]
+    return join_sentences(restored._replace(texts=texts, scores=scores), rows, separator="")
+
+
+def _begin_restoring(protected: Protected, attempt: Attempt) -> tuple[Translations, tf.Tensor]:
+    """Give every hypothesis its style. Also gives the sentence and the rank of each that needs more."""
+    found = attempt.translations
+    n, style = (
+        tf.shape(found.scores)[1],
+        Style(protected.in_capitals[:, None], protected.sentences.escapes[:, None]),
+    )
+    # Only the best translation is known to have the words that the model saw as they are.
+    was_changed = ~attempt.shown.are(ShownAs.ITSELF, ShownAs.TRANSLATION) | attempt.is_lost
+    needs_work = protected.any_word(tf.where(n > 1, ~protected.words.are(WordKind.PLAIN), was_changed))
+    unfinished = tf.where(tf.tile((protected.has_letters & needs_work)[:, None], (1, n)))
+    return found._replace(texts=_styled(found.texts, style)), tf.cast(unfinished, tf.int32)
+
+
+def _restore_one(
+    hypothesis: tf.Tensor, protected: Protected, attempt: Attempt, restored: Translations, *, align: Align
+) -> Translations:
+    sentence, rank = tf.unstack(hypothesis, 2)
+    members = protected.words_of(sentence)
+    style = Style(protected.in_capitals[sentence], protected.sentences.escapes[sentence])
+    words, shown = protected.words.at(members), attempt.shown.at(members)
+    text, is_put_back = _write(words, shown, attempt.translations.texts[sentence, rank], style, align)
+    is_put_back = tf.where(tf.equal(rank, 0), is_put_back, restored.put_back[sentence])
+    return restored._replace(
+        texts=tf.tensor_scatter_nd_update(restored.texts, hypothesis[None], text[None]),
+        put_back=tf.tensor_scatter_nd_update(restored.put_back, [[sentence]], is_put_back[None]),
+    )
+
+
+def _write(
+    words: Words, shown: Shown, translation: tf.Tensor, style: Style, align: Align
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """The finished translation of one sentence, and whether a word that the model lost was put back."""
+    target = split_words(translation[None])
+    found = find(words, shown, target)
+    keys = place(words, shown, target, found.places, lambda: align(shown.texts, target.gaps + target.texts))
+
+    # A number that the model copied stays as the model wrote it, since its separators may be localised.
+    has_stand_in = (found.places >= 0) & ~shown.are(ShownAs.ITSELF)
+    is_inserted = has_stand_in | found.is_missing | words.are(WordKind.MARK, WordKind.OPEN, WordKind.CLOSE)
+    kept = tf.where(
+        found.is_surplus, "", _without_stand_ins(target, words, tf.where(has_stand_in, found.places, -1))
+    )
+    is_moved = tf.not_equal(keys, SLOTS_PER_GAP * found.places + 2)
+
+    # Target words come first, so that a span follows the space of the stand-in that it replaces.
+    length = tf.size(kept)
+    all_keys = tf.concat([SLOTS_PER_GAP * tf.range(length) + 2, select(keys, is_inserted)], 0)
+    order = tf.math.top_k(-all_keys, tf.size(all_keys)).indices
+    pieces = tf.concat([kept, select(_spaced_markers(words, is_moved), is_inserted)], 0)
+    skeleton = tf.strings.reduce_join(tf.gather(pieces, order))
+    has_spans = tf.reduce_any(words.are(WordKind.SPAN, WordKind.COUNT))
+    skeleton = tf.where(has_spans, tf.strings.regex_replace(skeleton, _INVENTED_PLACEHOLDER, r"\1"), skeleton)
+    skeleton = _styled(rewrite(skeleton, _RULES), style)
+
+    begins_sentence = (
+        (found.places == 0) & contains(words.readings[0], r"^\p{Lu}") & ~contains(words.texts, r"\p{Lu}")
+    )
+    terms = _styled(tf.where(begins_sentence, capitalized(words.texts), words.texts), style)
+    spans = select(tf.where(words.are(WordKind.TERM), terms, words.texts), is_inserted)
+    spans = tf.gather(spans, select(order, order >= length) - length)
+    return fill(skeleton[None], spans)[0][0], tf.reduce_any(found.is_missing)
+
+
+def _without_stand_ins(target: Words, words: Words, places: tf.Tensor) -> tf.Tensor:
+    """Each target word with its space. Of a stand-in, only the space is left."""
+    replaces = tf.equal(places[:, None], tf.range(tf.size(target.texts)))
+    # If the model has copied the word that a span touched, as in "file{0}", the two touch again.
+    has_same_neighbour = tf.equal(previous(words.readings, "")[:, None], previous(target.texts, ""))
+    touches = tf.reduce_any(replaces & has_same_neighbour & words.touches(SPACED)[:, None], 0)
+    return tf.where(touches, "", target.gaps) + tf.where(tf.reduce_any(replaces, 0), "", target.texts)
+
+
+def _spaced_markers(words: Words, is_moved: tf.Tensor) -> tf.Tensor:
+    """Each word's marker and its spaces. A moved span has no stand-in to take them from."""
+    space_before, space_after = words.gaps != "", following(words.gaps, " ") != ""
+    # A mark that touches one of its neighbours is spaced as a tag on that side would be.
+    marks = tf.where(space_before, tf.where(space_after, f" {MARK}{JOINT}", OPEN), CLOSE)
+    # The model may give a number an ending, and join a placeholder by a hyphen. An address takes neither.
+    spans = tf.where(words.are(WordKind.SPAN, WordKind.COUNT) & space_after, SPAN + HYPHEN_OR_SPACE, SPAN)
+    spans = tf.where(contains(words.texts, f"(?:{ADDRESS})$"), SPAN + JOINT, spans)
+    spans = tf.where(is_moved, f" {SPAN}{JOINT}", spans)
+    tags = tf.where(words.are(WordKind.OPEN), OPEN, tf.where(words.are(WordKind.CLOSE), CLOSE, marks))
+    return tf.where(words.are(WordKind.MARK, WordKind.OPEN, WordKind.CLOSE), tags, spans)
+
+
+def _styled(texts: tf.Tensor, style: Style) -> tf.Tensor:
+    """The model's text in capitals and with markup escaped, where `style` says so."""
+    texts = tf.where(style.in_capitals, upper(texts), texts)
+    for index, (character, reference) in enumerate(_ESCAPES):
+        texts = tf.where(
+            style.escapes[..., index], tf.strings.regex_replace(texts, character, reference), texts
+        )
+    return texts
+
+
+# Placing what the model never saw. A *gap* is a place between target words, and gap 0 is before the first.
+# An *alignment* is a matrix of source words by target words, whose columns sum to 1.
 
 SLOTS_PER_GAP = 3  # At each gap come closing tags, then other insertions, and then the target word.
 
@@ -41,12 +200,16 @@ def place(
 ) -> tf.Tensor:
     """A key for each source word. Sorted by it, tags are nested as in the source, and marks keep their order.
 
+    A key is `SLOTS_PER_GAP` times the word's gap, plus its slot there. With attention on equal words:
+
+    "one <b> two </b>" and the translation "two one" -> `<b>` gets gap 0, and `</b>` gap 1
+
     Args:
         places: the target word that stands for each source word, or -1.
         attention: gives the model's attention from target words to source words. It is called only if needed.
     """
     length, order = tf.size(target.texts), tf.range(tf.size(places))
-    is_seen = ~shown.are(Form.LEFT_OUT)
+    is_seen = ~shown.are(ShownAs.NOTHING)
     seen_before = tf.cumsum(tf.cast(is_seen, tf.int32), exclusive=True)
     at_start = ~is_seen & (seen_before == 0)
     at_end = ~is_seen & (seen_before == tf.reduce_sum(tf.cast(is_seen, tf.int32)))
@@ -59,7 +222,7 @@ def place(
         of_pairs = tf.where(order < partners, starts, ends)
         return tf.where(encloses_words, of_pairs, _points(alignment, seen_before, is_seen))
 
-    is_open_question = ~words.are(Kind.PLAIN) & (places < 0) & ~at_start & ~at_end
+    is_open_question = ~words.are(WordKind.PLAIN) & (places < 0) & ~at_start & ~at_end
     # A pair that touches only one end of the sentence may move away from it.
     is_fixed = (at_start | at_end) & tf.gather(at_start | at_end, partners)
     gaps = tf.cond(tf.reduce_any(is_open_question) & (length > 0), by_alignment, lambda: tf.zeros_like(order))
@@ -70,7 +233,7 @@ def place(
 
 def _partners(words: Words) -> tf.Tensor:
     """For each tag, the other tag of its pair. A word that has none in this sentence gets its own index."""
-    is_open, is_close = words.are(Kind.OPEN), words.are(Kind.CLOSE)
+    is_open, is_close = words.are(WordKind.OPEN), words.are(WordKind.CLOSE)
     depths = tf.cumsum(tf.cast(is_open, tf.int32) - tf.cast(is_close, tf.int32))
     order = tf.range(tf.size(depths))
     could_close = (
@@ -130,10 +293,13 @@ def _in_source_order(keys: tf.Tensor, chosen: tf.Tensor) -> tf.Tensor:
 
 
 def _well_nested(words: Words, keys: tf.Tensor, partners: tf.Tensor) -> tf.Tensor:
-    """The least changed keys that leave each tag and span in its pair of tags. Source order always does."""
+    """Change the keys as little as will leave each tag and span inside the same pairs of tags.
+
+    If no smaller change does that, they take their order in the source, which always does.
+    """
     order = tf.range(tf.size(keys))
-    is_tag, is_mark = words.are(Kind.OPEN, Kind.CLOSE), words.are(Kind.MARK)
-    is_checked = is_tag | is_mark | words.are(Kind.SPAN, Kind.COUNT)
+    is_tag, is_mark = words.are(WordKind.OPEN, WordKind.CLOSE), words.are(WordKind.MARK)
+    is_checked = is_tag | is_mark | words.are(WordKind.SPAN, WordKind.COUNT)
     keys = _in_source_order(_in_source_order(keys, is_mark), is_positional_placeholder(words))
     is_lone = is_tag & tf.equal(partners, order)
 
@@ -151,86 +317,3 @@ def _well_nested(words: Words, keys: tf.Tensor, partners: tf.Tensor) -> tf.Tenso
     for better in (_in_source_order(keys, is_tag | is_mark), closes_first, keys):
         chosen = tf.where(is_right(better), better, chosen)
     return chosen
-
-
-# From the words of a source and a target, each with the space before it, to a matrix of attention.
-Align = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
-
-_ESCAPES = (("&", "&amp;"), ("<", "&lt;"), (">", "&gt;"))
-_RULES = (
-    (f"({OPEN}[{OPEN}{CLOSE}{JOINT}]*)( +)", r"\2\1"),  # An opening tag touches the word after it.
-    (rf"{JOINT}({OPEN}*[\pL\pN{SPAN}]|[^ {MARKERS}]+[\pL\pN])", r" \1"),
-    (f"{HYPHEN_OR_SPACE}({SPACED})", r" \1"),
-    (f"[{JOINT}{HYPHEN_OR_SPACE}]", ""),
-    (f"([%{{]){SPAN}", rf"\1 {SPAN}"),  # Otherwise `%d` could become `%%d`.
-    ("  +", " "),
-    (f"^([{OPEN}{CLOSE}]*) | ([{OPEN}{CLOSE}]*)$", r"\1\2"),
-)
-_INVENTED_PLACEHOLDER = rf"({PROSE})|{PRINTF}|\{{\w*\}}"
-
-
-def styled(texts: tf.Tensor, style: Style) -> tf.Tensor:
-    """The model's text in capitals and with markup escaped, where `style` says so."""
-    texts = tf.where(style.in_capitals, upper(texts), texts)
-    for index, (character, reference) in enumerate(_ESCAPES):
-        texts = tf.where(
-            style.escapes[..., index], tf.strings.regex_replace(texts, character, reference), texts
-        )
-    return texts
-
-
-def restore(
-    words: Words, shown: Shown, translation: tf.Tensor, style: Style, align: Align
-) -> tuple[tf.Tensor, tf.Tensor]:
-    """The finished translation, and whether a word that the model lost had to be put back."""
-    target = split_words(translation[None])
-    found = find(words, shown, target)
-    keys = place(words, shown, target, found.places, lambda: align(shown.texts, target.gaps + target.texts))
-
-    # A number that the model copied stays as the model wrote it, since its separators may be localised.
-    has_stand_in = (found.places >= 0) & ~shown.are(Form.OWN)
-    is_inserted = has_stand_in | found.is_missing | words.are(Kind.MARK, Kind.OPEN, Kind.CLOSE)
-    kept = tf.where(
-        found.is_surplus, "", _without_stand_ins(target, words, tf.where(has_stand_in, found.places, -1))
-    )
-    is_moved = tf.not_equal(keys, SLOTS_PER_GAP * found.places + 2)
-
-    # Target words come first, so that a span follows the space of the stand-in that it replaces.
-    length = tf.size(kept)
-    all_keys = tf.concat([SLOTS_PER_GAP * tf.range(length) + 2, select(keys, is_inserted)], 0)
-    order = tf.math.top_k(-all_keys, tf.size(all_keys)).indices
-    pieces = tf.concat([kept, select(_spaced_markers(words, is_moved), is_inserted)], 0)
-    skeleton = tf.strings.reduce_join(tf.gather(pieces, order))
-    has_spans = tf.reduce_any(words.are(Kind.SPAN, Kind.COUNT))
-    skeleton = tf.where(has_spans, tf.strings.regex_replace(skeleton, _INVENTED_PLACEHOLDER, r"\1"), skeleton)
-    skeleton = styled(rewrite(skeleton, _RULES), style)
-
-    begins_sentence = (
-        (found.places == 0) & contains(words.readings[0], r"^\p{Lu}") & ~contains(words.texts, r"\p{Lu}")
-    )
-    terms = styled(tf.where(begins_sentence, capitalized(words.texts), words.texts), style)
-    spans = select(tf.where(words.are(Kind.TERM), terms, words.texts), is_inserted)
-    spans = tf.gather(spans, select(order, order >= length) - length)
-    return fill(skeleton[None], spans)[0][0], tf.reduce_any(found.is_missing)
-
-
-def _without_stand_ins(target: Words, words: Words, places: tf.Tensor) -> tf.Tensor:
-    """Each target word with its space. Of a stand-in, only the space is left."""
-    replaces = tf.equal(places[:, None], tf.range(tf.size(target.texts)))
-    # If the model has copied the word that a span touched, as in "file{0}", the two touch again.
-    has_same_neighbour = tf.equal(previous(words.readings, "")[:, None], previous(target.texts, ""))
-    touches = tf.reduce_any(replaces & has_same_neighbour & words.touches(SPACED)[:, None], 0)
-    return tf.where(touches, "", target.gaps) + tf.where(tf.reduce_any(replaces, 0), "", target.texts)
-
-
-def _spaced_markers(words: Words, is_moved: tf.Tensor) -> tf.Tensor:
-    """Each word's marker and its spaces. A moved span has no stand-in to take them from."""
-    space_before, space_after = words.gaps != "", following(words.gaps, " ") != ""
-    # A mark that touches one of its neighbours is spaced as a tag on that side would be.
-    marks = tf.where(space_before, tf.where(space_after, f" {MARK}{JOINT}", OPEN), CLOSE)
-    # The model may give a number an ending, and join a placeholder by a hyphen. An address takes neither.
-    spans = tf.where(words.are(Kind.SPAN, Kind.COUNT) & space_after, SPAN + HYPHEN_OR_SPACE, SPAN)
-    spans = tf.where(contains(words.texts, f"(?:{ADDRESS})$"), SPAN + JOINT, spans)
-    spans = tf.where(is_moved, f" {SPAN}{JOINT}", spans)
-    tags = tf.where(words.are(Kind.OPEN), OPEN, tf.where(words.are(Kind.CLOSE), CLOSE, marks))
-    return tf.where(words.are(Kind.MARK, Kind.OPEN, Kind.CLOSE), tags, spans)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
+from keras_transformer import markup
 from keras_transformer.errors import InputError
 from keras_transformer.text.markers import (
     ANY_MARKER,
@@ -76,12 +77,15 @@ _BBCODE = r"\[/?(?:b|i|u|s|url|color|size|font|code|quote|center)(?:=[^\[\]\s]*)
 # What these hold is code, and not text.
 _CODE_ELEMENT = "|".join(
     rf"<{name}(?:\s(?:[^<>]*[^<>/])?)?>(?s:.*?)</{name}>"
-    for name in ("code", "kbd", "ph", "bpt", "ept", "it", "script", "style")
+    for name in sorted(markup.CODE_ELEMENTS | markup.XLIFF_CODE_ELEMENTS)
 )
 _COMMENT = r"<!--(?s:.*?)-->|<!\[CDATA\[(?s:.*?)\]\]>|<[!?][A-Za-z][^<>]*>"
-_BLOCKS = (
-    "p|div|br|hr|h[1-6]|ul|ol|li|dl|dt|dd|table|thead|tbody|tfoot|tr|td|th|caption|blockquote|pre|html|head|"
-    "body|title|meta|section|article|aside|header|footer|nav|main|figure|figcaption|form|option|script|style"
+_BLOCKS = markup.any_of(markup.BLOCK_ELEMENTS | markup.BREAK_ELEMENTS)
+# These stand between words. XLIFF's `em` has the name of HTML's, and is told from it by its attribute.
+_CODES = markup.any_of(
+    (markup.XLIFF_STARTS | markup.XLIFF_ENDS | markup.XLIFF_CODE_ELEMENTS | {"wbr"})
+    - markup.XLIFF_PLACEHOLDERS
+    - markup.INLINE_ELEMENTS
 )
 _SPANS = (
     _COMMENT,
@@ -98,16 +102,16 @@ _SPANS = (
 )
 # A span has the marker of the first of these that it matches, and `SPAN` if there is none.
 _MARKERS = (
-    (BLOCK, rf"</?(?i:{_BLOCKS})(?:[\s/].*)?>|<[!?][A-Za-z].*>|{_ESCAPE}|{_ICU_SYNTAX}"),
-    (MARK, r"<(?i:bx|ex|bpt|ept|it|sc|ec|sm|em\s.*startRef.*|wbr)\b.*/(?:bpt|ept|it)?>|<wbr>|<!.*>"),
+    (BLOCK, rf"</?(?i:{_BLOCKS})(?:[\s/>].*)?>|<[!?][A-Za-z].*>|{_ESCAPE}|{_ICU_SYNTAX}"),
+    (MARK, rf"<(?i:{_CODES}|em\s.*startRef.*)\b.*/{_CODES}?>|<wbr>|<!.*>"),
     (SPAN, _CODE_ELEMENT),
-    (EMPTY, r"<.*/>|<(?i:img|input)\b.*>"),
+    (EMPTY, rf"<.*/>|<(?i:{markup.any_of(markup.WORD_ELEMENTS)})\b.*>"),
     (CLOSE, r"</.*>|\[/.*\]"),
     (OPEN, f"{_TAG}|{_BBCODE}"),
     (ENTITY, _REFERENCE),
     (MARK, f"{_EMOJI}|{_FOOTNOTE}"),
 )
-_INLINE = r"<(?i:a|b|i|u|s|em|strong|span|small|sub|sup|font|mark|g)>|.*=.*"
+_INLINE = rf"<(?i:{markup.any_of(markup.INLINE_ELEMENTS | markup.XLIFF_INLINE_ELEMENTS)})>|.*=.*"
 # An empty tag takes the place of a word if it is set off like one.
 _EMPTY_TAGS = (
     (rf"([\p{{Zs}}(\"“„']{OPEN}*){EMPTY}({CLOSE}*(?:[\p{{Zs}}.,:;!?)\"”“']|$))", rf"\1{SPAN}\2"),
@@ -138,7 +142,10 @@ def check_patterns(patterns: Sequence[str]) -> None:
 
 
 def take_out_spans(texts: tf.Tensor, own_patterns: Sequence[str] = ()) -> Skeletons:
-    """Replace each span of `(batch,)` strings by its marker."""
+    """Replace each span of `(batch,)` strings by its marker.
+
+    "<b>Hi</b> %s" -> OPEN + "Hi" + CLOSE + " " + SPAN, and the spans "<b>", "</b>" and "%s"
+    """
     texts = tf.strings.regex_replace(texts, ANY_MARKER, "\ufffd")
     is_icu = contains(texts, _ICU_START)
     plain = _cut_around(tf.where(is_icu, "", texts), *own_patterns, *_SPANS)
@@ -146,7 +153,7 @@ def take_out_spans(texts: tf.Tensor, own_patterns: Sequence[str] = ()) -> Skelet
     pieces, rows = split(plain + icu)
     is_span = tf.equal(sum_before(tf.ones_like(rows), rows) % 2, 1)
     spans, span_rows = select(pieces, is_span), select(rows, is_span)
-    markers, is_markup = _classify(spans, span_rows, tf.size(texts))
+    markers, is_markup = _classify(spans, span_rows, texts)
     skeletons = join(tf.where(is_span, spread(markers, is_span, ""), pieces), rows, tf.size(texts))
     return Skeletons(rewrite(skeletons, _EMPTY_TAGS), spans, span_rows, is_markup)
 
@@ -159,13 +166,16 @@ def _cut_around(texts: tf.Tensor, *patterns: str) -> tf.Tensor:
     )
 
 
-def _classify(spans: tf.Tensor, rows: tf.Tensor, count: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+def _classify(spans: tf.Tensor, rows: tf.Tensor, texts: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     """The marker of each span, and whether each text is markup."""
-    markers = tf.fill(tf.shape(spans), SPAN)
+    markers, count = tf.fill(tf.shape(spans), SPAN), tf.size(texts)
     for marker, pattern in reversed(_MARKERS):
         markers = tf.where(matches(spans, pattern), marker, markers)
     # In a text that closes no tag, `<Enter>` or `<name>` is a word.
     closes = tf.gather(any_in(tf.equal(markers, CLOSE), rows, count), rows)
     is_word = tf.equal(markers, OPEN) & ~closes & ~matches(spans, _INLINE)
+    # So is `<address>` or `<option>`, which is also the name of a block, unless the text looks like a page.
+    is_page = tf.gather(contains(texts, r"^\s*<|</"), rows)
+    is_word |= tf.equal(markers, BLOCK) & matches(spans, r"<\pL{4,}>") & ~is_page
     is_markup = any_in(contains(spans, "^[<&]") & ~is_word, rows, count)
     return tf.where(is_word, SPAN, markers), is_markup

@@ -36,7 +36,9 @@ _NUMBER_KEY = (
 SPACED = r"[\p{Lu}\p{Ll}\d]"  # What words are made of, in scripts that put spaces between them.
 
 
-class Kind(enum.IntEnum):
+class WordKind(enum.IntEnum):
+    """What a word is to protection. The `GUARDED` kinds must come back from the model."""
+
     PLAIN = 0
     NUMBER = 1  # Of three or more digits.
     TERM = 2  # Of the glossary.
@@ -48,22 +50,23 @@ class Kind(enum.IntEnum):
     CLOSE = 7
 
 
+GUARDED = (WordKind.NUMBER, WordKind.TERM, WordKind.SPAN, WordKind.COUNT)
+
+
 class Words(NamedTuple):
     """Each field has an entry for each word."""
 
     sentences: tf.Tensor  # The index of its sentence.
     gaps: tf.Tensor  # The space before it, or "".
-    readings: (
-        tf.Tensor
-    )  # What it is to the model: in ordinary case, and with references such as `&amp;` read.
+    readings: tf.Tensor  # What the model reads: in ordinary case, and with `&` in place of `&amp;`.
     texts: tf.Tensor  # What comes back: the word as it was written, or the translation of a term.
     kinds: tf.Tensor
 
     def at(self, indices: tf.Tensor) -> "Words":
         return Words(*(tf.gather(column, indices) for column in self))
 
-    def are(self, *kinds: Kind) -> tf.Tensor:
-        return tf.gather([kind in kinds for kind in Kind], self.kinds)
+    def are(self, *kinds: WordKind) -> tf.Tensor:
+        return tf.gather([kind in kinds for kind in WordKind], self.kinds)
 
     def is_first(self) -> tf.Tensor:
         return tf.not_equal(self.sentences, previous(self.sentences, -1))
@@ -75,7 +78,7 @@ class Words(NamedTuple):
         """Which words follow, without a space, one that ends in `pattern`."""
         return (self.gaps == "") & ~self.is_first() & contains(previous(self.readings, ""), f"(?:{pattern})$")
 
-    def turned_into(self, kind: Kind, where: tf.Tensor) -> "Words":
+    def turned_into(self, kind: WordKind, where: tf.Tensor) -> "Words":
         return self._replace(kinds=tf.where(where, kind.value, self.kinds))
 
     def merged(self, joins_previous: tf.Tensor) -> "Words":
@@ -95,6 +98,10 @@ def without_invisibles(texts: tf.Tensor) -> tf.Tensor:
 
 
 def split_words(sentences: tf.Tensor) -> Words:
+    """Words, numbers and single signs, all of them `PLAIN`.
+
+    "It's 1,250 km." -> "It", "'", "s", "1,250", "km", "."
+    """
     pieces, owners = split(tf.strings.regex_replace(sentences, f" *(?:{_WORD})", rf"\0{CUT}"))
     texts = tf.strings.regex_replace(pieces, "^ +", "")
     gaps, is_word = tf.where(tf.equal(pieces, texts), "", " "), tf.not_equal(texts, "")
@@ -107,18 +114,20 @@ def number_keys(words: tf.Tensor) -> tf.Tensor:
     return rewrite(words, _NUMBER_KEY)
 
 
-_BLOCK_SIZE = 128
+# What the vocabulary knows.
+
+_BLOCK_SIZE = 128  # A script lies within a few such blocks of code points.
 _COST_PER_TOKEN = 3.0
 
 
-class Spelling:
-    """`letters` holds, for a character class, the letters that are tokens of their own."""
+class Lexicon:
+    """What a vocabulary can spell, and how well."""
 
     def __init__(self, tokenizer: Tokenizer) -> None:
         self._tokenizer = tokenizer
         characters = [piece for piece in tokenizer.pieces if len(piece) == 1]
-        self.letters = "".join(filter(str.isalpha, characters))
-        self.punctuation = re.escape("".join(set(characters) & set(",;:'\"’“”„-，、")))
+        self._letters = "".join(filter(str.isalpha, characters))
+        self._punctuation = re.escape("".join(set(characters) & set(",;:'\"’“”„-，、")))
         # A vocabulary with bytes spells anything, but its model has not learnt a script that it never saw.
         blocks = sorted({0, *(ord(character) // _BLOCK_SIZE for character in characters)})
         ranges = (
@@ -126,7 +135,16 @@ class Spelling:
         )
         self._known_scripts = f"[{''.join(ranges)}]*" if "<0x80>" in tokenizer.pieces else None
 
+    def is_ordinary(self, texts: tf.Tensor) -> tf.Tensor:
+        """A quick test for prose in ordinary case, without layout, spans, long numbers or unknown letters."""
+        letters, others = self._letters or "a", self._punctuation
+        simple = rf"[{letters}][{letters}{others}]*(?: (?:[{letters}{others}]+|\d\d?))*"
+        with_small_word = f"[^.!?]*(?:{_SMALL_WORD})[^.!?]*"
+        is_simple = matches(texts, f"(?:{simple}[.!?] )*{simple}[.!?。]?")
+        return is_simple & matches(texts, f"(?:{with_small_word}[.!?]?)+")
+
     def lacks(self, words: tf.Tensor) -> tf.Tensor:
+        """Which words hold a character that the model cannot read."""
         if self._known_scripts is not None:
             return ~matches(words, self._known_scripts)
         ids = self._tokenizer.tokenize(words)
@@ -144,11 +162,13 @@ def _sums(values: tf.Tensor, splits: tf.Tensor) -> tf.Tensor:
     return tf.cast(tf.gather(totals, splits[1:]) - tf.gather(totals, splits[:-1]), tf.float32) / 100
 
 
+# Letter case.
+
 _MINOR_WORDS = "a|an|the|and|but|or|nor|as|at|by|for|in|of|off|on|to|up|via|vs|with|from|into|over"
 # A cheap sign of ordinary case: a long word in lower case, which is not one of the above.
-SMALL_WORD = r" [^\P{Ll}fiow]\p{Ll}{3}| \p{Ll}{5}|\p{Lo}"
+_SMALL_WORD = r" [^\P{Ll}fiow]\p{Ll}{3}| \p{Ll}{5}|\p{Lo}"
 _CAPITALIZED = r"\p{Lu}[\p{Ll}\pM]*"
-# What a form must save, in the units of `Spelling.cost`, to be chosen over the lower-case one.
+# What a form must save, in the units of `Lexicon.cost`, to be chosen over the lower-case one.
 _COST_OF_CAPITAL, _COST_OF_CAPITALS = 0.5, 1.0
 
 
@@ -178,14 +198,17 @@ def is_in_title_case(sentences: tf.Tensor) -> tf.Tensor:
 
 
 def in_ordinary_case(
-    words: Words, in_capitals: tf.Tensor, in_title_case: tf.Tensor, spelling: Spelling
+    words: Words, in_capitals: tf.Tensor, in_title_case: tf.Tensor, lexicon: Lexicon
 ) -> Words:
-    """Choose for each word of such sentences the case in which the vocabulary knows it best."""
+    """Read each word of a sentence in capitals or in Title Case in the case that the vocabulary knows best.
+
+    "THE DOG RUNS." -> "The dog runs."
+    """
     is_capitals = tf.gather(in_capitals, words.sentences) & matches(words.readings, r"[\p{Lu}\pM]+")
     is_title = tf.gather(in_title_case, words.sentences) & matches(words.readings, _CAPITALIZED)
     given = tf.where(is_capitals | is_title, words.readings, "")
     forms = tf.stack([lower(given), capitalized(lower(given)), given], 1)
-    costs = tf.reshape(spelling.cost(tf.reshape(forms, (-1,))), (-1, 3))
+    costs = tf.reshape(lexicon.cost(tf.reshape(forms, (-1,))), (-1, 3))
     best = tf.argmin(costs + tf.constant([0, _COST_OF_CAPITAL, _COST_OF_CAPITALS]), 1, tf.int32)
 
     is_suffix = words.touches(r"['’\d]") & matches(given, "S|T|D|M|LL|RE|VE|ST|ND|RD|TH")

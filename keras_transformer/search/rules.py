@@ -77,7 +77,8 @@ def rule_out(log_probabilities: tf.Tensor, tokens: tf.Tensor, chosen: tf.Tensor)
     return tf.tensor_scatter_nd_update(log_probabilities, entries, tf.fill(sizes(entries)[:1], IMPOSSIBLE))
 
 
-# Both take `spellings`, `(vocabulary_size,)`: the bytes of each token, with a space before a new word.
+# Rules about text. `ForcedPrefix` and `BannedWords` take `spellings`, `(vocabulary_size,)`, which holds the
+# bytes of each token, with a space before a new word.
 
 _CANDIDATES = 128
 _BOUNDARY = r"[\pP\pZ\s$+<=>^`|~]"
@@ -212,6 +213,8 @@ def _pattern(words: tf.Tensor) -> tf.Tensor:
     parts = [f"(?i)(?:^|{_BOUNDARY})(?:", any_of(~is_unspaced), f")(?:$|{_BOUNDARY})|", any_of(is_unspaced)]
     return tf.strings.join(parts)
 
+
+# Loops. The *period* of a loop is the number of tokens that it repeats.
 
 _PERIODS = np.arange(1, 25)
 _IS_SHORT = _PERIODS <= 4

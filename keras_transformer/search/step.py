@@ -6,6 +6,8 @@ import tensorflow as tf
 
 from keras_transformer.tensors import sizes
 
+NO_TOKEN = -1  # It pads lists of ids.
+
 
 class Rows(NamedTuple):
     """A beam has `beam_size` places, but only the hypotheses that are still live get a row in a step."""
@@ -42,15 +44,6 @@ class Rows(NamedTuple):
     def to_places(self, rows: tf.Tensor) -> tf.Tensor:
         """`(rows, ...)` to `(batch, beam_size, ...)`."""
         return tf.gather(rows, self.row_of_place)
-
-
-NO_TOKEN = -1
-
-
-def token_mask(ids: tf.Tensor, vocabulary_size: int) -> tf.Tensor:
-    """`(batch, vocabulary_size)`: whether each row of `ids`, which is padded with -1, has each token."""
-    counts = tf.math.bincount(ids - NO_TOKEN, minlength=vocabulary_size + 1, axis=-1)
-    return tf.ensure_shape(counts[:, 1:] > 0, (None, vocabulary_size))
 
 
 class Step(NamedTuple):
@@ -98,3 +91,9 @@ class Continuations(NamedTuple):
     def histories(self, step: Step) -> tf.Tensor:
         """Their tokens: `(batch, beam_size, step.index + 1)`."""
         return tf.concat([tf.gather(step.histories, self.parents, batch_dims=1), self.tokens[:, :, None]], 2)
+
+
+def token_mask(ids: tf.Tensor, vocabulary_size: int) -> tf.Tensor:
+    """`(batch, vocabulary_size)`: whether each row of `ids`, which is padded with -1, has each token."""
+    counts = tf.math.bincount(ids - NO_TOKEN, minlength=vocabulary_size + 1, axis=-1)
+    return tf.ensure_shape(counts[:, 1:] > 0, (None, vocabulary_size))

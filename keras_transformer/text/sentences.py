@@ -3,6 +3,8 @@
 A model that was trained on single sentences tends to translate the first of several and drop the rest.
 """
 
+from typing import NamedTuple
+
 import tensorflow as tf
 import tensorflow_text
 
@@ -17,6 +19,7 @@ from keras_transformer.text.markers import (
     MARK,
     OPEN,
     SPAN,
+    any_in,
     indices_of,
     rewrite,
     split,
@@ -77,6 +80,25 @@ _JOINTS = (
 )
 
 
+class Translations(NamedTuple):
+    """The n best translations of each of some texts. Every field after `scores` is a flag for each text."""
+
+    texts: tf.Tensor  # (count, n), best first.
+    scores: tf.Tensor  # (count, n)
+    truncated: tf.Tensor  # The source, or the best translation, hit a limit.
+    put_back: tf.Tensor  # The model lost a protected word in every attempt, so its place is a guess.
+
+    @classmethod
+    def empty(cls, count: tf.Tensor, n: tf.Tensor) -> "Translations":
+        flags = [tf.fill((count,), False)] * (len(cls._fields) - 2)
+        return cls(tf.fill((count, n), ""), tf.fill((count, n), 0.0), *flags)
+
+    def replaced(self, where: tf.Tensor, new: "Translations") -> "Translations":
+        """These translations, with `new` ones for the texts at which `where` is true."""
+        masks = [where[:, None]] * 2 + [where] * (len(self) - 2)
+        return Translations(*map(tf.where, masks, new, self))
+
+
 def one_line(texts: tf.Tensor) -> tf.Tensor:
     """Turn tabs, every kind of line break and our own markers into spaces, and strip the ends."""
     return tf.strings.strip(tf.strings.regex_replace(texts, f"[{LINE_BREAKS}]|{ANY_MARKER}", " "))
@@ -105,15 +127,13 @@ def split_sentences(lines: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     return tf.gather(tags, rows) + tf.strings.regex_replace(sentences, r"^\pZ+|\pZ+$", ""), rows
 
 
-def join_sentences(
-    texts: tf.Tensor, scores: tf.Tensor, rows: tf.Tensor, separator: str = JOINT
-) -> tuple[tf.Tensor, tf.Tensor]:
-    """From each sentence's n best translations, `(sentences, n)`, each row's: `(rows, n)`.
+def join_sentences(sentences: Translations, rows: tf.Tensor, separator: str = JOINT) -> Translations:
+    """From the n best translations of each sentence, those of each row. Every row must have a sentence.
 
-    A row's score is the sum of its sentences'. Neighbours are merged in pairs until each row is one.
-    A `JOINT` becomes a space, except after Chinese or Japanese.
+    A row's score is the sum of its sentences', and it has each flag that one of them has. Neighbours are
+    merged in pairs until each row is one text. A `JOINT` becomes a space, except after Chinese or Japanese.
     """
-    n = texts.shape[1]
+    n = tf.shape(sentences.scores)[1]
 
     def merge_pairs(texts: tf.Tensor, scores: tf.Tensor, rows: tf.Tensor) -> tuple[tf.Tensor, ...]:
         left = indices_of(sum_before(tf.ones_like(rows), rows) % 2 == 0)
@@ -127,11 +147,12 @@ def join_sentences(
         second = tf.gather(right_texts, choices % n, batch_dims=1)
         return first + second, tf.maximum(best, IMPOSSIBLE), tf.gather(rows, left)
 
-    matrix = tf.TensorShape([None, n])
+    matrix = tf.TensorShape([None, None])
     texts, scores, _ = tf.while_loop(
         lambda texts, scores, rows: tf.reduce_any(tf.equal(rows[1:], rows[:-1])),
         merge_pairs,
-        (texts, scores, rows),
+        (sentences.texts, sentences.scores, rows),
         shape_invariants=(matrix, matrix, tf.TensorShape([None])),
     )
-    return rewrite(texts, _JOINTS), scores
+    flags = (any_in(flag, rows, tf.shape(texts)[0]) for flag in sentences[2:])
+    return Translations(rewrite(texts, _JOINTS), scores, *flags)

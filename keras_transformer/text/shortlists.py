@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +13,14 @@ from keras_transformer.options.search import SearchOptions
 from keras_transformer.text.tokenizer import Tokenizer
 
 FORMAT_VERSION = 1
+
+
+def most_needed_pieces(counts: Iterable[np.ndarray], tokenizer: Tokenizer, size: int) -> list[str]:
+    """The `size` pieces with the highest totals, given a count of each token for each part of a corpus."""
+    totals = sum(counts, np.zeros(tokenizer.vocabulary_size))
+    if not totals.any():
+        raise InputError("There are no sentences to learn a shortlist from.")
+    return [tokenizer.pieces[token] for token in np.argsort(-totals, kind="stable")[:size]]
 
 
 def shortlist_ids(pieces: Sequence[str] | None, tokenizer: Tokenizer) -> np.ndarray | None:

@@ -5,7 +5,7 @@ import hashlib
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, overload
 
 import numpy as np
 import tensorflow as tf
@@ -122,7 +122,13 @@ class Tokenizer:
         """The ids that a translation never holds."""
         return list(self._vocabulary.banned_ids)
 
-    def encode(self, text: str | Sequence[str], *, target: bool = False) -> list:
+    @overload
+    def encode(self, text: str, *, target: bool = False) -> list[int]: ...  # type: ignore[overload-overlap]
+
+    @overload
+    def encode(self, text: Sequence[str], *, target: bool = False) -> list[list[int]]: ...
+
+    def encode(self, text: str | Sequence[str], *, target: bool = False) -> list[int] | list[list[int]]:
         """The ids of a string, or of each of a list of strings, without start and end tokens.
 
         `target` matters only for an imported vocabulary that splits the two languages differently.
@@ -133,7 +139,16 @@ class Tokenizer:
             refuse_forked_child()
         return self.tokenize(as_strings(text), target=target).to_list()
 
-    def decode(self, ids: Sequence) -> str | list[str]:
+    @overload
+    def decode(self, ids: Sequence[int]) -> str: ...
+
+    @overload
+    def decode(self, ids: Sequence[Sequence[int]]) -> list[str]: ...
+
+    @overload
+    def decode(self, ids: np.ndarray) -> Any: ...
+
+    def decode(self, ids: Any) -> str | list[str]:
         """The text of a list of ids, or of each of a list of such lists. Special tokens give nothing."""
         if len(ids) == 0 or np.ndim(ids[0]) == 0:
             return self.decode([ids])[0]
@@ -175,6 +190,27 @@ class Tokenizer:
         fields, files = read_versioned(folder, _MANIFEST, FORMAT_VERSION)
         fields = migrations.upgrade_tokenizer(fields)
         return cls(_vocabulary_in(files), task_prefixes=fields["task_prefixes"]).with_prefix(fields["prefix"])
+
+
+class TokenLists(NamedTuple):
+    """The ids of some sentences, one after another. Unlike a `RaggedTensor`, it adds no checks to a graph."""
+
+    ids: tf.Tensor
+    starts: tf.Tensor
+    lengths: tf.Tensor  # A sentence is cut by lowering its length.
+
+    @classmethod
+    def of(cls, ragged: tf.RaggedTensor) -> "TokenLists":
+        splits = tf.cast(ragged.row_splits, tf.int32)
+        # A spare id lets `padded` gather even where there is no token at all.
+        return cls(tf.concat([ragged.values, [0]], 0), splits[:-1], splits[1:] - splits[:-1])
+
+    def padded(self, chosen: tf.Tensor, end_id: int, padding_id: int) -> tf.Tensor:
+        """Some of the sentences, each followed by the end token: `(chosen, longest + 1)`."""
+        lengths = tf.gather(self.lengths, chosen)[:, None]
+        places = tf.range(tf.reduce_max(lengths) + 1)
+        ids = tf.gather(self.ids, tf.gather(self.starts, chosen)[:, None] + tf.minimum(places, lengths))
+        return tf.where(places < lengths, ids, tf.where(tf.equal(places, lengths), end_id, padding_id))
 
 
 def _full_tags(tags: Iterable[str]) -> list[str]:

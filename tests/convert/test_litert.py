@@ -151,7 +151,7 @@ def test_cross_attention_is_the_keras_models(lite, translator):
 
 def test_requests_from_several_threads_share_a_few_interpreters(lite):
     expected = [best.translation for best, *_ in lite.translate_nbest(SOURCES)]
-    idle = lite._executor().graph.engine._idle
+    idle = lite._text_model()[0].engine._idle
     before = sum(map(len, idle.values()))
     with ThreadPoolExecutor(16) as pool:
         found = list(pool.map(lambda text: lite.translate_nbest([text])[0][0].translation, SOURCES))

@@ -14,9 +14,7 @@ from mixtures import assert_holds, mixture
 from toys import toy_model
 
 from keras_transformer import InputError, Transformer, Translator
-from keras_transformer.convert.saved_model import check_agreement
-from keras_transformer.engines.keras_engine import KerasEngine
-from keras_transformer.engines.served_graph import ServedGraph
+from keras_transformer.convert.saved_model import Service, check_agreement
 
 # Exports twice, unchecked to save time, and waits for a line on standard input just before each rename.
 PAUSING_EXPORTS = """
@@ -149,9 +147,9 @@ def test_the_check_compares_every_signature(reloaded, translator, monkeypatch, s
 
     tampered = types.SimpleNamespace(signatures={**reloaded.signatures, signature: changed})
     monkeypatch.setattr(tf.saved_model, "load", lambda path: tampered)
-    graph = ServedGraph(KerasEngine([translator.model]), translator.tokenizer, translator.options)
+    service = Service(translator._stored(translator.options))
     with pytest.raises(RuntimeError, match=f"Keras model in {signature}, so"):
-        check_agreement("unused", graph)
+        check_agreement("unused", service)
 
 
 def test_an_export_protects_text_as_python_does(reloaded, translator):
@@ -174,10 +172,10 @@ def test_short_rows_are_not_padded_to_a_long_neighbour(translator, monkeypatch):
 
     monkeypatch.setattr(Transformer, "encode", record)
     options = translator.options.replace(max_output_tokens=2, protect=False)
-    graph = ServedGraph(KerasEngine([translator.model]), translator.tokenizer, options)
+    service = Service(translator._stored(options))
     rows = tf.constant(["Red dog runs."] * 10 + ["dog " * 5000] + ["Red dog runs."] * 10)
-    graph.translate(rows)
-    graph.score(rows, rows)
+    service.translate(rows)
+    service.score(rows, rows)
     assert sum(batch * length for batch, length in shapes) == 2 * (20 * 5 + 1025)
 
 

@@ -1,9 +1,9 @@
 """What comes back whatever the model does. Scripted models make the result of each rule exact."""
 
 import itertools
-import math
 import random
 import re
+import types
 
 import numpy as np
 import pytest
@@ -12,45 +12,43 @@ from mixtures import assert_holds, mixture
 from toys import WORDS, toy_model
 
 from keras_transformer import InputError, Tokenizer, Translator
-from keras_transformer.engines.protected_graph import ProtectedGraph
-from keras_transformer.engines.restorer import Restorer
-from keras_transformer.engines.row_options import RowOptions
-from keras_transformer.engines.text_graph import Translations
-from keras_transformer.options.search import SearchOptions, TextOptions
+from keras_transformer.options.search import SearchOptions
 from keras_transformer.protection.glossary import Glossary
-from keras_transformer.protection.words import Spelling
+from keras_transformer.protection.words import Lexicon
+from keras_transformer.text.sentences import Translations
+from keras_transformer.translation import pipeline
+from keras_transformer.translation.row_options import RowOptions
+from keras_transformer.translation.running import Runner
 
 
 @pytest.fixture(scope="module")
-def spelling():
+def lexicon():
     sentences = [
         "The red dog runs in the snow, and a cat sleeps.",
         "We saw NATO in Paris, and 我的钱包 café می\u200cخواهم.",
     ]
-    return Spelling(Tokenizer.train([(sentence, sentence) for sentence in sentences] * 20, 330))
+    return Lexicon(Tokenizer.train([(sentence, sentence) for sentence in sentences] * 20, 330))
 
 
 @pytest.fixture
-def through(spelling):
+def through(lexicon, monkeypatch):
     """Translates by a function of a sentence, with attention on equal words. Also gives what that saw."""
 
     def run(texts, model=str, align=_equal_words, glossary=None, **options):
         seen = []
 
-        def search(sentences, _options, n, _owners):
-            sentences = [sentence.decode() for sentence in sentences.numpy()]
-            seen.extend(filter(None, sentences))
-            outputs = tf.constant([[model(text) if text else "" for _ in range(n)] for text in sentences])
-            return Translations(outputs, tf.zeros(outputs.shape), tf.zeros(len(sentences), tf.bool))
+        class Scripted(pipeline.Pipeline):
+            def search(self, texts, options, owners):
+                sentences = [sentence.decode() for sentence in texts.numpy()]
+                seen.extend(filter(None, sentences))
+                outputs = tf.constant([[model(text) if text else ""] for text in sentences])
+                return Translations.empty(len(sentences), 1)._replace(texts=outputs)
 
-        graph = ProtectedGraph(
-            search,
-            Restorer(align, math.inf),
-            spelling,
-            TextOptions(**options),
-            glossary and Glossary(glossary),
-        )
-        found, _ = graph.translate(tf.constant(texts), RowOptions.shared(SearchOptions(), len(texts)))
+        monkeypatch.setattr(pipeline, "Aligner", lambda _: align)
+        words = types.SimpleNamespace(lexicon=lexicon, valid_rows=lambda texts: (texts, False))
+        options, terms = SearchOptions(**options), Glossary.of(glossary or {})
+        translate = Scripted(words, Runner(None, None), options, terms, tf.constant(1))
+        found = translate(tf.constant(texts), RowOptions.shared(options, len(texts)))
         return [text.decode() for text in found.texts.numpy()[:, 0]], seen
 
     return run
@@ -136,6 +134,7 @@ def test_a_model_that_copies_gives_the_text_back(through):
             ["A red dog runs"],
         ),
         ("{n, plural, one {A dog} other {The dogs}}", ["A dog", "The dogs"]),
+        ("A cat<center>A dog</center><pre>a b</pre>The snow", ["A cat", "A dog", "The snow"]),
         ("The DOG runs in the Snow", ["The DOG runs in the Snow"]),
     ],
 )
@@ -160,6 +159,7 @@ def test_what_the_model_sees(through, text, expected):
             "%I64d",
         ),
         *("%username%", "%1", "%2$s", "%5d", "%1.2f", "%Y", "{% if a %}", "$(HOME)", "US$5"),
+        *("<samp>red dog</samp>", "<var>dog</var>", "<address>", "<Enter>"),
     ],
 )
 def test_the_model_sees_one_stand_in_for_a_whole_span(through, span):
@@ -196,13 +196,13 @@ def test_the_shortcut_for_ordinary_text_changes_nothing(translator, monkeypatch)
     parts = [*WORDS, *WORDS, "Red", "DOG", "runs. Big", "7", "12", "Big Red Cat", "Bird"]
     texts = [f"Red {' '.join(generator.choices(parts, k=generator.randint(1, 5)))}." for _ in range(100)]
     options = {"glossary": {"green bird": "Zeisig"}}
-    expected, is_ordinary, taken = translator.translate(texts, **options), ProtectedGraph.is_ordinary, []
+    expected, is_ordinary, taken = translator.translate(texts, **options), pipeline.needs_no_protection, []
 
-    def never(graph, texts):
-        taken.append(is_ordinary(graph, texts).numpy().mean())
+    def never(texts, *others, **fixed):
+        taken.append(is_ordinary(texts, *others, **fixed).numpy().mean())
         return tf.zeros_like(texts, tf.bool)
 
-    monkeypatch.setattr(ProtectedGraph, "is_ordinary", never)
+    monkeypatch.setattr(pipeline, "needs_no_protection", never)
     assert translator.translate(texts, **options) == expected
     assert 0.3 < taken[0] < 0.9
 

@@ -61,7 +61,7 @@ def test_a_decoding_step_has_no_product_that_onednn_would_take(meta_graph):
 
 def test_no_lane_waits_for_another(nodes):
     lanes = [node for node in nodes if node.op == "While" and "lane" in node.name.rpartition("/")[2]]
-    assert len(lanes) >= 6
+    assert len(lanes) == 4  # Two that search, which all signatures share, and two that score.
     for lane in lanes:  # TensorFlow orders the loops that may write to one resource.
         resources = list(lane.attr["T"].list.type).count(tf.resource.as_datatype_enum)
         assert len(lane.attr["_read_only_resource_inputs"].list.i) == resources

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from keras_transformer.text.sentences import is_blank, join_sentences, one_line, split_sentences
+from keras_transformer.text.sentences import Translations, is_blank, join_sentences, one_line, split_sentences
 
 
 def split(*lines):
@@ -14,7 +14,10 @@ def split(*lines):
 
 
 def join(texts, scores, rows):
-    texts, scores = join_sentences(tf.constant(texts), tf.constant(scores, tf.float32), tf.constant(rows))
+    found = Translations.empty(len(rows), 1)._replace(
+        texts=tf.constant(texts), scores=tf.constant(scores, tf.float32)
+    )
+    texts, scores, *_ = join_sentences(found, tf.constant(rows))
     return [[text.decode() for text in row] for row in texts.numpy()], scores.numpy()
 
 

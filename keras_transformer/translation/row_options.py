@@ -1,20 +1,87 @@
-"""The given beginnings of translations: dividing them among sentences and tokens, and putting them back."""
+"""What each row asks of its search: its options, and the prefix with which its translation must begin.
 
+They are tensors with an entry for each row, so that new values need no new trace.
+"""
+
+import random
+from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
 import tensorflow as tf
 
-from keras_transformer.engines.batching import Sentences
+from keras_transformer.options.search import SearchOptions, SentenceOptions, seed_of_row
 from keras_transformer.search.rules import ForcedPrefix, after_bytes, spell
 from keras_transformer.search.step import NO_TOKEN
-from keras_transformer.text.markers import CUT, any_in, contains, following, join, rewrite, sum_before
+from keras_transformer.text.markers import (
+    CUT,
+    any_in,
+    contains,
+    following,
+    join,
+    previous,
+    rewrite,
+    sum_before,
+)
 from keras_transformer.text.sentences import one_line, split_sentences
-from keras_transformer.text.tokenizer import valid_utf8
+from keras_transformer.text.tokenizer import TokenLists, as_strings, as_utf8, valid_utf8
 
+NUMBERS = (*(name for name in SentenceOptions.declared() if name != "banned_words"), "batch_size")
+_MAY_BE_NONE = {name for name in NUMBERS if SearchOptions.declared()[name].may_be_none}
+UNSET = -1.0  # Stands for None. No option may be negative.
 _OPEN_TOKENS = 3  # Of a prefix's last word, which the model may spell in another way.
 
 
-class Shares(NamedTuple):
+class RowOptions(NamedTuple):
+    numbers: tf.Tensor  # (rows, len(NUMBERS)), in float64, which holds every seed exactly.
+    banned_words: tf.Tensor  # (rows,), with a line feed between two words.
+    prefixes: tf.Tensor  # (rows,): how each translation must begin.
+
+    @classmethod
+    def shared(cls, options: SearchOptions, count: tf.Tensor | int) -> "RowOptions":
+        """The same options for each of `count` rows, and no prefixes."""
+        numbers, words = _row(options)
+        return cls(tf.tile(numbers, (count, 1)), tf.tile(words, (count,)), tf.fill((count,), ""))
+
+    @classmethod
+    def of_input(cls, options: SearchOptions, prefixes: Sequence[str], first_index: int) -> "RowOptions":
+        """For consecutive rows of one input, each with the seed of its place."""
+        numbers, words = (tf.constant(field.repeat(len(prefixes), 0)) for field in _row(options))
+        shared = cls(numbers, words, as_strings(prefixes))
+        if options.temperature is None:
+            return shared
+        seed = random.getrandbits(32) if options.seed is None else options.seed
+        return shared.changed("seed", seed_of_row(seed, first_index + np.arange(len(prefixes))))
+
+    def number(self, name: str, dtype: tf.DType = tf.int32, unset: float = 0) -> tf.Tensor:
+        """`(rows,)` values of one option."""
+        column = self.numbers[:, NUMBERS.index(name)]
+        if name in _MAY_BE_NONE:
+            column = tf.where(tf.equal(column, UNSET), np.float64(unset), column)
+        return tf.cast(column, dtype)
+
+    def changed(self, name: str, values: tf.Tensor) -> "RowOptions":
+        is_column = np.array(NUMBERS) == name
+        return self._replace(numbers=tf.where(is_column, tf.cast(values, tf.float64)[:, None], self.numbers))
+
+    def at(self, rows: tf.Tensor) -> "RowOptions":
+        return RowOptions(*(tf.gather(field, rows) for field in self))
+
+    def for_sentences(self, rows: tf.Tensor) -> "RowOptions":
+        """The options of each sentence, given its row. Only the first sentence of a row gets the prefix."""
+        options, is_first = self.at(rows), tf.not_equal(rows, previous(rows, -1))
+        return options._replace(prefixes=tf.where(is_first, options.prefixes, ""))
+
+
+def _row(options: SearchOptions) -> tuple[np.ndarray, np.ndarray]:
+    """The numbers and the banned words of one row."""
+    values = [getattr(options, name) for name in NUMBERS]
+    numbers = np.array([[UNSET if value is None else value for value in values]], np.float64)
+    words = "\n".join(" ".join(word.split()) for word in options.banned_words)
+    return numbers, np.array([as_utf8(words)], object)
+
+
+class PrefixShares(NamedTuple):
     """What the prefix of its row means for each sentence."""
 
     texts: tf.Tensor  # How its translation must begin. A closing space means that the last word is whole.
@@ -22,11 +89,11 @@ class Shares(NamedTuple):
     is_covered: tf.Tensor  # The prefix holds all of its translation.
 
 
-def share_out(prefixes: tf.Tensor, rows: tf.Tensor, splits_sentences: bool) -> Shares:
+def share_out(prefixes: tf.Tensor, rows: tf.Tensor, splits_sentences: bool) -> PrefixShares:
     """The nth sentence of a prefix goes to the nth of its row, and any further ones go to the last."""
     count = tf.size(rows)
 
-    def divide() -> Shares:
+    def divide() -> PrefixShares:
         # A capital stands for the text to come, so that a sentence that is followed by a space has ended.
         is_closed = contains(prefixes, r"[^\pZ\s][\pZ\s]+$")
         lines = one_line(prefixes) + tf.where(is_closed, " X", "")
@@ -39,21 +106,21 @@ def share_out(prefixes: tf.Tensor, rows: tf.Tensor, splits_sentences: bool) -> S
         texts = rewrite(join(parts + endings, places, count), [(f"X{CUT}", "")])
         ends_here = any_in(is_last, places, count)
         is_covered = any_in(~is_last, places, count) & ~ends_here
-        return Shares(
+        return PrefixShares(
             tf.where(ends_here, texts, ""), tf.where(ends_here, tf.gather(prefixes, rows), ""), is_covered
         )
 
     blank = tf.fill((count,), "")
-    nothing = Shares(blank, blank, tf.zeros((count,), tf.bool))
+    nothing = PrefixShares(blank, blank, tf.zeros((count,), tf.bool))
     shares = tf.cond(tf.reduce_any(tf.not_equal(prefixes, "")), divide, lambda: nothing)
-    return Shares(*(tf.reshape(field, (-1,)) for field in shares))
+    return PrefixShares(*(tf.reshape(field, (-1,)) for field in shares))
 
 
 class TargetPrefixes(NamedTuple):
     """The prefix of each sentence, with its tokens."""
 
-    shares: Shares
-    tokens: Sentences
+    shares: PrefixShares
+    tokens: TokenLists
 
     def rule(self, spellings: tf.Tensor, chosen: tf.Tensor) -> ForcedPrefix:
         """Force all tokens but the last few of an unfinished word, of which only the text is forced."""

@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from keras_transformer.engines.row_options import NUMBERS, UNSET, RowOptions
 from keras_transformer.options.base import Option, between
 from keras_transformer.options.search import (
     MAX_BANNED_CHARACTERS,
@@ -21,6 +20,7 @@ from keras_transformer.text.json_objects import Members, read_objects, strings_i
 from keras_transformer.text.markers import any_in, join, look_up, matches, select
 from keras_transformer.text.sentences import is_blank, one_line
 from keras_transformer.text.tokenizer import valid_utf8
+from keras_transformer.translation.row_options import NUMBERS, UNSET, RowOptions
 
 MAX_BYTES = 32_768
 _NUMERIC = [SentenceOptions.declared()[name] for name in NUMBERS if name in SentenceOptions.declared()]

@@ -2,11 +2,12 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from keras_transformer.engines.batching import Sentences, in_input_order, map_batches, plan_batches
+from keras_transformer.text.tokenizer import TokenLists
+from keras_transformer.translation.running import in_input_order, map_batches, plan_batches
 
 
 def test_padded_rows_are_closed_by_the_end_token():
-    sentences = Sentences.of(tf.ragged.constant([[5, 6, 7], [], [8], []]))
+    sentences = TokenLists.of(tf.ragged.constant([[5, 6, 7], [], [8], []]))
     assert sentences.padded([2, 0, 3], 3, 9).numpy().tolist() == [[8, 3, 9, 9], [5, 6, 7, 3], [3, 9, 9, 9]]
     cut = sentences._replace(lengths=tf.constant([2, 0, 0, 0]))
     assert cut.padded([0, 2], 3, 9).numpy().tolist() == [[5, 6, 3], [3, 9, 9]]

@@ -4,9 +4,9 @@ import pytest
 from toys import toy_corpus, toy_model
 
 from keras_transformer import InputError, Transformer, Translator, search
-from keras_transformer.engines import execution
-from keras_transformer.engines.batching import Plan
 from keras_transformer.machine import GIB, Machine
+from keras_transformer.translation import running
+from keras_transformer.translation.running import Plan
 
 SOURCES, TARGETS = zip(*toy_corpus(300, seed=4), strict=True)
 
@@ -33,7 +33,7 @@ def test_a_machine_and_the_batch_size_change_the_batches_but_no_result(
     sizes, take = [], Plan.batches
     monkeypatch.setattr(Plan, "batches", noted)
     texts, scores, _ = run(translator)
-    monkeypatch.setattr("keras_transformer.engines.keeping.this_machine", lambda: machine)
+    monkeypatch.setattr("keras_transformer.translator.this_machine", lambda: machine)
     other = Translator(translator.model, translator.tokenizer)
 
     found, found_scores, scored = run(other)
@@ -57,8 +57,8 @@ def test_the_first_sentences_get_the_bits_of_the_graph_without_a_trace(tokenizer
         return found, translator.score(SOURCES[:5], TARGETS[:5], engine=engine)
 
     with monkeypatch.context() as patch:
-        patch.setattr(execution, "_EAGER_CHARACTERS", 10_000)
-        patch.setattr(execution, "_Trace", None)
+        patch.setattr(running, "_EAGER_CHARACTERS", 10_000)
+        patch.setattr(running, "_Trace", None)
         first = results(None)
     assert first == results("graph")
 

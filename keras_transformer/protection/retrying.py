@@ -1,0 +1,261 @@
+"""What the model sees in place of each protected word, and translating again when it loses one.
+
+A model copies a short code or a small number far more reliably than a placeholder or a long number. A word
+that a translation loses is shown in its next form, and the sentence is translated again.
+"""
+
+import enum
+from collections.abc import Callable
+from typing import NamedTuple
+
+import tensorflow as tf
+
+from keras_transformer.protection.preparing import Protected
+from keras_transformer.protection.spans import POSITIONAL
+from keras_transformer.protection.words import (
+    GUARDED,
+    SPACED,
+    WordKind,
+    Words,
+    capitalized,
+    number_keys,
+    split_words,
+)
+from keras_transformer.tensors import Run, for_each, repeat_while
+from keras_transformer.text.markers import contains, following, indices_of, join, matches, rewrite
+from keras_transformer.text.sentences import Translations
+
+
+class ShownAs(enum.IntEnum):
+    """The forms that a word can have in the model's input."""
+
+    ITSELF = 0
+    TRANSLATION = 1  # The translation of a term, put into the source.
+    CODE = 2  # Such as "X47".
+    DIGITS = 3  # Such as "47".
+    NOTHING = 4  # The last resort, which cannot fail: the word is put back by the model's attention.
+
+
+ROUNDS = 4
+_FORMS = {
+    WordKind.PLAIN: [ShownAs.ITSELF] * ROUNDS,
+    WordKind.NUMBER: [ShownAs.ITSELF, ShownAs.DIGITS, ShownAs.CODE, ShownAs.NOTHING],
+    WordKind.TERM: [ShownAs.ITSELF, ShownAs.TRANSLATION, ShownAs.CODE, ShownAs.NOTHING],
+    WordKind.SPAN: [ShownAs.CODE, ShownAs.DIGITS, ShownAs.NOTHING, ShownAs.NOTHING],
+    WordKind.COUNT: [ShownAs.DIGITS, ShownAs.CODE, ShownAs.NOTHING, ShownAs.NOTHING],
+}
+_TIDY = (("  +", " "), (r" ([.,;:!?)])( |$)", r"\1\2"))  # For the spaces that a word leaves behind.
+_PLAIN_PREFIX = r"[\pL\pM ,;:'’„“”-]*[.!?]?"
+
+
+class Shown(NamedTuple):
+    """For each word, its form, and its text in the model's input with the space before it."""
+
+    forms: tf.Tensor
+    texts: tf.Tensor
+
+    def at(self, indices: tf.Tensor) -> "Shown":
+        return Shown(tf.gather(self.forms, indices), tf.gather(self.texts, indices))
+
+    def are(self, *forms: ShownAs) -> tf.Tensor:
+        return tf.gather([form in forms for form in ShownAs], self.forms)
+
+
+class Attempt(NamedTuple):
+    """Where the translation of some sentences stands after a round."""
+
+    rounds: tf.Tensor
+    is_due: tf.Tensor  # For each sentence: it is translated in the next round.
+    failures: tf.Tensor  # For each word: how often a translation had lost it before the latest one.
+    is_lost: tf.Tensor  # For each word: the latest translation lacks it, or has it too often.
+    shown: Shown
+    translations: Translations  # The latest of each sentence, which still hold the stand-ins.
+
+
+def search_until_kept(
+    protected: Protected, search: Callable[[tf.Tensor], Translations], n: tf.Tensor, run: Run
+) -> Attempt:
+    """Translate the sentences, and then again those whose best translation has lost a word.
+
+    "Hi %s!" -> the model sees "Hi X67!". If it writes "Hallo!", it then sees "Hi 67!".
+    """
+
+    def one_round(attempt: Attempt) -> Attempt:
+        attempt, inputs = run(_next_inputs, protected, attempt)
+        attempt, to_review = run(_with_translations, protected, attempt, search(inputs))
+        return for_each(
+            to_review, lambda sentence, attempt: run(_review, sentence, protected, attempt), attempt
+        )
+
+    return repeat_while(
+        lambda attempt: tf.reduce_any(attempt.is_due) & (attempt.rounds < ROUNDS),
+        one_round,
+        run(_before_first_round, protected, n),
+    )
+
+
+def _before_first_round(protected: Protected, n: tf.Tensor) -> Attempt:
+    is_due, zeros = protected.is_translated(), tf.zeros_like(protected.words.kinds)
+    shown, translations = Shown(zeros, protected.words.readings), Translations.empty(tf.size(is_due), n)
+    return Attempt(tf.constant(0), is_due, zeros, tf.cast(zeros, tf.bool), shown, translations)
+
+
+def _next_inputs(protected: Protected, attempt: Attempt) -> tuple[Attempt, tf.Tensor]:
+    """Show each lost word in its next form. Also gives the model's inputs, which are empty unless due."""
+    words, sentences = protected.words, protected.sentences
+    failures = attempt.failures + tf.cast(attempt.is_lost, tf.int32)
+    shown = show(words, protected.digits, failures)
+    inputs = join(shown.texts, words.sentences, tf.size(sentences.rows))
+    inputs = tf.where(protected.any_word(shown.are(ShownAs.NOTHING)), rewrite(inputs, _TIDY), inputs)
+    inputs = tf.strings.strip(inputs)
+    inputs = tf.where(
+        inputs == "", tf.where(sentences.is_plain, sentences.bodies, ""), sentences.language_tags + inputs
+    )
+    return attempt._replace(failures=failures, shown=shown), tf.where(attempt.is_due, inputs, "")
+
+
+def _with_translations(
+    protected: Protected, attempt: Attempt, new: Translations
+) -> tuple[Attempt, tf.Tensor]:
+    """Keep the new translations. Also gives the indices of those in which a word could be lost."""
+    to_review = indices_of(attempt.is_due & protected.any_word(protected.words.are(*GUARDED)))
+    return attempt._replace(
+        rounds=attempt.rounds + 1,
+        is_due=tf.zeros_like(attempt.is_due),
+        is_lost=tf.zeros_like(attempt.is_lost),
+        translations=attempt.translations.replaced(attempt.is_due, new),
+    ), to_review
+
+
+def _review(sentence: tf.Tensor, protected: Protected, attempt: Attempt) -> Attempt:
+    """Note the words that one sentence's best translation has lost. If there are any, it is due again."""
+    members = protected.words_of(sentence)
+    shown, target = attempt.shown.at(members), split_words(attempt.translations.texts[sentence, :1])
+    found = find(protected.words.at(members), shown, target)
+    is_lost = (found.is_missing | found.is_repeated) & ~shown.are(ShownAs.NOTHING)
+    return attempt._replace(
+        is_due=tf.tensor_scatter_nd_update(attempt.is_due, [[sentence]], [tf.reduce_any(is_lost)]),
+        is_lost=tf.tensor_scatter_nd_update(attempt.is_lost, members[:, None], is_lost),
+    )
+
+
+def show(words: Words, digits: tf.Tensor, failures: tf.Tensor) -> Shown:
+    """The form of each word, given how often a translation has lost it.
+
+    "Hi <b>%s</b>!" -> "Hi X67!" at first, "Hi 67!" after one failure, and "Hi!" after two
+    """
+    table = [[form.value for form in _FORMS.get(kind, [ShownAs.NOTHING] * ROUNDS)] for kind in WordKind]
+    forms = tf.gather_nd(table, tf.stack([words.kinds, failures], 1))
+    forms = tf.where((forms >= ShownAs.CODE.value) & (digits == ""), ShownAs.NOTHING.value, forms)
+    # A stand-in must not run into the word before it, nor two words into each other where a mark stood.
+    apart = tf.where(words.touches(SPACED), " ", "")
+    parts_words = words.are(WordKind.MARK) & contains(following(words.readings, ""), f"^{SPACED}")
+    left_out = tf.where(parts_words, apart, "")
+    choices = [words.readings, words.texts, apart + "X" + digits, apart + digits, left_out]
+    return Shown(forms, words.gaps + tf.gather(tf.stack(choices, 1), forms, batch_dims=1))
+
+
+class Matches(NamedTuple):
+    """Where a translation has the words that its source must keep."""
+
+    places: tf.Tensor  # For each source word, the target word that stands for it, or -1.
+    is_missing: tf.Tensor  # For each source word: it must come back, and the translation lacks it.
+    is_repeated: tf.Tensor  # For each source word: the translation has it too often.
+    is_surplus: tf.Tensor  # For each target word: it is a repetition of that kind, or out of order.
+
+
+def find(words: Words, shown: Shown, target: Words) -> Matches:
+    """Look for the guarded words of one sentence in one of its translations.
+
+    "Hi X67 !" in "X67 , hallo !" -> places -1, 0, -1
+    """
+    is_term = words.are(WordKind.TERM) & shown.are(ShownAs.ITSELF, ShownAs.TRANSLATION)
+    is_copied = words.are(*GUARDED) & ~is_term & ~shown.are(ShownAs.NOTHING)
+    keys = tf.where(is_term, words.texts, number_keys(tf.strings.strip(shown.texts)))
+    order = tf.range(tf.size(keys))
+    is_earlier = order < order[:, None]
+    is_same = tf.equal(keys, keys[:, None]) & tf.equal(is_term, is_term[:, None]) & (is_term | is_copied)
+    ranks = tf.reduce_sum(tf.cast(is_earlier & is_same, tf.int32), 1)
+
+    is_equal = is_copied[:, None] & tf.equal(keys[:, None], number_keys(target.texts))
+    is_match = is_equal & tf.equal(tf.cumsum(tf.cast(is_equal, tf.int32), 1, exclusive=True), ranks[:, None])
+    places = tf.reduce_sum(tf.where(is_match, tf.range(tf.size(target.texts)) + 1, 0), 1) - 1
+    is_positional = is_positional_placeholder(words)
+    is_overtaken = tf.reduce_any(is_earlier & is_positional & (places > places[:, None]), 1)
+    places = tf.where(is_positional & is_overtaken, -1, places)
+    is_surplus = tf.reduce_any(is_equal, 0) & ~tf.reduce_any(is_match & (places >= 0)[:, None], 0)
+
+    is_used = is_term & (count_uses(tf.where(is_term, words.texts, ""), target) > ranks)
+    is_missing = words.are(*GUARDED) & (places < 0) & ~is_used
+    return Matches(places, is_missing, tf.reduce_any(is_equal & is_surplus, 1), is_surplus)
+
+
+def is_positional_placeholder(words: Words) -> tf.Tensor:
+    return words.are(WordKind.SPAN, WordKind.COUNT) & contains(words.texts, POSITIONAL)
+
+
+def count_uses(terms: tf.Tensor, target: Words) -> tf.Tensor:
+    """How often each term starts a word of one translation. It may be inflected, or begin with a capital."""
+    translation = tf.strings.reduce_join(" " + target.texts)
+
+    def count(term: tf.Tensor) -> tf.Tensor:
+        spaced = tf.strings.reduce_join(" " + split_words(term[None]).texts)
+        return tf.size(tf.raw_ops.StringSplitV2(input=translation[None], sep=spaced).values) - 1
+
+    def add(index: tf.Tensor, counts: tf.Tensor) -> tf.Tensor:
+        term, capital = terms[index], capitalized(terms[index])
+        total = count(term) + tf.where(tf.equal(term, capital), 0, count(capital))
+        return tf.tensor_scatter_nd_update(counts, [[index]], [total])
+
+    return for_each(indices_of(terms != ""), add, tf.zeros_like(terms, tf.int32))
+
+
+class _PrefixAttempt(NamedTuple):
+    tries: tf.Tensor
+    is_due: tf.Tensor
+    translations: Translations
+
+
+def translate_until_prefixed(
+    translate: Callable[[tf.Tensor, tf.Tensor, tf.Tensor], Translations],
+    texts: tf.Tensor,
+    prefixes: tf.Tensor,
+    is_ordinary: tf.Tensor,
+    n: tf.Tensor,
+    run: Run,
+) -> Translations:
+    """Call `translate(texts, prefixes, is_plain)` until each translation begins with its prefix.
+
+    A prefix may hold spans that the model never sees, so it is tried in up to three ways: without it, as the
+    translation may begin so anyway; with it, if it is only plain words; and with the text unprotected.
+    """
+
+    def one_try(attempt: _PrefixAttempt) -> _PrefixAttempt:
+        due_texts, forced, is_plain = run(_next_try, texts, prefixes, is_ordinary, attempt)
+        return run(_after_try, prefixes, is_plain, attempt, translate(due_texts, forced, is_plain))
+
+    return repeat_while(
+        lambda attempt: tf.reduce_any(attempt.is_due), one_try, run(_before_first_try, texts, n)
+    ).translations
+
+
+def _before_first_try(texts: tf.Tensor, n: tf.Tensor) -> _PrefixAttempt:
+    return _PrefixAttempt(tf.constant(0), tf.ones_like(texts, tf.bool), Translations.empty(tf.size(texts), n))
+
+
+def _next_try(
+    texts: tf.Tensor, prefixes: tf.Tensor, is_ordinary: tf.Tensor, attempt: _PrefixAttempt
+) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+    tries, is_due, _ = attempt
+    is_plain = is_ordinary | (tries > 1) | ((tries > 0) & ~matches(prefixes, _PLAIN_PREFIX))
+    return tf.where(is_due, texts, ""), tf.where(is_due & (is_plain | (tries > 0)), prefixes, ""), is_plain
+
+
+def _after_try(
+    prefixes: tf.Tensor, is_plain: tf.Tensor, attempt: _PrefixAttempt, new: Translations
+) -> _PrefixAttempt:
+    wanted = tf.broadcast_to(prefixes[:, None], tf.shape(new.texts))
+    lengths = tf.strings.length(wanted)
+    begins_so = tf.reduce_all(tf.strings.substr(new.texts, tf.zeros_like(lengths), lengths) == wanted, 1)
+    is_due = attempt.is_due & ~is_plain & ~begins_so
+    return _PrefixAttempt(attempt.tries + 1, is_due, attempt.translations.replaced(attempt.is_due, new))

@@ -1,0 +1,91 @@
+"""A translation from top to bottom. `Translator` runs these functions, and an export is a trace of them."""
+
+import dataclasses
+
+import tensorflow as tf
+
+from keras_transformer.options.search import TextOptions
+from keras_transformer.protection.glossary import Glossary
+from keras_transformer.protection.preparing import SplitRules, protect, split
+from keras_transformer.protection.restoring import join, restore
+from keras_transformer.protection.retrying import search_until_kept, translate_until_prefixed
+from keras_transformer.protection.words import Lexicon
+from keras_transformer.text.markers import contains
+from keras_transformer.text.sentences import Translations
+from keras_transformer.translation.row_options import RowOptions
+from keras_transformer.translation.running import Runner
+from keras_transformer.translation.scoring import Aligner
+from keras_transformer.translation.searching import TextModel
+
+
+@dataclasses.dataclass(frozen=True)
+class Pipeline:
+    """The steps of a translation, for one request. Call it to get the `n` best translations of each text."""
+
+    model: TextModel
+    runner: Runner
+    options: TextOptions  # Only those that shape the graph are read here. The others travel as `RowOptions`.
+    glossary: Glossary
+    n: tf.Tensor
+
+    def translate(self, texts: tf.Tensor, options: RowOptions, is_plain: tf.Tensor) -> Translations:
+        """The model gets plain sentences, and all else is put back around its output.
+
+        A text for which `is_plain` is true passes through protection untouched.
+        """
+        run = self.runner.run_protection
+        sentences = run(split, texts, is_plain, rules=SplitRules.of(self.options))
+        protected = run(protect, sentences, self.glossary, lexicon=self.model.lexicon)
+        options = run(RowOptions.for_sentences, options, sentences.rows)
+        attempt = search_until_kept(
+            protected, lambda shown: self.search(shown, options, sentences.rows), self.n, run
+        )
+        restored = restore(protected, attempt, Aligner(self.model), run)
+        return run(join, protected, restored)
+
+    def search(self, texts: tf.Tensor, options: RowOptions, owners: tf.Tensor) -> Translations:
+        """What the model makes of plain texts. Those of one owner are parts of one row of the request.
+
+        Every translation passes through here, with or without protection. Between `search` and `detokenize`,
+        each sentence and its hypotheses are at hand as the ids that the model read and wrote.
+        """
+        model, run, beam_size = self.model, self.runner.run, self.options.beam_size
+        splits = self.options.split_sentences
+        sentences, plan = run(model.tokenize, texts, options, owners, beam_size=beam_size, splits=splits)
+        indices, hypotheses = model.search(sentences, plan, self.n, beam_size, self.runner)
+        return run(model.detokenize, sentences, indices, hypotheses, self.n)
+
+    def __call__(self, texts: tf.Tensor, options: RowOptions) -> Translations:
+        """Translate `(batch,)` strings, and leave out the steps that they do not need."""
+        if not self.options.protect:
+            return self.search(texts, options, tf.range(tf.size(texts)))
+        run, patterns = self.runner.run_protection, self.options.protected_patterns
+        texts, is_cut = run(self.model.valid_rows, texts)
+        is_plain = run(
+            needs_no_protection, texts, self.glossary, lexicon=self.model.lexicon, patterns=patterns
+        )
+        # A graph takes no shortcut here, since it would then hold the search twice.
+        if tf.executing_eagerly() and is_plain.numpy().all():
+            translations = self.search(texts, options, tf.range(tf.size(texts)))
+        else:
+            translations = translate_until_prefixed(
+                lambda texts, prefixes, is_plain: self.translate(
+                    texts, options._replace(prefixes=prefixes), is_plain
+                ),
+                texts,
+                options.prefixes,
+                is_plain,
+                self.n,
+                run,
+            )
+        return translations._replace(truncated=translations.truncated | is_cut)
+
+
+def needs_no_protection(
+    texts: tf.Tensor, glossary: Glossary, *, lexicon: Lexicon, patterns: tuple[str, ...]
+) -> tf.Tensor:
+    """A quick test for texts in which `split` and `protect` would find nothing."""
+    is_plain = lexicon.is_ordinary(texts) & ~glossary.could_match(texts)
+    if patterns:
+        is_plain &= ~contains(texts, "|".join(f"(?:{pattern})" for pattern in patterns))
+    return is_plain
