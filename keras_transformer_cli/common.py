@@ -14,7 +14,7 @@ from tqdm import tqdm
 
 from keras_transformer.data.corpus import Corpus, corpus_from
 from keras_transformer.errors import InputError
-from keras_transformer.files import atomic_file
+from keras_transformer.files import atomic_files
 from keras_transformer.formats.text import opener_for
 from keras_transformer.options.corpora import CorpusOptions, LanguageOptions, TaskOptions
 from keras_transformer.translator import Translator
@@ -72,17 +72,26 @@ def open_output(path: str | None) -> Iterator[TextIO]:
     if path is None or path == "-":
         yield sys.stdout
         return
-    opener = opener_for(Path(path))
+    with open_outputs([path]) as (file,):
+        yield file
+
+
+@contextlib.contextmanager
+def open_outputs(paths: list[str]) -> Iterator[list[TextIO]]:
+    """Several such files. All are complete and closed before the first appears."""
     with contextlib.ExitStack() as stack:
         try:
-            temporary = stack.enter_context(atomic_file(path))
-            file = stack.enter_context(
-                opener(temporary, "wt", encoding="utf-8", errors="backslashreplace", newline="\n")
-            )
+            files = [
+                stack.enter_context(
+                    opener_for(Path(path))(
+                        temporary, "wt", encoding="utf-8", errors="backslashreplace", newline="\n"
+                    )
+                )
+                for path, temporary in zip(paths, stack.enter_context(atomic_files(paths)), strict=True)
+            ]
         except OSError as error:
-            reason = "part of its path is a file" if isinstance(error, FileExistsError) else error.strerror
-            raise InputError(f"Cannot write {path}: {reason}.") from error
-        yield file
+            raise InputError(f"Cannot write {' and '.join(paths)}: {error.strerror}.") from error
+        yield files
 
 
 def json_line(**fields: Any) -> str:

@@ -1,7 +1,6 @@
 """The commands `inspect` and `clean`, which prepare a corpus for training."""
 
 import argparse
-import contextlib
 import itertools
 import logging
 from pathlib import Path
@@ -19,7 +18,7 @@ from keras_transformer.options.corpora import (
     as_tables,
 )
 from keras_transformer.translator import Translator
-from keras_transformer_cli.common import json_line, open_corpus, open_output, require_separate_files
+from keras_transformer_cli.common import json_line, open_corpus, open_outputs, require_separate_files
 from keras_transformer_cli.parser import given_flags
 
 logger = logging.getLogger("keras_transformer")
@@ -43,8 +42,7 @@ def clean(arguments: argparse.Namespace) -> None:
     if arguments.score_model is not None:
         scorer = Translator.load(arguments.score_model, **given_flags(arguments, TaskOptions))
 
-    with contextlib.ExitStack() as stack:
-        *kept, dropped = (stack.enter_context(open_output(path)) for path in outputs)
+    with open_outputs(outputs) as (*kept, dropped):
         cleaned = clean_corpus(corpus, exclude=itertools.chain(*excluded), translator=scorer, **options)
         for number, ((source, target), reason) in enumerate(cleaned.verdicts(), 1):
             if reason:
