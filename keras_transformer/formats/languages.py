@@ -25,6 +25,14 @@ _OTHER_NAMES = """
 bn bengali, en 英文, fa farsi, fil tagalog, fy frisian, gd gaelic, he iw, hi हिंदी, ht haitian, ja jp,
 lg luganda, nn nynorsk, no nb nob bokmål, ny chichewa, sl slovene, st sesotho, zh mandarin 汉语
 """
+# The scripts of the languages that have several: by their codes, and as gettext and people name them.
+_SCRIPTS = {code: code for code in ("arab", "cyrl", "deva", "guru", "hans", "hant", "latn", "mong")} | {
+    "cyrillic": "cyrl",
+    "latin": "latn",
+    "simplified": "hans",
+    "traditional": "hant",
+}
+_CHINESE_REGIONS = {"cn": "hans", "sg": "hans", "hk": "hant", "mo": "hant", "tw": "hant"}
 _TAG = re.compile(r"([^-_()\s\d.,!?]+)((?:[-_][a-z\d]{2,4})*)(?:\s*\(([^()]+)\))?")
 
 
@@ -49,8 +57,11 @@ def tag_or_name(name: str) -> str:
 
 
 def is_same_language(first: str, second: str) -> bool:
-    """Whether two codes or names mean one language, in whatever regions."""
-    return _primary(tag_or_name(first)) == _primary(tag_or_name(second))
+    """Whether two codes or names mean one language, in whatever regions, but not in two scripts.
+
+    So `de-AT` is `de-CH`, and `zh_TW` is `zh-Hant`, but it is not `zh_CN`. Plain `zh` may be either.
+    """
+    return _is_one_language([tag_or_name(first), tag_or_name(second)])
 
 
 def fold(name: str) -> str:
@@ -85,7 +96,7 @@ def choose_languages(
             sources = sources[:1]
     if not targets:
         targets = [tag for tag in tags if tag not in sources]
-    if not sources or not _is_one_language(targets) or set(sources) & set(targets):
+    if not _is_one_language(sources) or not _is_one_language(targets) or set(sources) & set(targets):
         raise InputError(
             f"{place} has these languages: {found}. Choose two with --source-language and --target-language."
         )
@@ -117,11 +128,20 @@ def _matching(wanted: str, tags: Sequence[str]) -> list[str]:
     language = _primary(wanted)
     if wanted != language and wanted in tags:
         return [tag for tag in (wanted, language) if tag in tags]
-    return sorted((tag for tag in tags if _primary(tag) == language), key=lambda tag: tag != wanted)
+    return sorted((tag for tag in tags if _is_one_language([tag, wanted])), key=lambda tag: tag != wanted)
 
 
 def _is_one_language(tags: Sequence[str]) -> bool:
-    return len({_primary(tag) for tag in tags}) == 1
+    return len(set(map(_primary, tags))) == 1 and len(set(map(_script, tags)) - {None}) <= 1
+
+
+def _script(tag: str) -> str | None:
+    """The script that a tag names. For Chinese, the region tells it too."""
+    language, *subtags = re.split("[-@]", tag)
+    scripts = [_SCRIPTS[subtag] for subtag in subtags if subtag in _SCRIPTS]
+    if language == "zh":
+        scripts += [_CHINESE_REGIONS[subtag] for subtag in subtags if subtag in _CHINESE_REGIONS]
+    return next(iter(scripts), None)
 
 
 def _primary(tag: str) -> str:

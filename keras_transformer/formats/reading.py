@@ -4,6 +4,7 @@ A reader takes a path and `ReadOptions`, and gives pairs of strings. A file with
 choice of two to `choose_columns`. One that states the language of each text leaves it to `UnitPairs`.
 """
 
+import collections
 import functools
 import importlib
 import logging
@@ -77,15 +78,19 @@ class UnitPairs:
     ) -> None:
         self._read_units, self._path, self._options = read_units, path, options
         tags: dict[str, str] = {}
-        usual_source = None
+        stated_sources: collections.Counter[str] = collections.Counter()
         for unit in read_units(path, options):
             tags |= unit.texts
-            usual_source = usual_source or unit.source_language
+            if stated := _stated_source(tuple(unit.texts), unit.source_language, options.target_language):
+                stated_sources[stated] += 1
+        usual_source = max(stated_sources, key=stated_sources.__getitem__, default=None)
+        if usual_source and sum(is_same_language(tag, usual_source) for tag in stated_sources) > 1:
+            usual_source = usual_source.partition("-")[0]  # Each unit then chooses its region.
         if not tags:
             raise InputError(f"{path} has no translation units. Name another format with --corpus-format.")
         asked = options.source_language, options.target_language
         self._sources, self._targets = choose_languages(list(tags), *asked, str(path), usual_source)
-        self._preferred = [tag_or_name(name) for name in (*asked, usual_source) if name]
+        self._asked = [tag_or_name(name) for name in asked if name]
 
     def __iter__(self) -> Iterator[Pair]:
         for unit in self._read_units(self._path, self._options):
@@ -94,7 +99,7 @@ class UnitPairs:
     def _text(self, unit: Unit, tags: list[str], side: str) -> str:
         present = [tag for tag in tags if tag in unit.texts]
         if len(present) > 1:
-            preferred = [tag for tag in self._preferred if tag in present]
+            preferred = [tag for tag in (*self._asked, unit.source_language) if tag in present]
             if not preferred:
                 raise InputError(
                     f"{self._path}, line {unit.line}: the unit has {' and '.join(present)}. "
@@ -102,6 +107,17 @@ class UnitPairs:
                 )
             present = preferred
         return unit.texts[present[0]] if present else ""
+
+
+@functools.lru_cache(maxsize=1024)
+def _stated_source(tags: tuple[str, ...], stated: str | None, target: str | None) -> str | None:
+    """The source that a unit speaks for, if it has a text in the target language."""
+    if not stated or not target:
+        return stated
+    others = [tag for tag in tags if not is_same_language(tag, target)]
+    if len(others) == len(tags):
+        return None
+    return others[0] if len(others) == 1 else stated
 
 
 # Files with named fields.

@@ -44,17 +44,18 @@ def _inherited(element: Element, *attributes: str) -> str | None:
 
 
 def read_tmx(path: Path, options: ReadOptions) -> Iterator[Unit]:
-    source_language = None
+    usual_source = ""
     for element in stream_elements(path, options.encoding, "header", "tu"):
         if local_name(element) == "header":
-            source_language = tag_or_name(element.get("srclang", ""))
+            usual_source = element.get("srclang", "")
             continue
         texts: dict[str, str] = {}
         for segment in element.iter("{*}seg"):
             variant = segment.getparent()
             if language := variant.get(f"{XML_NAMESPACE}lang") or variant.get("lang"):
                 texts.setdefault(tag_or_name(language), segment_text(segment, path))
-        yield Unit(element.sourceline, texts, source_language)
+        source = tag_or_name(element.get("srclang", usual_source))
+        yield Unit(element.sourceline, texts, None if source == "*all*" else source)
 
 
 def read_xliff(path: Path, options: ReadOptions) -> Iterator[Unit]:

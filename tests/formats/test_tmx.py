@@ -33,8 +33,25 @@ def test_two_regions_in_one_unit(read):
     text = tmx(units("en-GB en-US zh-CN zh-TW"), source="en-US")
     assert read(text, "en", "zh-tw") == [("en-US", "zh-TW")]
     assert read(text, "en-GB", "en-US") == [("en-GB", "en-US")]
-    with pytest.raises(InputError, match=r"line 3: the unit has zh-cn and zh-tw.*--target-language"):
+    with pytest.raises(InputError, match=r"line 3: the unit has en-gb and en-us.*--target-language"):
+        read(text.replace('srclang="en-US"', 'srclang="*all*"'), "zh-CN", "en")
+
+
+def test_two_scripts_are_never_mixed(read):
+    text = tmx(units("en zh-CN", "en zh-TW", "en zh-Hant-HK"))
+    assert read(text, "en", "zh_TW") == [("en", "zh-TW")]
+    assert read(text, "en", "Chinese (Traditional)") == [("en", "zh-TW"), ("en", "zh-Hant-HK")]
+    with pytest.raises(InputError, match="Choose two"):
         read(text, "en", "zh")
+    with pytest.raises(InputError, match="no text in 'zh-tw'"):
+        read(tmx(units("en zh-CN")), "en", "zh_TW")
+
+
+@pytest.mark.parametrize("header", ["en", "*all*"])
+def test_a_unit_may_name_its_own_source(read, header):
+    first, second = units("en de-AT de-DE", "en de-AT de-DE")
+    stated = [first.replace("<tu>", '<tu srclang="de-DE">'), second.replace("<tu>", '<tu srclang="de-AT">')]
+    assert read(tmx(stated, source=header)) == [("de-DE", "en"), ("de-AT", "en")]
 
 
 def test_inline_codes_and_notes_are_not_text(read):
