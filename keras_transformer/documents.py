@@ -1,33 +1,42 @@
 """`translate_document`: collect a document's texts, translate each once, and write the result.
 
-`formats/passages.py` describes the two passes that a document's format makes for this.
+`formats/passages.py` describes the two passes that a document's format makes for this. A folder is translated
+file by file.
 """
 
+import collections
 import itertools
 import logging
 import os
-from collections.abc import Callable, Iterable, Mapping
+import shutil
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
+from io import BufferedIOBase
 from pathlib import Path
-from typing import Any, Protocol, Unpack
+from typing import Any, Protocol, Unpack, cast
 
 from tqdm import tqdm
 
-from keras_transformer.data.corpus import read_corpus
+from keras_transformer.data.corpus import corpus_from
 from keras_transformer.errors import InputError
-from keras_transformer.files import StrPath, atomic_file
+from keras_transformer.files import PARTIAL_PREFIX, StrPath, atomic_file
 from keras_transformer.formats.languages import is_same_language, language_code
 from keras_transformer.formats.memory import Memory
 from keras_transformer.formats.passages import Job
-from keras_transformer.formats.reading import Pair
-from keras_transformer.formats.recognition import DOCUMENT_FORMATS, format_named_by, format_of
+from keras_transformer.formats.reading import Pair, ReadOptions
+from keras_transformer.formats.recognition import DOCUMENT_FORMATS, format_named_by, format_of, read_records
 from keras_transformer.formats.text import Source, open_file, opener_for
-from keras_transformer.options.corpora import DocumentOptions
+from keras_transformer.options.corpora import CorpusOptions, DocumentOptions
 from keras_transformer.options.keywords import SearchKeywords
 from keras_transformer.translator import Translator
 
 _TEXTS_PER_BATCH = 256
 _CUT = "a sentence or its translation was cut at a limit."
+_FILES_IN_SUMMARY = 5
+_VERSION_CONTROL = (".git", ".hg", ".svn")
+# These are named like plain text, but programs read them.
+_NOT_PROSE = ("cmakelists*.txt", "constraints*.txt", "requirements*.txt", "robots.txt")
 
 logger = logging.getLogger(__name__)
 
@@ -54,16 +63,22 @@ def translate_document(
     Args:
         translator: A `Translator`. Any object with its `translate` method serves too, but gives no warnings
             about its own translations.
-        output: The file to write, in UTF-8. It is replaced only on success, so it may be `path`.
+        path: A file, or a folder. A folder's documents are translated and its other files copied.
+        output: The file to write, in UTF-8. It is replaced only on success, so it may be `path`. A gettext
+            or XLIFF file that exists is updated, and keeps its translations. For a folder, another folder.
         format: `po`, `xliff`, `srt`, `vtt`, `html`, `markdown` or `text`. By default the suffix chooses.
         memory: A corpus, as a path or as pairs. Its translation is used wherever its source is a passage.
+            Given as the path of a gettext or XLIFF file, it also has contexts, and approved entries.
         target_language: The language that the document will state. By default it is that of the
             translator's task, if the model lists its tasks.
-        encoding: The encoding of the input, if it is not UTF-8 or UTF-16.
+        encoding: The encoding of the input, if it is not UTF-8 or UTF-16 and does not declare one.
         **options: Passed on to `translator.translate`.
 
     Returns:
         Warnings that each name their line. They are also logged.
+
+    Raises:
+        InputError: If a file cannot be translated. In a folder, all the other files are translated first.
 
     Example:
         ```python
@@ -76,71 +91,236 @@ def translate_document(
         ```
     """
     DocumentOptions(format=format)
-    with open_file(Path(path)) as file:
-        format = format or format_of(path)
-        document = Document(Source.read(file, str(path), encoding, DOCUMENT_FORMATS[format].encoding), format)
-    document.require_fitting_name(output)
+    document = None if Path(path).is_dir() else Document(path, output, format, encoding)
     language = choose_target_language(translator, target_language)
     if isinstance(memory, str | os.PathLike):
-        memory = read_corpus(memory, target_language=language)
-    pairs = memory.items() if isinstance(memory, Mapping) else memory or ()
+        recalled = read_memory([os.fspath(memory)], None, language)
+    else:
+        recalled = Memory(memory.items() if isinstance(memory, Mapping) else memory or ())
     progress = partial(tqdm, desc="Translating", delay=5, mininterval=2)
-    with atomic_file(output) as temporary:
-        text, warnings = document.translate(translator, Memory(pairs), language, progress, **options)
-        with opener_for(Path(output))(temporary, "wb") as file:
-            file.write(text.encode())
-    return warnings
+    documents = DocumentTranslator(translator, recalled, language, progress, **options)
+    if document:
+        documents.write(document, Path(output))
+    else:
+        documents.write_folder(Folder(path, output), format, encoding)
+    documents.finish(output)
+    return documents.warnings
 
 
 class Document:
-    """A source in a known format. Making one parses it, so that its faults show before a model is loaded."""
+    """A source in a known format. Making one parses it, so that its faults show before a model is loaded.
 
-    def __init__(self, source: Source, format: str) -> None:
-        self._source, self._format = source, format
-        self._rewrite(Job(source.name))
+    Args:
+        path: The file, or None for standard input.
+        output: Where the translation will go, or None for standard output. A catalog that is there is read.
+    """
 
-    def require_fitting_name(self, output: StrPath) -> None:
-        """Refuse an output whose suffix is that of another format."""
-        named = format_named_by(output)
-        if named not in (None, self._format, format_named_by(self._source.name)):
+    def __init__(
+        self, path: StrPath | None, output: StrPath | None, format: str | None, encoding: str | None
+    ) -> None:
+        if path is None:
+            self.format = format or "text"
+            self._source = self._read(cast(BufferedIOBase, sys.stdin.buffer), "Standard input", encoding)
+        else:
+            with open_file(Path(path)) as file:
+                self.format = format or format_of(path)
+                self._source = self._read(file, str(path), encoding)
+        self.name = self._source.name
+        if output and (named := format_named_by(output)) not in (
+            None,
+            "text",
+            self.format,
+            format_named_by(self.name),
+        ):
+            raise InputError(f"{output} is named as {named}, but a document keeps its format, {self.format}.")
+        self._output = Path(output) if output and DOCUMENT_FORMATS[self.format].update else None
+        is_in_place = path and self._output and self._output.resolve() == Path(path).resolve()
+        self._existing_encoding = encoding if is_in_place else None
+        self._existing = self._read_existing()
+        self.rewrite(Job(self.name))
+
+    def rewrite(self, job: Job) -> str:
+        format = DOCUMENT_FORMATS[self.format]
+        try:
+            if self._existing and format.update:
+                return format.update(self._source.text, job, self._existing)
+            return format.rewrite(self._source.text, job)
+        except RecursionError:
+            raise InputError(f"{job.name} nests its inline elements too deeply.") from None
+
+    def finished(self, translation: str) -> str:
+        """The text of the output file."""
+        if self._read_existing() != self._existing:
             raise InputError(
-                f"{output} is named as {named}, but a document keeps its format, {self._format}."
+                f"{self._output} was changed during the translation, so it stays. Run this again."
+            )
+        text = (self._existing or self._source).with_same_line_ends_and_mark(translation)
+        return (
+            text.removeprefix("\ufeff") if self.format == "po" else text
+        )  # gettext's tools reject the mark.
+
+    def _read(self, file: BufferedIOBase, name: str, encoding: str | None) -> Source:
+        return Source.read(file, name, encoding, DOCUMENT_FORMATS[self.format].encoding)
+
+    def _read_existing(self) -> Source | None:
+        if not self._output or not self._output.is_file():
+            return None
+        with open_file(self._output) as file:
+            existing = self._read(file, str(self._output), self._existing_encoding)
+        return existing if existing.text.strip() else None
+
+
+class Folder:
+    """A folder of documents, and the folder for their translations. The second may lie within the first."""
+
+    def __init__(self, path: StrPath, output: StrPath | None) -> None:
+        if output is None or Path(output).is_file():
+            raise InputError(f"{path} is a folder, so --output must name a folder too.")
+        self.path, self.output = Path(path), Path(output)
+        if self.path.resolve().is_relative_to(self.output.resolve()):
+            raise InputError(
+                f"{output} is or holds the input, which would be overwritten. Give another folder."
             )
 
-    def translate(
+    def files(self, folder: Path | None = None) -> Iterator[Path]:
+        """All that is not a readable folder, relative to the top. A link to a folder is not followed."""
+        for path in sorted((folder or self.path).iterdir()):
+            if path.name in _VERSION_CONTROL or path.name.startswith(PARTIAL_PREFIX):
+                continue
+            if not path.is_dir() or path.is_symlink() or not os.access(path, os.R_OK | os.X_OK):
+                yield path.relative_to(self.path)
+            elif path.resolve() != self.output.resolve():
+                yield from self.files(path)
+
+
+def _is_document(path: Path) -> bool:
+    """Within a folder only the suffix of a format counts, since a `Makefile` or a `CNAME` is no prose."""
+    is_hidden = any(part.startswith(".") for part in path.parts)
+    return (
+        bool(format_named_by(path))
+        and not is_hidden
+        and not any(map(Path(path.name.lower()).match, _NOT_PROSE))
+    )
+
+
+def _copy_if_newer(path: Path, output: Path) -> None:
+    """A picture that somebody has replaced with a translated one is newer than its original, and stays."""
+    if not output.exists() or path.stat().st_mtime_ns > output.stat().st_mtime_ns:
+        with atomic_file(output) as temporary:
+            shutil.copyfile(path, temporary)
+
+
+class DocumentTranslator:
+    """Translates any number of documents with one model and one memory, and sums up what it has done.
+
+    Args:
+        progress: `progress(total=, unit=)` makes a progress bar.
+    """
+
+    def __init__(
         self,
         translator: AnyTranslator,
         memory: Memory,
         language: str | None,
         progress: Callable[..., tqdm],
         **options: Unpack[SearchKeywords],
-    ) -> tuple[str, list[str]]:
-        """The translated document and its warnings. `progress(total=, unit=)` makes the progress bar."""
-        new_job = partial(Job, self._source.name, language and language_code(language), memory)
-        self._rewrite(first_pass := new_job())
-        job, texts = new_job(), list(first_pass.requests)
-        with progress(total=len(texts), unit="segments") as bar:
+    ) -> None:
+        self._translator, self._memory, self._progress, self._options = translator, memory, progress, options
+        self._language = language and language_code(language)
+        self.warnings: list[str] = []
+        self._passages: collections.Counter[str] = collections.Counter()
+        self._formats: collections.Counter[str] = collections.Counter()
+        self._first_warnings: list[str] = []  # The place of each document's first.
+        self._failed: list[Path] = []
+        self._copied = 0
+
+    def translate(self, document: Document) -> str:
+        first_pass, job = (Job(document.name, self._language, self._memory) for _ in range(2))
+        document.rewrite(first_pass)
+        texts = list(first_pass.requests)
+        with self._progress(total=len(texts), unit="segments") as bar:
             for start in range(0, len(texts), _TEXTS_PER_BATCH):
                 batch = texts[start : start + _TEXTS_PER_BATCH]
-                for text, (translation, messages) in zip(
-                    batch, _translate(translator, batch, options), strict=True
-                ):
+                results = _translate(self._translator, batch, self._options)
+                for text, (translation, messages) in zip(batch, results, strict=True):
                     job.translations[text] = translation
                     job.warnings += itertools.product(first_pass.requests[text], messages)
                 bar.update(len(batch))
-        result = self._rewrite(job)
-        warnings = [f"{job.name}, line {line}: {message}" for line, message in sorted(set(job.warnings))]
-        for warning in warnings:
-            logger.warning("%s", warning)
-        result = self._source.with_same_line_ends_and_mark(result)
-        # gettext's tools reject a byte-order mark.
-        return result.removeprefix("\ufeff") if self._format == "po" else result, warnings
+        result = document.finished(document.rewrite(job))
+        for line, message in sorted(set(job.warnings)):
+            self._warn(f"{job.name}, line {line}: {message}")
+        self._first_warnings += [f"{job.name}, line {min(job.warnings)[0]}"] if job.warnings else []
+        self._passages += job.counts
+        self._formats[document.format] += 1
+        return result
 
-    def _rewrite(self, job: Job) -> str:
-        try:
-            return DOCUMENT_FORMATS[self._format].rewrite(self._source.text, job)
-        except RecursionError:
-            raise InputError(f"{job.name} nests its inline elements too deeply.") from None
+    def write(self, document: Document, output: Path) -> None:
+        with atomic_file(output) as temporary, opener_for(output)(temporary, "wb") as file:
+            file.write(self.translate(document).encode())
+
+    def write_folder(self, folder: Folder, format: str | None, encoding: str | None) -> None:
+        """Translate each document, or with a `format` each file, and copy the rest. Go on past a failure."""
+        for name in list(folder.files()):
+            path, output = folder.path / name, folder.output / name
+            try:
+                if not path.is_file():
+                    self._warn(
+                        f"{path} is left out, since it is neither a file nor a readable folder of its own."
+                    )
+                elif format or _is_document(name):
+                    self.write(Document(path, output, format, encoding), output)
+                else:
+                    _copy_if_newer(path, output)
+                    self._copied += 1
+            except (InputError, OSError) as error:
+                self._warn(str(error))
+                self._failed.append(path)
+
+    def finish(self, output: StrPath | None) -> None:
+        """Log the summary, and then raise if any file has failed."""
+        for line in self._summary(output or "standard output"):
+            logger.info("%s", line)
+        if self._failed:
+            raise InputError(f"These files could not be translated or copied: {_some(self._failed)}.")
+
+    def _summary(self, output: StrPath) -> Iterator[str]:
+        translated, reused, kept, left = (
+            self._passages[kind] for kind in ("translated", "reused", "kept", "left")
+        )
+        yield (
+            f"Passages: {translated:,} translated, {reused:,} reused from the memory, "
+            + (f"{kept:,} kept as they were, " if kept else "")
+            + f"{left:,} left untranslated."
+        )
+        if self._formats.total() != 1 or self._copied or self._failed:
+            documents, failed = self._formats.total(), len(self._failed)
+            yield f"Files: {documents:,} translated, {self._copied:,} copied, {failed:,} failed."
+        marks = [
+            mark for format, mark in (("po", "fuzzy"), ("xliff", "needs-review")) if self._formats[format]
+        ]
+        yield f"The result is in {output}." + (
+            f" Review what is marked {' or '.join(marks)}." if marks else ""
+        )
+        if self._first_warnings:
+            yield f"The warnings above begin at {_some(self._first_warnings)}."
+
+    def _warn(self, warning: str) -> None:
+        self.warnings.append(warning)
+        logger.warning("%s", warning)
+
+
+def _some(items: Sequence[object]) -> str:
+    more = len(items) - _FILES_IN_SUMMARY
+    return "; ".join(map(str, items[:_FILES_IN_SUMMARY])) + (f"; and {more:,} more" if more > 0 else "")
+
+
+def read_memory(paths: Sequence[str], source_language: str | None, target_language: str | None) -> Memory:
+    """A corpus of one file or two as a memory, in the direction that the languages give."""
+    pairs = corpus_from(
+        paths, CorpusOptions(source_language=source_language, target_language=target_language)
+    )
+    options = ReadOptions(source_language, target_language)
+    return Memory(pairs, read_records(Path(paths[0]), options) if len(paths) == 1 else ())
 
 
 def _translate(

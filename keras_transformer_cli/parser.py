@@ -124,8 +124,8 @@ def _train(flags: _Flags) -> None:
 def _translate(flags: _Flags) -> None:
     flags.usage("MODEL")
     flags.add_model()
-    flags.add("--input", metavar="FILE", help="default: standard input")
-    flags.add("--output", metavar="FILE", help="default: standard output")
+    flags.add("--input", metavar="PATH", help="a file or a folder; default: standard input")
+    flags.add("--output", metavar="PATH", help="a catalog that exists is updated; default: standard output")
     flags.add("--encoding", help="of the input, if it is not UTF-8 or UTF-16")
     flags.add("--n-best", type=int, metavar="N", help="write the N best, as JSON Lines")
     flags.add("--json", action="store_true", help="write JSON Lines with scores")

@@ -6,17 +6,20 @@ import itertools
 import logging
 import sys
 from collections.abc import Iterable, Iterator
-from io import BufferedIOBase
 from pathlib import Path
-from typing import cast
 
-from keras_transformer.data.corpus import corpus_from
-from keras_transformer.documents import Document, choose_target_language
+from keras_transformer.documents import (
+    Document,
+    DocumentTranslator,
+    Folder,
+    choose_target_language,
+    read_memory,
+)
 from keras_transformer.errors import InputError, require
 from keras_transformer.formats.memory import Memory
 from keras_transformer.formats.recognition import format_of
-from keras_transformer.formats.text import Source, open_file, read_line_batches
-from keras_transformer.options.corpora import CorpusOptions, DocumentOptions
+from keras_transformer.formats.text import LineStyle, open_file, read_line_batches
+from keras_transformer.options.corpora import DocumentOptions
 from keras_transformer.options.search import SearchOptions, seed_of_row
 from keras_transformer.plots.attention import picture_format
 from keras_transformer.translator import Hypothesis
@@ -27,11 +30,14 @@ logger = logging.getLogger("keras_transformer")
 
 
 def translate(arguments: argparse.Namespace) -> None:
-    """Translate lines as they arrive, or a document that keeps its format."""
-    if _document_format(arguments) == "text" and not arguments.memory:
-        _translate_lines(arguments)
+    """Translate lines as they arrive, a document that keeps its format, or a folder of documents."""
+    given_flags(arguments, DocumentOptions)
+    path, output = (None if name == "-" else name for name in (arguments.input, arguments.output))
+    is_folder = path is not None and Path(path).is_dir()
+    if is_folder or arguments.memory or (arguments.format or format_of(path or "-")) != "text":
+        _translate_documents(path, output, arguments)
     else:
-        _translate_document(arguments)
+        _translate_lines(arguments)
 
 
 def attention(arguments: argparse.Namespace) -> None:
@@ -50,7 +56,8 @@ def _translate_lines(arguments: argparse.Namespace) -> None:
     require(n >= 1, "n_best", "at least 1", n)
     path = None if arguments.input == "-" else arguments.input
     total = _count_lines(path, arguments.encoding)
-    batches = read_line_batches(path, encoding=arguments.encoding)
+    style, is_json = LineStyle(), arguments.json or arguments.n_best is not None
+    batches = read_line_batches(path, encoding=arguments.encoding, style=None if is_json else style)
     prefixes = _Prefixes(arguments.prefixes, arguments.encoding, total)
 
     with open_output(arguments.output) as output:
@@ -71,7 +78,7 @@ def _translate_lines(arguments: argparse.Namespace) -> None:
                 row += len(texts)
                 checks = translator.check(texts, [best.translation for best, *_ in results])
                 for text, hypotheses, warnings in zip(texts, results, checks, strict=True):
-                    output.write(_output_line(hypotheses, warnings, arguments) + "\n")
+                    output.write(style.line(_output_line(hypotheses, warnings, arguments)))
                     if hypotheses[0].truncated:
                         progress.clear()
                         logger.warning(f"Line {line}: a sentence or its translation was cut at a limit.")
@@ -80,6 +87,8 @@ def _translate_lines(arguments: argparse.Namespace) -> None:
                 output.flush()
                 progress.update(line - 1 - progress.n)
         prefixes.require_count(line - 1)
+    if arguments.output not in (None, "-"):
+        logger.info(f"Lines: {line - 1:,} translated. The result is in {arguments.output}.")
     warned.log()
 
 
@@ -168,30 +177,29 @@ class _WarningCounts:
             logger.warning(f"Translations to check: {', '.join(kinds)}. --json gives each warning.")
 
 
-def _translate_document(arguments: argparse.Namespace) -> None:
+def _translate_documents(path: str | None, output: str | None, arguments: argparse.Namespace) -> None:
+    """Whatever is wrong with the names or with a single document shows before the model is loaded."""
     options = given_flags(arguments, SearchOptions)
-    given_flags(arguments, DocumentOptions)
     if arguments.json or arguments.n_best is not None or arguments.prefixes:
         raise InputError("--json, --n-best and --prefixes are for lines of text, without --memory.")
-    document = Document(_read_whole(arguments.input, arguments.encoding), _document_format(arguments))
-    document.require_fitting_name(arguments.output or "-")
-    for path in arguments.memory or ():  # A mistyped name shows before the model is loaded.
-        open_file(Path(path)).close()
-    with open_output(arguments.output) as output:
+    for name in arguments.memory or ():
+        open_file(Path(name)).close()
+
+    def load() -> DocumentTranslator:
         translator = load_translator(arguments, **options)
         language = choose_target_language(translator, arguments.target_language)
-        languages = CorpusOptions(source_language=arguments.source_language, target_language=language)
-        memory = Memory(corpus_from(arguments.memory, languages) if arguments.memory else ())
-        text, _ = document.translate(translator, memory, language, progress_bar)
-        output.write(text)
+        memory = (
+            read_memory(arguments.memory, arguments.source_language, language)
+            if arguments.memory
+            else Memory()
+        )
+        return DocumentTranslator(translator, memory, language, progress_bar)
 
-
-def _document_format(arguments: argparse.Namespace) -> str:
-    return arguments.format or format_of(arguments.input or "-")
-
-
-def _read_whole(path: str | None, encoding: str | None) -> Source:
-    if path is None or path == "-":
-        return Source.read(cast(BufferedIOBase, sys.stdin.buffer), "Standard input", encoding)
-    with open_file(Path(path)) as file:
-        return Source.read(file, path, encoding)
+    if path is not None and Path(path).is_dir():
+        folder = Folder(path, output)
+        (documents := load()).write_folder(folder, arguments.format, arguments.encoding)
+    else:
+        document = Document(path, output, arguments.format, arguments.encoding)
+        with open_output(output) as file:
+            file.write((documents := load()).translate(document))
+    documents.finish(output)

@@ -74,9 +74,15 @@ def test_the_memory_comes_before_the_model(translate):
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("a.docx", "a", r"an office document \(\.docx\)"),
-        ("a.PDF", "a", "a PDF file"),
-        ("a.json", "{}", "is JSON"),
+        ("a.docx", "a", "Okapi"),
+        ("a.PDF", "a", r"\.pdf is no document's suffix"),
+        ("a.json", "{}", "json2po"),
+        ("a.ts", "a", "ts2po"),
+        ("a.rc", "a", "rc2po"),
+        ("a.dtd", "a", "dtd2po"),
+        ("a.pl", "a", "xgettext.*--format text"),
+        ("a.unheard-of", "a", "--format text"),
+        (".env", "a", "--format text"),
         ("a.txt", "%PDF-1.7", "a PDF file"),
         ("a.md", b"a\n\xe4", "line 2: .*--encoding"),
         ("a.html", "<b>a " * 2000 + "</b>" * 2000, "too deeply"),
@@ -112,6 +118,49 @@ def test_a_failure_leaves_the_output_as_it_was(tmp_path):
     assert (list(tmp_path.iterdir()), path.read_text()) == ([path], "a")
 
 
+@pytest.mark.parametrize(
+    "name", ["a", "a.txt", "a.TXT", "book.en", "book.pt-BR", "train.src", "news.cs-en.cs"]
+)
+def test_these_names_are_plain_text(translate, name):
+    assert translate(name, "a\n") == "A\n"
+
+
+def tree(folder):
+    return {str(path.relative_to(folder)): path.read_text() for path in folder.rglob("*") if path.is_file()}
+
+
+def test_a_folder_gives_the_same_tree_and_goes_on_past_a_failure(tmp_path, monkeypatch, capsys):
+    translated = {"a.md": "# a", "z/deep/b.html": "<p>b</p>", "z/c.txt": "c"}
+    copied = dict.fromkeys(["z/style.css", "Makefile", "requirements.txt", ".github/issue.md"], "x")
+    for name, text in {**translated, **copied, "broken.po": "msgid", ".git/HEAD": "x"}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    (tmp_path / "loop").symlink_to(tmp_path)
+    loads = []
+    monkeypatch.setattr(Translator, "load", lambda *_, **__: loads.append(1) or Model(shout))
+    command = ["translate", "MODEL", "--input", str(tmp_path), "--output", str(tmp_path / "de")]
+    assert (main(command), len(loads)) == (2, 1)
+    expected = copied | {"a.md": "# A", "z/deep/b.html": "<p>B</p>", "z/c.txt": "C"}
+    assert tree(tmp_path / "de") == expected
+    messages = capsys.readouterr().err
+    assert "broken.po, line 1" in messages and "Files: 3 translated, 4 copied, 1 failed." in messages
+
+    (tmp_path / "broken.po").unlink()
+    (tmp_path / "de/z/style.css").write_text("by hand")
+    (warning,) = translate_document(Fake(shout), tmp_path, tmp_path / "de")
+    assert "loop is left out" in warning
+    assert tree(tmp_path / "de") == expected | {"z/style.css": "by hand"}
+    with pytest.raises(InputError, match="would be overwritten"):
+        translate_document(Fake(), tmp_path / "z", tmp_path)
+
+
+def test_a_catalog_that_is_edited_meanwhile_is_not_replaced(tmp_path):
+    source, output = write(tmp_path, "a.pot", 'msgid "a"\nmsgstr ""\n'), tmp_path / "de.po"
+    with pytest.raises(InputError, match="was changed during"):
+        translate_document(Fake(lambda _: str(output.write_text("# Mine."))), source, output)
+    assert output.read_text() == "# Mine."
+
+
 def test_the_command(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(Translator, "load", lambda *_, **__: Model(shout))
@@ -123,13 +172,20 @@ def test_the_command(tmp_path, monkeypatch, capsys):
 
     status, _, messages = run("--input a.md --output b.md --memory memory.tsv")
     assert (status, (tmp_path / "b.md").read_bytes()) == (0, b"# ein\r\n\r\nERROR 404\r\n")
-    assert "a.md, line 3: a number is missing." in messages
+    assert messages.splitlines() == [
+        "a.md, line 3: a number is missing.",
+        "Passages: 1 translated, 1 reused from the memory, 0 left untranslated.",
+        "The result is in b.md.",
+        "The warnings above begin at a.md, line 3.",
+    ]
+    write(tmp_path, "a.txt", "\ufeffa\r\nb\r\n")
+    assert run("--input a.txt --format text --memory memory.tsv")[1] == "\ufeffein\r\nB\r\n"
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(b"<p>a</p>")))
     assert run("--format html")[:2] == (0, "<p>A</p>")
     for flags, message in [
         ("--input a.md --json", "for lines of text"),
         ("--input a.md --output b.po", "keeps its format"),
-        ("--input a.docx", "an office document"),
+        ("--input a.docx", "Okapi"),
         ("--input absent.md", "does not exist"),
         ("--input a.md --memory absent.tmx", "does not exist"),
     ]:

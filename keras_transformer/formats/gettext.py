@@ -1,103 +1,278 @@
-"""gettext catalogs, as a corpus and as a document. polib parses them."""
+"""gettext catalogs, as a corpus and as a document, which may update an earlier translation of itself.
 
+polib finds a catalog's encoding and spells its strings. The entries are parsed here, because each must keep
+the lines that a person wrote, and polib writes them anew.
+"""
+
+import functools
 import gettext
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import polib
 from babel import UnknownLocaleError
 from babel.messages.plurals import get_plural
 
 from keras_transformer.errors import InputError
-from keras_transformer.formats.languages import is_same_language
-from keras_transformer.formats.passages import Job, spelled
+from keras_transformer.formats.languages import is_same_language, require_language
+from keras_transformer.formats.memory import Record
+from keras_transformer.formats.messages import MessageSyntax, menu_key_marker
+from keras_transformer.formats.passages import BrokenTranslation, Job
 from keras_transformer.formats.reading import Pair, ReadOptions, notice_once
-from keras_transformer.formats.text import read_text
+from keras_transformer.formats.text import Source, open_file
 
-_UNCLOSED_STRING = re.compile(r'^[ \t]*(?:msg\S+[ \t]+)?"(?:[^"\\\n]|\\.)*\\?$', re.MULTILINE)
-# The first group has the escapes that polib does not know: bytes by their number, and the bell.
-_ESCAPE = re.compile(r"((?:\\(?:[0-3]?[0-7]{1,2}|x[\da-fA-F]{2}|a))+)|\\.")
+# The syntax of a catalog.
 
 
-def parse_catalog(text: str, name: object) -> polib.POFile:
-    if unclosed := _UNCLOSED_STRING.search(text):  # polib would silently drop its last character.
-        number = text.count("\n", 0, unclosed.start()) + 1
-        raise InputError(f"{name}, line {number}: the string lacks its closing quotation mark.")
-    try:
-        # polib takes a string for a path if there is such a file, and no path ends in a line feed.
-        return polib.pofile(_LineFeedText(_ESCAPE.sub(_resolve_escape, text) + "\n"), encoding="utf-8")
-    except OSError as error:
-        line = re.search(r"line \d+", str(error))
-        raise InputError(f"{name}, {line[0] if line else 'line 1'}: this is not valid gettext.") from None
+_STRING = r'"[^"\\\n]*+(?:\\.[^"\\\n]*+)*+"'
+_GAP = r"(?:\s|#~)*+"  # `#~` starts each line of an obsolete entry.
+_STRINGS = rf"(?:{_GAP}{_STRING})++"
+_COMMENTS = re.compile(r'(?:\s|#(?!~[ \t]*(?:msg|")).*)*+')
+_ENTRY = re.compile(
+    rf"(?P<source_lines>(?P<obsolete>#~[ \t]*)?(?:msgctxt(?P<context>{_STRINGS}){_GAP})?"
+    rf"msgid(?P<source>{_STRINGS})(?:{_GAP}msgid_plural(?P<plural>{_STRINGS}))?)"
+    rf"(?P<target_lines>(?:{_GAP}msgstr(?:\[\d\d?\])?{_STRINGS})++)"
+)
+_TARGET = re.compile(rf"msgstr(?:\[(\d+)\])?({_STRINGS})")
+_SOUND_LINE = re.compile(rf"\s*+(?:#.*|(?:msg(?:ctxt|id|id_plural|str(?:\[\d+\])?))?(?:\s*{_STRING})*+\s*)")
+_ESCAPES = re.compile(r"""(?:\\(?:[0-3][0-7]{2}|[0-7]{1,2}|x[\da-fA-F]{2}|[abfnrtv"\\]))+""")
+_BYTE_ESCAPES = re.compile(r"((?:\\(?:[23][0-7]{2}|x[89a-fA-F][\da-fA-F]))+)|\\.")
+_FLAG_LINES = ("#,", "#=")
+_PROGRAM_LINES = ("#.", "#:")  # What xgettext copies from the program: its comments, and its line numbers.
+_PREVIOUS_LINES = ("#|", "#~|")  # The source that a fuzzy translation was made for.
 
 
-class _LineFeedText(str):
-    """Text that polib splits only at line feeds, and not at the U+2028 or the form feed within a string."""
+class Entry(NamedTuple):
+    """A message and its translation, both as they are meant and as the file spells them."""
 
-    def splitlines(self, keepends: bool = False) -> list[str]:
-        return self.split("\n")
+    line: int
+    comments: list[str]
+    context: str | None
+    source: str
+    plural: str | None
+    targets: dict[int, str]  # One for each plural form.
+    source_lines: str
+    target_lines: str
+
+    @property
+    def key(self) -> tuple[str | None, str]:
+        return self.context, self.source
+
+    @property
+    def is_obsolete(self) -> bool:
+        return self.source_lines.startswith("#~")
+
+    @property
+    def flags(self) -> list[str]:
+        lines = (line[2:] for line in self.comments if line.startswith(_FLAG_LINES))
+        return [flag.strip() for line in lines for flag in line.split(",") if flag.strip()]
+
+    def with_targets(self, targets: dict[int, str]) -> "Entry":
+        field = {"msgstr": targets[0]} if self.plural is None else {"msgstr_plural": targets}
+        lines = str(polib.POEntry(**field)).removeprefix('msgid ""').rstrip("\n")
+        return self._replace(targets=targets, target_lines=lines)
+
+    def with_fuzzy_flag(self) -> "Entry":
+        if "fuzzy" in self.flags:
+            return self
+        comments = list(self.comments)
+        later = (index for index, line in enumerate(comments) if line.startswith(("#,", *_PREVIOUS_LINES)))
+        index = next(later, len(comments))
+        if index < len(comments) and comments[index].startswith("#,"):
+            comments[index] = f"#, fuzzy,{comments[index][2:]}"
+        else:
+            comments.insert(index, "#, fuzzy")
+        return self._replace(comments=comments)
+
+    def with_obsolete_marks(self, is_obsolete: bool) -> "Entry":
+        if is_obsolete == self.is_obsolete:
+            return self
+        old, new = ("#|", "#~|") if is_obsolete else ("#~|", "#|")
+        mark = "#~ " if is_obsolete else ""
+        return self._replace(
+            comments=[
+                new + line.removeprefix(old) if line.startswith(old) else line for line in self.comments
+            ],
+            source_lines=re.sub(r"(?m)^(?:#~[ \t]*)?", mark, self.source_lines),
+            target_lines=re.sub(r"\n(?:#~[ \t]*)?", f"\n{mark}", self.target_lines),
+        )
 
 
-def _resolve_escape(escape: re.Match[str]) -> str:
-    if not escape[1]:
-        return escape[0]
-    content = escape[1].encode().decode("unicode_escape").encode("latin-1")
-    return polib.escape(content.decode(errors="replace"))
+class Catalog:
+    """The entries of a file. `str` gives the file back, with one blank line between entries."""
+
+    def __init__(self, text: str, name: str) -> None:
+        self.name = name
+        self.entries: list[Entry] = []
+        self.header: Entry | None = None
+        if "\\" in text and (encoding := declared_encoding(text.encode())):
+            text = _BYTE_ESCAPES.sub(
+                lambda match: _unescaped(match, encoding) if match[1] else match[0], text
+            )
+        position, line = 0, 1
+        while True:
+            comments = _COMMENTS.match(text, position)
+            assert comments
+            self.last_comments = [each.lstrip() for each in comments[0].split("\n") if each.strip()]
+            line += comments[0].count("\n")
+            if comments.end() == len(text):
+                break
+            if not (match := _ENTRY.match(text, comments.end())):
+                raise _syntax_error(text[comments.end() :], name, line)
+            entry = _entry(match, line, self.last_comments)
+            if entry.key == (None, "") and not entry.is_obsolete and not self.header:
+                self.header = entry
+            else:
+                self.entries.append(entry)
+            position, line = match.end(), line + match[0].count("\n")
+
+    def __str__(self) -> str:
+        entries = filter(None, [self.header, *self.entries])
+        blocks = [[*entry.comments, entry.source_lines + entry.target_lines] for entry in entries]
+        return "\n".join("\n".join(lines) + "\n" for lines in [*blocks, self.last_comments] if lines)
+
+    def field(self, name: str) -> str | None:
+        """The value of a field of the header."""
+        match = re.search(rf"(?im)^{name}:(.*)", self.header.targets.get(0, "") if self.header else "")
+        return match[1].strip() if match else None
+
+    def set_field(self, name: str, value: str) -> None:
+        if self.field(name) == value:
+            return
+        header = self.header or Entry(1, [], None, "", None, {}, 'msgid ""', "")
+        text, line = header.targets.get(0, ""), f"{name}: {value}\n"
+        text, count = re.subn(rf"(?im)^{name}:.*\n?", lambda _: line, text, count=1)
+        if not count:
+            text += line if text.endswith("\n") or not text else f"\n{line}"
+        self.header = header.with_targets({0: text})
+
+    def plural_counts(self) -> list[list[int]] | None:
+        """For each plural form, the counts that take it. A template has no rule yet."""
+        rule = self.field("Plural-Forms") or ""
+        formula, forms = re.search(r"\bplural\s*=([^;]+)", rule), re.search(r"nplurals\s*=\s*(\d\d?)", rule)
+        if not formula or formula[1] == "EXPRESSION":
+            return None
+        try:
+            return _counts_by_form(formula[1], int(forms[1]) if forms else 2)
+        except (ValueError, ZeroDivisionError, IndexError):
+            raise InputError(f"{self.name}: the header's Plural-Forms has no valid formula.") from None
 
 
-def plural_form(plural_forms: str, name: object) -> Callable[[int], int] | None:
-    """The header's function from a count to the index of its translation. A template has none."""
-    formula = re.search(r"\bplural\s*=([^;]+)", plural_forms)
-    if not formula or formula[1] == "EXPRESSION":
-        return None
-    try:
-        form = gettext.c2py(formula[1])
-        form(1), form(5)
-    except (ValueError, ZeroDivisionError):
-        raise InputError(f"{name}: the header's Plural-Forms has no valid formula.") from None
-    return form
+def declared_encoding(content: bytes) -> str | None:
+    """The charset of the header, which is the first entry. UTF-8 needs no declaring, so it gives None."""
+    first = re.search(rb'(?m)^msgid ""\s*msgstr.*(?:\n".*)*', content)
+    encoding = polib.detect_encoding(first[0][:8192].replace(b"\0", b"")) if first else None
+    return None if not encoding or encoding.lower() in ("utf-8", "utf8") else encoding
 
 
-# Reading a corpus.
+def _entry(match: re.Match[str], line: int, comments: list[str]) -> Entry:
+    context, plural = (None if match[name] is None else _value(match[name]) for name in ("context", "plural"))
+    targets = {int(index or 0): _value(strings) for index, strings in _TARGET.findall(match["target_lines"])}
+    source = _value(match["source"])
+    return Entry(
+        line, comments, context, source, plural, targets, match["source_lines"], match["target_lines"]
+    )
+
+
+def _value(strings: str) -> str:
+    return "".join(_ESCAPES.sub(_unescaped, string[1:-1]) for string in re.findall(_STRING, strings))
+
+
+def _unescaped(escapes: re.Match[str], encoding: str = "utf-8") -> str:
+    """The escapes are those of C, so a number stands for a byte."""
+    return escapes[0].encode().decode("unicode_escape").encode("latin-1").decode(encoding, "replace")
+
+
+def _syntax_error(rest: str, name: str, first_line: int) -> InputError:
+    """Blame the first line of an entry that is wrong by itself, or else the entry."""
+    for number, line in enumerate(rest.partition("\n\n")[0].split("\n"), first_line):
+        if not _SOUND_LINE.fullmatch(line):
+            is_unclosed = _SOUND_LINE.fullmatch(f'{line} "')
+            reason = (
+                "the string lacks its closing quotation mark" if is_unclosed else "this is not valid gettext"
+            )
+            return InputError(f"{name}, line {number}: {reason}.")
+    return InputError(f"{name}, line {first_line}: this is not valid gettext.")
+
+
+@functools.lru_cache(maxsize=32)
+def _counts_by_form(formula: str, forms: int) -> list[list[int]]:
+    """Every language's rule repeats itself after 100, apart from a form for the millions."""
+    form = gettext.c2py(formula)
+    counts: list[list[int]] = [[] for _ in range(forms)]
+    for count in (*range(1000), 1_000_000):
+        counts[form(count)].append(count)
+    return counts
+
+
+# Reading a corpus, and a memory.
+
+
+_ENGLISH_PLURALS = "nplurals=2; plural=(n != 1);"
+_ENGLISH_COUNTS = [[1], [0, 2]]
 
 
 class GettextCatalog:
     """The pairs of a `.po` file, which is read whole. Fuzzy and obsolete entries are left out."""
 
     def __init__(self, path: Path, options: ReadOptions) -> None:
-        catalog = parse_catalog("".join(read_text(path, options.encoding)), path)
-        entries = [entry for entry in catalog if not entry.obsolete]
-        if fuzzy := sum(entry.fuzzy for entry in entries):
+        catalog = _read(path, options)
+        entries = _checked_entries(catalog)
+        if fuzzy := sum(not entry.is_obsolete for entry in catalog.entries) - len(entries):
             notice_once(f"{path}: fuzzy entries are left out, since nobody has checked them: {fuzzy:,}.")
-        form = plural_form(catalog.metadata.get("Plural-Forms", ""), path)
-        forms = (form(1), form(5)) if form else (0, 1)
-        self._pairs = [pair for entry in entries if not entry.fuzzy for pair in _entry_pairs(entry, *forms)]
-        if _is_reversed(catalog.metadata.get("Language"), options, path):
+        counts = catalog.plural_counts() or _ENGLISH_COUNTS
+        singular = next(form for form, numbers in enumerate(counts) if 1 in numbers)
+        plural = max(range(len(counts)), key=lambda form: (form != singular, len(counts[form])))
+        self._pairs = [pair for entry in entries for pair in _entry_pairs(entry, singular, plural)]
+        if _is_reversed(catalog, options):
             self._pairs = [(target, source) for source, target in self._pairs]
 
     def __iter__(self) -> Iterator[Pair]:
         return iter(self._pairs)
 
 
-def _entry_pairs(entry: polib.POEntry, singular: int, plural: int) -> list[Pair]:
-    if not entry.msgid_plural:
-        return [(entry.msgid, entry.msgstr)]
-    forms = entry.msgstr_plural
-    return [(entry.msgid, forms.get(singular, "")), (entry.msgid_plural, forms.get(plural, ""))]
+def read_records(path: Path, options: ReadOptions) -> Iterator[Record]:
+    """The checked entries, for a memory. As in a compiled catalog, NUL separates plural forms."""
+    catalog = _read(path, options)
+    for entry in () if _is_reversed(catalog, options) else _checked_entries(catalog):
+        if all(entry.targets.values()):
+            target = "\0".join(text for _, text in sorted(entry.targets.items()))
+            yield Record(entry.context, _whole_source(entry), target, "translated")
 
 
-def _is_reversed(language: str | None, options: ReadOptions, path: Path) -> bool:
+def _read(path: Path, options: ReadOptions) -> Catalog:
+    with open_file(path) as file:
+        source = Source.read(file, str(path), options.encoding, declared_encoding, max_bytes=None)
+    return Catalog(source.text, source.name)
+
+
+def _checked_entries(catalog: Catalog) -> list[Entry]:
+    return [entry for entry in catalog.entries if not entry.is_obsolete and "fuzzy" not in entry.flags]
+
+
+def _whole_source(entry: Entry) -> str:
+    return entry.source if entry.plural is None else f"{entry.source}\0{entry.plural}"
+
+
+def _entry_pairs(entry: Entry, singular: int, plural: int) -> list[Pair]:
+    if entry.plural is None:
+        return [(entry.source, entry.targets.get(0, ""))]
+    return [(entry.source, entry.targets.get(singular, "")), (entry.plural, entry.targets.get(plural, ""))]
+
+
+def _is_reversed(catalog: Catalog, options: ReadOptions) -> bool:
     """Whether to swap the sides. The header names only the language of the translations."""
-    source, target = options.source_language, options.target_language
+    language, source, target = catalog.field("Language"), options.source_language, options.target_language
     if not language or (target and is_same_language(target, language)):
         return False
     if source and is_same_language(source, language):
         return True
     if target:
         raise InputError(
-            f"{path} holds translations into {language!r}, not {target!r}. To read it the other way round, "
-            f"give --source-language {language}."
+            f"{catalog.name} holds translations into {language!r}, not {target!r}. To read it the other way "
+            f"round, give --source-language {language}."
         )
     return False
 
@@ -105,97 +280,210 @@ def _is_reversed(language: str | None, options: ReadOptions, path: Path) -> bool
 # Rewriting a document.
 
 
-# polib would write every entry anew and lose some of what it read, so entries are edited in place.
-_STRINGS = r'(?:\s*"(?:[^"\\\n]|\\.)*")+'
-_ENTRY = re.compile(
-    r"^(?P<comments>(?:[ \t]*(?:#(?![~|]).*)?\n)*+)"
-    rf"(?P<source>(?:#\|.*\n\s*)*(?:[ \t]*msgctxt{_STRINGS}\s*)?[ \t]*msgid{_STRINGS}\s*"
-    rf"(?:msgid_plural{_STRINGS}\s*)?)(?:\s*msgstr(?:\[\d+\])?{_STRINGS})+",
-    re.MULTILINE,
-)
 _PLACEHOLDER = re.compile("[%{]")
-_ENGLISH_PLURALS = "nplurals=2; plural=(n != 1);"
 
 
 def rewrite(text: str, job: Job) -> str:
-    catalog = parse_catalog(text, job.name)
-    header = _completed_header(catalog, job)
-    form = plural_form(header.get("Plural-Forms", ""), job.name)
-    count = re.search(r"nplurals\s*=\s*(\d\d?)", header.get("Plural-Forms", ""))
-    header_text = _translation_lines(msgstr="".join(f"{key}: {value}\n" for key, value in header.items()))
-    line, position, has_header = 1, 0, False
-
-    def edited(match: re.Match[str]) -> str:
-        nonlocal line, position, has_header
-        line += text.count("\n", position, position := match.start("source"))
-        entries = parse_catalog(match[0], job.name)
-        if not entries:  # polib takes any entry without a message for the header, and keeps that apart.
-            if has_header or "msgctxt" in match["source"]:
-                return match[0]
-            has_header = True
-            return (
-                match[0] if header == catalog.metadata else match["comments"] + match["source"] + header_text
-            )
-        translation = _new_translation(
-            entries[0], _plural_sources(entries[0], form, int(count[1]) if count else 2), job, line
-        )
-        if translation is None:
-            return match[0]
-        return (
-            (match["comments"] if entries[0].fuzzy else _with_fuzzy_flag(match["comments"]))
-            + match["source"]
-            + translation
-        )
-
-    result = _ENTRY.sub(edited, text)
-    return result if has_header or result == text else f'msgid ""\n{header_text}\n\n{result}'
+    return _filled(Catalog(text, job.name), job)
 
 
-def _completed_header(catalog: polib.POFile, job: Job) -> dict[str, str]:
-    """The header's fields, with the encoding of the output and with what a template leaves open."""
-    header = dict(catalog.metadata)
-    job.require_target_language(header.get("Language"))
-    if not re.search(r"charset=utf-?8", header.get("Content-Type", ""), re.IGNORECASE):
-        header["Content-Type"] = "text/plain; charset=UTF-8"
-    if job.target_language and not header.get("Language"):
-        header["Language"] = job.target_language.replace("-", "_")
-    needs_plurals = "Plural-Forms" in header or any(entry.msgid_plural for entry in catalog)
-    if needs_plurals and not plural_form(header.get("Plural-Forms", ""), job.name):
+def update(text: str, job: Job, existing: Source) -> str:
+    """Bring an existing translation up to date with its template, and fill what is then empty."""
+    template, catalog = Catalog(text, job.name), Catalog(existing.text, existing.name)
+    job.require_target_language(template.field("Language"))
+    require_language(
+        catalog.name, catalog.field("Language"), job.target_language or template.field("Language")
+    )
+    _merge(template, catalog)
+    return _filled(catalog, job)
+
+
+def _filled(catalog: Catalog, job: Job) -> str:
+    _complete_header(catalog, job)
+    counts = catalog.plural_counts() or _ENGLISH_COUNTS
+    stated_marker = (catalog.field("X-Accelerator-Marker") or "")[:1]
+    marker = stated_marker or menu_key_marker(each.source for each in catalog.entries if not each.is_obsolete)
+    catalog.entries = [
+        entry if entry.is_obsolete else _filled_entry(entry, MessageSyntax(entry.flags, marker), counts, job)
+        for entry in catalog.entries
+    ]
+    return str(catalog)
+
+
+def _complete_header(catalog: Catalog, job: Job) -> None:
+    """State the encoding of the output, and what a template leaves open."""
+    job.require_target_language(catalog.field("Language"))
+    if not re.search(r"charset=utf-?8", catalog.field("Content-Type") or "", re.IGNORECASE):
+        catalog.set_field("Content-Type", "text/plain; charset=UTF-8")
+    if job.target_language and not catalog.field("Language"):
+        catalog.set_field("Language", job.target_language.replace("-", "_"))
+    needs_plurals = catalog.field("Plural-Forms") or any(each.plural is not None for each in catalog.entries)
+    if needs_plurals and not catalog.plural_counts():
         try:
-            header["Plural-Forms"] = get_plural(header.get("Language") or "unknown").plural_forms
+            catalog.set_field("Plural-Forms", get_plural(catalog.field("Language") or "unknown").plural_forms)
         except (UnknownLocaleError, ValueError):
             job.warn(1, "the language's plural forms are unknown, so the header gets those of English.")
-            header["Plural-Forms"] = _ENGLISH_PLURALS
-    return header
+            catalog.set_field("Plural-Forms", _ENGLISH_PLURALS)
 
 
-def _plural_sources(entry: polib.POEntry, form: Callable[[int], int] | None, count: int) -> list[str]:
-    """The source of each plural form: `msgid` for the language's singular, and `msgid_plural` for others."""
-    singular = form(1) if form and form(1) != form(5) else None
-    # Russian's singular also serves for 21, so it cannot translate "One file", which has no number.
-    lacks_number = len(_PLACEHOLDER.findall(entry.msgid)) < len(_PLACEHOLDER.findall(entry.msgid_plural))
-    if form and form(21) == singular and lacks_number:
-        singular = None
-    return [entry.msgid if index == singular else entry.msgid_plural for index in range(count)]
-
-
-def _new_translation(entry: polib.POEntry, plural_sources: list[str], job: Job, line: int) -> str | None:
-    """The entry's new `msgstr` lines, or None if it is to stay as it is."""
-    sources = plural_sources if entry.msgid_plural else [entry.msgid]
-    old = entry.msgstr_plural if entry.msgid_plural else {0: entry.msgstr}
-    new = {index: text for index, text in old.items() if text} | {
-        index: old.get(index) or spelled(job.translate([source], line) or [])
-        for index, source in enumerate(sources)
+def _filled_entry(entry: Entry, syntax: MessageSyntax, counts: list[list[int]], job: Job) -> Entry:
+    """The entry with each of its empty forms translated, or as it was if one of them cannot be."""
+    sources = (
+        [entry.source] if entry.plural is None else [_form_source(entry, syntax, each) for each in counts]
+    )
+    written = {form: text for form, text in entry.targets.items() if text}
+    missing = {form: source for form, source in enumerate(sources) if form not in written}
+    if not missing or not entry.source:
+        job.counts["kept"] += bool(written)
+        return entry
+    if not written and (recalled := _recalled(entry, syntax, len(sources), job)):
+        job.counts["reused"] += 1
+        return recalled
+    by_source = {
+        text: _translation(text, syntax, entry.line, job) for text in dict.fromkeys(missing.values())
     }
-    if not all(new.values()) or all(map(old.get, new)):
+    if not all(by_source.values()):
+        return entry
+    new = {form: by_source[source] for form, source in missing.items()}
+    return entry.with_targets(written | new).with_fuzzy_flag()
+
+
+def _recalled(entry: Entry, syntax: MessageSyntax, form_count: int, job: Job) -> Entry | None:
+    """The entry as the memory has it for this very context. It needs no review if a person approved it."""
+    record = job.memory.record(_whole_source(entry), entry.context)
+    if not record or len(forms := record.target.split("\0")) != form_count:
         return None
-    return _translation_lines(msgstr_plural=new) if entry.msgid_plural else _translation_lines(msgstr=new[0])
+    # A plural form is free to spell its number out.
+    if entry.plural is None and not syntax.has_same_directives(entry.source, record.target):
+        return None
+    entry = entry.with_targets(dict(enumerate(forms)))
+    return _without_fuzzy_flag(entry) if record.state else entry.with_fuzzy_flag()
 
 
-def _translation_lines(**translation: object) -> str:
-    return str(polib.POEntry(**translation)).removeprefix('msgid ""\n').rstrip("\n")
+def _form_source(entry: Entry, syntax: MessageSyntax, counts: list[int]) -> str:
+    """What to translate for the plural form that these counts take.
+
+    A singular is for 1, and in some languages also for 0, or for 21 and 101. Then "One file" cannot be its
+    source, and "%d files" must be.
+    """
+    source, plural = entry.source, entry.plural or ""
+    is_singular = 1 in counts and all(count == 0 or count % 10 == 1 for count in counts)
+    directives = [len(syntax.directives(text) or _PLACEHOLDER.findall(text)) for text in (source, plural)]
+    return source if is_singular and (counts == [1] or directives[0] >= directives[1]) else plural
 
 
-def _with_fuzzy_flag(comments: str) -> str:
-    marked, found = re.subn(r"^#,", "#, fuzzy,", comments, count=1, flags=re.MULTILINE)
-    return marked if found else f"{comments}#, fuzzy\n"
+def _translation(source: str, syntax: MessageSyntax, line: int, job: Job) -> str:
+    """The translation of one message, or an empty one if there is no sound one."""
+    suggestion = syntax.escaped(job.memory.suggestion(source) or "")
+    if suggestion and syntax.has_same_directives(source, suggestion):
+        job.counts["reused"] += 1
+        before, _, after = source.partition(source.strip() or source)
+        return before + suggestion + after
+    pieces = job.translate(syntax.pieces(source), line)
+    try:
+        return "" if pieces is None else syntax.message(pieces, source)
+    except BrokenTranslation as error:
+        job.leave(line, str(error), was_translated=True)
+        return ""
+
+
+def _without_fuzzy_flag(entry: Entry) -> Entry:
+    if "fuzzy" not in entry.flags:
+        return entry
+    comments = [line for line in entry.comments if not line.startswith((*_FLAG_LINES, *_PREVIOUS_LINES))]
+    return entry._replace(comments=comments + _flag_line([flag for flag in entry.flags if flag != "fuzzy"]))
+
+
+def _flag_line(flags: list[str]) -> list[str]:
+    return [f"#, {', '.join(flags)}"] if flags else []
+
+
+# Updating a translation, as `msgmerge --no-fuzzy-matching` does.
+
+
+def _merge(template: Catalog, catalog: Catalog) -> None:
+    """Give `catalog` the messages of `template`, in its order. Those that have left it become obsolete."""
+    _require_unique(template)
+    _require_unique(catalog)
+    if not catalog.header:
+        catalog.header = template.header
+    elif catalog.field("POT-Creation-Date") is not None and (date := template.field("POT-Creation-Date")):
+        catalog.set_field("POT-Creation-Date", date)
+    catalog.last_comments = catalog.last_comments or template.last_comments
+    # An entry that is in use comes last, so that it wins over an obsolete one with the same key.
+    old = {entry.key: entry for entry in sorted(catalog.entries, key=lambda entry: not entry.is_obsolete)}
+    entries = [_merged(new, old.pop(new.key)) if new.key in old else new for new in template.entries]
+    in_use = {entry.key for entry in entries}
+    for entry in catalog.entries:
+        if entry.key not in in_use and (any(entry.targets.values()) or _translator_comments(entry)):
+            comments = [
+                line for line in entry.comments if entry.is_obsolete or line[:2] not in _PROGRAM_LINES
+            ]
+            entries.append(entry._replace(comments=comments).with_obsolete_marks(True))
+    catalog.entries = entries
+
+
+def _require_unique(catalog: Catalog) -> None:
+    lines: dict[tuple[str | None, str], int] = {}
+    for entry in catalog.entries:
+        if not entry.is_obsolete and (first := lines.setdefault(entry.key, entry.line)) != entry.line:
+            raise InputError(
+                f"{catalog.name}, line {entry.line}: this message is also in line {first}, so the catalogs "
+                "cannot be merged. Remove one, or run msguniq."
+            )
+
+
+def _merged(new: Entry, old: Entry) -> Entry:
+    """What the program says comes from the template, and what people wrote from the old catalog."""
+    old = old.with_obsolete_marks(new.is_obsolete)._replace(line=new.line)
+    if new.is_obsolete:
+        return old
+    notes = _translator_comments(old)
+    if not any(old.targets.values()) and any(new.targets.values()):
+        return new._replace(comments=[*dict.fromkeys([*notes, *new.comments])])
+    if _from_program(new) == _from_program(old) and (notes or not _translator_comments(new)):
+        return old
+    targets, is_fuzzy = old.targets, "fuzzy" in old.flags
+    if new.plural != old.plural:
+        is_fuzzy = is_fuzzy or any(targets.values())
+        if new.plural is None:  # The other forms have no place now, so they become comments.
+            notes += [
+                f'# msgstr[{form}] "{polib.escape(text)}"' for form, text in targets.items() if form and text
+            ]
+            targets = {0: targets.get(0, "")}
+    elif targets.get(0) and new.plural is None and _format_flags(new) - _format_flags(old):
+        is_fuzzy = is_fuzzy or not MessageSyntax(new.flags).has_same_directives(new.source, targets[0])
+    sticky_lines = [*dict.fromkeys(line for each in (new, old) for line in each.comments if line[:2] == "#=")]
+    sticky = new._replace(comments=sticky_lines).flags
+    flags = dict.fromkeys([*new.flags, *(flag for flag in old.flags if not _is_from_program(flag))])
+    entry = old._replace(
+        plural=new.plural,
+        source_lines=new.source_lines,
+        comments=[
+            *(notes or _translator_comments(new)),
+            *(line for line in new.comments if line.startswith(_PROGRAM_LINES)),
+            *_flag_line([flag for flag in flags if flag != "fuzzy" and flag not in sticky]),
+            *sticky_lines,
+            *(line for line in old.comments if line.startswith(_PREVIOUS_LINES)),
+        ],
+    )
+    entry = entry if new.plural == old.plural else entry.with_targets(targets)
+    return entry.with_fuzzy_flag() if is_fuzzy else entry
+
+
+def _translator_comments(entry: Entry) -> list[str]:
+    others = (*_PROGRAM_LINES, *_FLAG_LINES, *_PREVIOUS_LINES)
+    return [line for line in entry.comments if not line.startswith(others)]
+
+
+def _from_program(entry: Entry) -> tuple[object, ...]:
+    lines = [line for line in entry.comments if line.startswith((*_PROGRAM_LINES, "#="))]
+    return entry.plural, lines, set(entry.flags) - {"fuzzy"}
+
+
+def _format_flags(entry: Entry) -> set[str]:
+    return set(filter(_is_from_program, entry.flags))
+
+
+def _is_from_program(flag: str) -> bool:
+    return flag.endswith("-format") or flag.startswith("range:")

@@ -64,6 +64,12 @@ def is_same_language(first: str, second: str) -> bool:
     return _is_one_language([tag_or_name(first), tag_or_name(second)])
 
 
+def require_language(name: str, stated: str | None, wanted: str | None) -> None:
+    """Refuse to add translations to a file that holds those of another language."""
+    if stated and wanted and not is_same_language(stated, wanted):
+        raise InputError(f"{name} is for translations into {stated!r}, not {wanted!r}. Give another output.")
+
+
 def fold(name: str) -> str:
     """Drop what makes no difference to a name: letter case, letter width and the space around it."""
     return unicodedata.normalize("NFKC", name).strip().lower()

@@ -11,6 +11,8 @@ from keras_transformer.errors import InputError
 from keras_transformer.files import StrPath
 from keras_transformer.formats import gettext, html, markdown, plain, subtitles, xliff
 from keras_transformer.formats.gettext import GettextCatalog
+from keras_transformer.formats.languages import language_tag
+from keras_transformer.formats.memory import Record
 from keras_transformer.formats.passages import Job
 from keras_transformer.formats.plain import Aligned, Side, open_archive
 from keras_transformer.formats.reading import Pair, Passes, ReadOptions, UnitPairs
@@ -18,6 +20,7 @@ from keras_transformer.formats.records import RecordPairs, read_json_lines, read
 from keras_transformer.formats.subtitles import TIMING, pair_cues
 from keras_transformer.formats.tables import open_tab_separated, read_comma_separated, read_workbook
 from keras_transformer.formats.text import (
+    Source,
     check_expansion,
     content_suffix,
     open_file,
@@ -38,6 +41,7 @@ class CorpusFormat(NamedTuple):
     pairs: Callable[[Path, ReadOptions], Iterable[Pair]] | None = None
     side: Callable[[Path, str | None], Iterator[str]] | None = None
     has_columns: bool = False
+    records: Callable[[Path, ReadOptions], Iterable[Record]] | None = None  # If it has contexts and states.
 
 
 FORMATS = {
@@ -52,9 +56,11 @@ FORMATS = {
     "jsonl": CorpusFormat(".jsonl .ndjson .json", partial(RecordPairs, read_json_lines), has_columns=True),
     "parquet": CorpusFormat(".parquet", partial(RecordPairs, read_parquet), has_columns=True),
     "tmx": CorpusFormat(".tmx", partial(UnitPairs, read_tmx)),
-    "xliff": CorpusFormat(".xlf .xliff .sdlxliff .mxliff .mqxliff", partial(UnitPairs, read_xliff)),
+    "xliff": CorpusFormat(
+        ".xlf .xliff .sdlxliff .mxliff .mqxliff", partial(UnitPairs, read_xliff), records=xliff.read_records
+    ),
     "wmt": CorpusFormat(pairs=partial(UnitPairs, read_wmt)),
-    "po": CorpusFormat(".po .pot", GettextCatalog),
+    "po": CorpusFormat(".po .pot", GettextCatalog, records=gettext.read_records),
     "zip": CorpusFormat(".zip", open_archive, has_columns=True),
 }
 
@@ -90,6 +96,12 @@ def open_one_file(path: Path, options: ReadOptions) -> Iterable[Pair]:
     if not format.has_columns:
         _note_unused_columns(path, options)
     return format.pairs(path, options)
+
+
+def read_records(path: Path, options: ReadOptions) -> Iterable[Record]:
+    """What a catalog can tell a translation memory beyond its pairs. Other files give nothing."""
+    read = FORMATS[_corpus_format(path, options) or "tsv"].records
+    return read(path, options) if read else ()
 
 
 def open_two_files(source: Path, target: Path, options: ReadOptions) -> Iterable[Pair]:
@@ -162,43 +174,62 @@ class DocumentFormat(NamedTuple):
     rewrite: Callable[[str, Job], str]
     suffixes: str = ""
     encoding: Callable[[bytes], str | None] | None = None  # Finds the encoding that a file declares.
+    # A catalog has this in place of `rewrite` when its output exists, which it gets as the third argument.
+    update: Callable[[str, Job, Source], str] | None = None
 
 
 # `DocumentOptions` offers these names.
 DOCUMENT_FORMATS = {
-    "text": DocumentFormat(plain.rewrite),
-    "po": DocumentFormat(gettext.rewrite, FORMATS["po"].suffixes),
-    "xliff": DocumentFormat(xliff.rewrite, FORMATS["xliff"].suffixes),
+    "text": DocumentFormat(plain.rewrite, ".txt .text"),
+    "po": DocumentFormat(gettext.rewrite, FORMATS["po"].suffixes, gettext.declared_encoding, gettext.update),
+    "xliff": DocumentFormat(xliff.rewrite, FORMATS["xliff"].suffixes, update=xliff.update),
     "srt": DocumentFormat(subtitles.rewrite, ".srt"),
     "vtt": DocumentFormat(subtitles.rewrite, ".vtt"),
     "html": DocumentFormat(html.rewrite, ".html .htm .xhtml"),
     "markdown": DocumentFormat(markdown.rewrite, ".md .markdown"),
 }
-_REFUSED = {
-    "an office document": ".doc .docx .odt .rtf .pages .ppt .pptx .odp .xls .xlsx .ods",
-    "a PDF file": ".pdf",
-    "an e-book": ".epub .mobi",
-    "JSON": ".json .jsonl .ndjson .arb .ipynb .xcstrings",
-    "YAML": ".yaml .yml",
-    "XML": ".xml .resx .tmx .tbx .svg .sgm .sgml .dita .ttml",
-    "a table": ".csv .tsv .parquet",
-    "a file of keys and values": ".properties .strings .ini .toml .ftl .mo",
-    "a kind of subtitles": ".ass .ssa .sub .sbv",
-    "a markup language": ".tex .rst .adoc .mdx",
-    "an archive": ".zip .tar .tgz .7z .rar",
+# The sides of a corpus are plain text too. Most are named after their language, as `book.en` is.
+_SIDE_SUFFIXES = ".src .source .tgt .trg .target .ref .hyp .tok .detok"
+# These are a language's code, but more often a program's suffix: Perl, C#, OCaml, make and so on.
+_PROGRAM_SUFFIXES = ".am .as .asm .cs .el .gd .gn .mk .ml .pl .ps .st .sv .tk"
+# The programs that convert other files to gettext or XLIFF and back.
+_CONVERTERS = {
+    ".ts": "ts2po and po2ts of the Translate Toolkit, if it is Qt's",
+    ".rc": "rc2po and po2rc of the Translate Toolkit",
+    ".dtd": "dtd2po and po2dtd of the Translate Toolkit",
+    ".json .arb": "json2po and po2json of the Translate Toolkit",
+    ".xml": "android2po of the Translate Toolkit for Android's strings, or else with itstool",
+    ".yaml .yml": "yaml2po and po2yaml of the Translate Toolkit",
+    ".properties .strings": "prop2po and po2prop of the Translate Toolkit",
+    ".resx": "resx2po and po2resx of the Translate Toolkit",
+    ".ini": "ini2po and po2ini of the Translate Toolkit",
+    ".ass .ssa .sub": "sub2po and po2sub of the Translate Toolkit",
+    ".odt .odp .ods": "odf2xliff and xliff2odf of the Translate Toolkit",
+    ".docx .pptx .xlsx .epub .csv .tsv .dita": "Tikal of the Okapi Framework",
+    ".tex .adoc .pod .texi": "po4a",
+    ".xcstrings": "xcodebuild -exportLocalizations",
+    ".c .cpp .cs .java .js .php .pl .py .sh": "xgettext",
 }
 
 
 def format_of(path: StrPath) -> str:
-    """The format that a file's suffix shows. One that is known but not handled is refused."""
-    suffix = content_suffix(Path(path))
-    for description, suffixes in _REFUSED.items():
-        if suffix in suffixes.split():
-            raise InputError(
-                f"{path} is {description} ({suffix}), which cannot be translated as a document. Convert it "
-                f"to one of these formats, or name its format with --format: {', '.join(DOCUMENT_FORMATS)}."
-            )
-    return format_named_by(path) or "text"
+    """The format that a file's suffix shows. Any other file may be code, so it is refused."""
+    if named := format_named_by(path):
+        return named
+    name = Path(path).name.lower()
+    suffix = content_suffix(Path(path)) or (name if name.startswith(".") else "")
+    has_language_pair = re.search(rf"\b{re.escape(suffix[1:])}-\w\w\b|\b\w\w-{re.escape(suffix[1:])}\b", name)
+    is_language = language_tag(suffix[1:]) and (suffix not in _PROGRAM_SUFFIXES.split() or has_language_pair)
+    if not suffix or is_language or suffix in _SIDE_SUFFIXES.split():
+        return "text"
+    converter = next(
+        (converter for suffixes, converter in _CONVERTERS.items() if suffix in suffixes.split()),
+        "a tool such as the Translate Toolkit",
+    )
+    raise InputError(
+        f"{path} is not translated, since {suffix} is no document's suffix and the file could be damaged. "
+        f"Convert it to gettext or XLIFF with {converter}. If it is plain text, give --format text."
+    )
 
 
 def format_named_by(path: StrPath) -> str | None:

@@ -90,8 +90,8 @@ def split_lines(texts: Iterable[str], name: str) -> Iterator[list[str]]:
             line_count += len(lines)
         # Files joined with `cat` keep their byte-order marks, each at the start of a line.
         yield [line.removesuffix("\r").removeprefix("\ufeff") for line in lines]
-    if last := "".join(unfinished):
-        yield [last.removesuffix("\r").removeprefix("\ufeff")]
+    if last := "".join(unfinished).removeprefix("\ufeff"):
+        yield [last.removesuffix("\r")]
 
 
 class Source(NamedTuple):
@@ -109,13 +109,14 @@ class Source(NamedTuple):
         name: str,
         encoding: str | None,
         declared_encoding: Callable[[bytes], str | None] | None = None,
+        max_bytes: int | None = MAX_DOCUMENT_BYTES,
     ) -> "Source":
         """Read a file whole. `declared_encoding` finds the encoding that a file of this format names."""
         content = bytearray()
         for chunk in read_chunks(file, name):
             content += chunk
-            if len(content) > MAX_DOCUMENT_BYTES:
-                raise InputError(f"{name} is over {MAX_DOCUMENT_BYTES // 10**6} MB. Split the document.")
+            if max_bytes and len(content) > max_bytes:
+                raise InputError(f"{name} is over {max_bytes // 10**6} MB. Split the document.")
         if encoding is None and declared_encoding:
             declared = declared_encoding(bytes(content))
             encoding = declared if declared and _is_encoding(declared) else None
@@ -137,8 +138,35 @@ MAX_BATCH_CHARACTERS = 1_000_000
 PATIENCE_SECONDS = 0.05
 
 
+class LineStyle:
+    """What a stream of lines has shown of its habits so far, so that its translation can keep them."""
+
+    def __init__(self) -> None:
+        self.line_end, self.mark = "\n", ""
+
+    def watch(self, texts: Iterable[str]) -> Iterator[str]:
+        last, has_line_end = "", False
+        for text in filter(None, texts):
+            if not last and text.startswith("\ufeff"):
+                self.mark = "\ufeff"
+            if not has_line_end and "\n" in text:
+                self.line_end = "\r\n" if (last + text).partition("\n")[0].endswith("\r") else "\n"
+                has_line_end = True
+            last = text[-1]
+            yield text
+
+    def line(self, text: str) -> str:
+        """`text` with its line end. The first line also gets the byte-order mark."""
+        mark, self.mark = self.mark, ""
+        return mark + f"{text}\n".replace("\n", self.line_end)
+
+
 def read_line_batches(
-    path: StrPath | None, *, encoding: str | None = None, max_lines: int = 2000
+    path: StrPath | None,
+    *,
+    encoding: str | None = None,
+    max_lines: int = 2000,
+    style: LineStyle | None = None,
 ) -> Iterator[list[str]]:
     """Iterate over all lines of a file, or of standard input if `path` is None, blank ones included.
 
@@ -146,19 +174,25 @@ def read_line_batches(
     the input pauses. A file that cannot be opened is reported at once, before the first batch.
     """
     require(max_lines > 0, "max_lines", "positive", max_lines)
+    style = style or LineStyle()
     if path is None:
         standard_input = contextlib.nullcontext(cast(BufferedIOBase, sys.stdin.buffer))
-        return _line_batches(standard_input, "Standard input", encoding, max_lines)
-    return _line_batches(open_file(Path(path)), str(path), encoding, max_lines)
+        return _line_batches(standard_input, "Standard input", encoding, max_lines, style)
+    return _line_batches(open_file(Path(path)), str(path), encoding, max_lines, style)
 
 
 def _line_batches(
-    opened: contextlib.AbstractContextManager[BufferedIOBase], name: str, encoding: str | None, max_lines: int
+    opened: contextlib.AbstractContextManager[BufferedIOBase],
+    name: str,
+    encoding: str | None,
+    max_lines: int,
+    style: LineStyle,
 ) -> Iterator[list[str]]:
     batch: list[str] = []
     characters, deadline = 0, 0.0
     with opened as file:
-        for lines in split_lines(decode(read_chunks(file, name), name, encoding), name):
+        texts = decode(read_chunks(file, name), name, encoding, keeps_mark=True)
+        for lines in split_lines(style.watch(texts), name):
             for line in lines:
                 if not batch:
                     characters, deadline = 0, time.monotonic() + PATIENCE_SECONDS
@@ -207,7 +241,9 @@ _BYTE_ORDER_MARKS = {
 _XML_ENCODING = re.compile(rb"""<\?xml[^>]*\sencoding\s*=\s*["'](?!utf)([\w.-]+)""", re.IGNORECASE)
 
 
-def decode(chunks: Iterator[bytes], name: str, encoding: str | None) -> Iterator[str]:
+def decode(
+    chunks: Iterator[bytes], name: str, encoding: str | None, *, keeps_mark: bool = False
+) -> Iterator[str]:
     """Yield the text of each chunk. Nothing is guessed: bytes that do not fit the encoding are refused.
 
     The encoding is that of the byte-order mark, or else `encoding`, or else the one that an XML declaration
@@ -224,7 +260,7 @@ def decode(chunks: Iterator[bytes], name: str, encoding: str | None) -> Iterator
         for index, text in enumerate(codecs.iterdecode(itertools.chain([head], chunks), encoding)):
             if "\0" in text:
                 raise _binary(name, line + text.count("\n", 0, text.index("\0")))
-            yield text if index else text.removeprefix("\ufeff")
+            yield text if index or keeps_mark else text.removeprefix("\ufeff")
             line += text.count("\n")
     except UnicodeError as error:
         raise _undecodable(error, name, line, encoding) from None

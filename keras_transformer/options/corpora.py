@@ -69,7 +69,7 @@ class DocumentOptions(Options):
 
     format: str | None = option(
         None,
-        "The format of the input. By default its suffix chooses, and any other file is lines of text.",
+        "The format of the input. By default its suffix chooses, and an unknown suffix is refused.",
         choices=("text", "po", "xliff", "srt", "vtt", "html", "markdown"),
     )
     memory: list[str] | None = option(

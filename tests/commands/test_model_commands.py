@@ -75,7 +75,7 @@ def test_the_checkpoint_is_passed_on(monkeypatch, command):
     ("command", "message"),
     [
         ("translate M --input absent", "absent does not exist"),
-        ("translate M --input .", "it is a folder"),
+        ("translate M --input .", "is a folder, so --output must"),
         ("translate M --input binary", "binary, line 2: this is binary data"),
         ("translate M --input latin", "latin, line 3001: this is not UTF-8"),
         ("translate M --input en --encoding nonsense", "a text encoding"),

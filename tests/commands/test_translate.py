@@ -26,7 +26,7 @@ def translate(translator, monkeypatch, capsys):
 
 def test_one_line_out_for_each_line_in(translate):
     text = "\ufeffRed dog runs.\r\n\n  \nBig\u2028cat\rsings.\nRed dog. Big cat."
-    expected = "Rot hund rennt.\n\n\nGroß katze singt.\nRot hund. Groß katze.\n"
+    expected = "\ufeffRot hund rennt.\r\n\r\n\r\nGroß katze singt.\r\nRot hund. Groß katze.\r\n"
     assert translate("--no-protect", stdin=text.encode())[:2] == (0, expected)
     laid_out = translate(stdin=b"  - Red dog runs.\n \nBig cat.\tRed dog.\n")[1]
     assert laid_out == "  - Rot hund rennt.\n \nGroß katze.\tRot hund.\n"
