@@ -8,6 +8,7 @@ every release.
 This module stands below `storage/`, because the tokenizer and the token cache need it too.
 """
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -18,9 +19,19 @@ from keras_transformer.options.search import SearchOptions
 Fields = Mapping[str, Any]
 
 
-def upgrade_tokenizer(fields: Fields) -> dict[str, Any]:
-    """`tokenizer.json`. Version 1 had no task prefixes."""
-    return {"prefix": None, "task_prefixes": [], **fields}
+def upgrade_tokenizer(fields: Fields, files: Mapping[str, bytes]) -> dict[str, Any]:
+    """`tokenizer.json`. Version 1 had no task prefixes, and version 2 no target token or added characters.
+
+    Neither listed a Marian model's tags as its tasks. Such a model ran without a tag, and may have been
+    fine-tuned so. It therefore gets the empty prefix, which leaves the tag to the user.
+    """
+    upgraded = {"prefix": None, "task_prefixes": [], "target_token": None, "added_characters": [], **fields}
+    if fields["format_version"] < 3:
+        tags = re.findall(r'"(>>([\w-]+)<<)"', files.get("mapping.json", b"").decode(errors="replace"))
+        if tags:
+            upgraded["task_prefixes"] = [("", language, tag) for tag, language in tags]
+            upgraded["prefix"] = upgraded["prefix"] or ""
+    return upgraded
 
 
 def upgrade_model(fields: Fields) -> dict[str, Any]:

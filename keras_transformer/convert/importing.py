@@ -117,6 +117,8 @@ def _prefix_for(tokenizer: Tokenizer, task: TaskOptions) -> str | None:
         return task.prefix
     pairs, stored = tokenizer.task_prefixes, tokenizer.prefix
     listed_forms = {prefix.strip(): prefix for _, _, prefix in pairs}
+    if stored == "" and pairs and task.target_language:
+        stored = None
     if not pairs or (stored is not None and stored.strip() not in listed_forms):
         if pairs and task.target_language:  # Nothing says which languages the user's own prefix means.
             logger.warning(f"The model keeps its own prefix, {stored!r}. Only --prefix replaces that.")

@@ -3,15 +3,18 @@
 import dataclasses
 import itertools
 import re
+import unicodedata
 from array import array
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from keras_transformer.errors import require
 from keras_transformer.formats.reading import Pair
 from keras_transformer.text.tokenizer import Tokenizer
+from keras_transformer.text.vocabulary import split_tag
 
 _BATCH_PAIRS = 2000
 _SHOWN_CHARACTERS = 200
@@ -199,19 +202,32 @@ def _pairs(count: int) -> str:
     return f"{count:,} pair{'' if count == 1 else 's'}"
 
 
-def describe_unknown_characters(pairs: Iterable[Pair], tokenizer: Tokenizer) -> str | None:
-    """A sentence about the characters that become the unknown token, or None if there are none."""
+class UnknownCharacters(NamedTuple):
+    """The characters of a corpus that become the unknown token."""
+
+    pairs_by_character: Counter[str]
+    affected_pairs: int
+    total_pairs: int
+
+
+def count_unknown_characters(pairs: Iterable[Pair], tokenizer: Tokenizer) -> UnknownCharacters:
     lacking: Counter[str] = Counter()
     total = affected = 0
-    remaining = iter(pairs)
+    remaining = ([unicodedata.normalize("NFC", text) for text in pair] for pair in pairs)
     while chunk := list(itertools.islice(remaining, _BATCH_PAIRS)):
         sources, targets = zip(*chunk, strict=True)
         in_sources, in_targets = _unknown(sources, tokenizer, False), _unknown(targets, tokenizer, True)
         for source, target in chunk:
-            if found := in_sources.intersection(source) | in_targets.intersection(target):
+            if found := in_sources.intersection(split_tag(source)[1]) | in_targets.intersection(target):
                 lacking.update(sorted(found))
                 affected += 1
         total += len(chunk)
+    return UnknownCharacters(lacking, affected, total)
+
+
+def describe_unknown_characters(pairs: Iterable[Pair], tokenizer: Tokenizer) -> str | None:
+    """A sentence about the characters that become the unknown token, or None if there are none."""
+    lacking, affected, total = count_unknown_characters(pairs, tokenizer)
     if not affected:
         return None
     shown = " ".join(printable(character) for character, _ in lacking.most_common(_SHOWN_UNKNOWN_CHARACTERS))

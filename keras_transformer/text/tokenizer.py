@@ -27,7 +27,7 @@ from keras_transformer.text.pieces import (
 )
 from keras_transformer.text.vocabulary import learn_vocabulary
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _MANIFEST = "tokenizer.json"
 
 
@@ -45,6 +45,8 @@ class Tokenizer:
     Attributes:
         prefix: what the model reads before every source sentence, or None. `encode` does not add it.
         prefix_ids: its ids.
+        target_token: for M2M-100 and NLLB, the language token with which every translation begins.
+        added_characters: the pieces that `with_characters` added.
 
     Example:
         ```python
@@ -60,6 +62,8 @@ class Tokenizer:
         self.task_prefixes = [(source, target, prefix) for source, target, prefix in task_prefixes]
         self.prefix: str | None = None
         self.prefix_ids: list[int] = []
+        self.target_token: str | None = None
+        self.added_characters: list[str] = []
         self.pieces = self._vocabulary.pieces
         self.padding_id = self._vocabulary.padding_id
         self.unknown_id = self._vocabulary.unknown_id
@@ -106,12 +110,43 @@ class Tokenizer:
         return duplicate
 
     def with_prefix(self, prefix: str | None) -> "Tokenizer":
-        """The same vocabulary with another task prefix."""
+        """The same vocabulary with another task prefix, which may be one of its `language_tokens`."""
         changed = copy.copy(self)
-        changed.prefix, changed.prefix_ids = prefix, self.encode(prefix.strip()) if prefix else []
+        changed.prefix = prefix
+        if prefix and prefix in self.language_tokens:
+            changed.prefix_ids = [self.pieces.index(prefix)]
+        else:
+            changed.prefix_ids = self.encode(prefix.strip()) if prefix else []
         if self.unknown_id in changed.prefix_ids:
             raise InputError(f"The model's vocabulary cannot spell the prefix {prefix!r}.")
         return changed
+
+    def with_characters(self, characters: Sequence[str]) -> "Tokenizer":
+        """A larger vocabulary, which can spell these characters anywhere in a word.
+
+        The model needs a row for each new piece, which `train` gives it when it fine-tunes.
+        """
+        changed = copy.copy(self)
+        changed._vocabulary = self._vocabulary.with_characters(characters)
+        changed.pieces = changed._vocabulary.pieces
+        changed.added_characters = [*self.added_characters, *sorted({*changed.pieces} - {*self.pieces})]
+        return changed.with_prefix(self.prefix)
+
+    @property
+    def vocabulary(self) -> JointPieces | MappedPieces | ImportedPieces:
+        """What does the splitting and the joining. Converters read it to write it in other formats."""
+        return self._vocabulary
+
+    @property
+    def language_tokens(self) -> Sequence[str]:
+        """For M2M-100 and NLLB, the pieces that name the language of a source or of a translation."""
+        return self._vocabulary.mapping.language_tokens if isinstance(self._vocabulary, MappedPieces) else ()
+
+    @property
+    def start_ids(self) -> list[int]:
+        """What the decoder reads before a translation: the start token, and the `target_token` if any."""
+        forced = [self.pieces.index(self.target_token)] if self.target_token else []
+        return [self.start_id, *forced]
 
     @property
     def vocabulary_size(self) -> int:
@@ -175,21 +210,26 @@ class Tokenizer:
         return dict(self._vocabulary.files)
 
     def fingerprint(self) -> str:
-        """A digest that is equal only for equal vocabularies with equal prefixes."""
+        """A digest that is equal only for equal vocabularies with equal prefixes and target tokens."""
         contents = [content for _, content in sorted(self.files().items())]
-        return hashlib.sha256(b"".join([*contents, np.array(self.prefix_ids, "<i4").tobytes()])).hexdigest()
+        task = np.array([*self.prefix_ids, *self.start_ids[1:]], "<i4")
+        return hashlib.sha256(b"".join([*contents, task.tobytes()])).hexdigest()
 
     def save(self, folder: StrPath) -> None:
         """Write the vocabulary into a folder, which may hold other files."""
-        fields = {"prefix": self.prefix, "task_prefixes": self.task_prefixes}
+        names = "prefix", "task_prefixes", "target_token", "added_characters"
+        fields = {name: getattr(self, name) for name in names}
         write_versioned(folder, _MANIFEST, FORMAT_VERSION, fields, self.files())
 
     @classmethod
     def load(cls, folder: StrPath) -> "Tokenizer":
         """Read what `save` wrote."""
         fields, files = read_versioned(folder, _MANIFEST, FORMAT_VERSION)
-        fields = migrations.upgrade_tokenizer(fields)
-        return cls(_vocabulary_in(files), task_prefixes=fields["task_prefixes"]).with_prefix(fields["prefix"])
+        fields = migrations.upgrade_tokenizer(fields, files)
+        tokenizer = cls(_vocabulary_in(files), task_prefixes=fields["task_prefixes"])
+        tokenizer.target_token = fields["target_token"]
+        tokenizer.added_characters = fields["added_characters"]
+        return tokenizer.with_prefix(fields["prefix"])
 
 
 class TokenLists(NamedTuple):

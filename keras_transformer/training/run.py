@@ -23,7 +23,7 @@ from keras_transformer.layers.base import require_tensorflow_backend
 from keras_transformer.losses import SmoothedCrossEntropy
 from keras_transformer.machine import Machine, this_machine
 from keras_transformer.model import Transformer
-from keras_transformer.model.copies import Description, assign_weights, plain_weights
+from keras_transformer.model.copies import Description, assign_weights
 from keras_transformer.optimizers import Recipe
 from keras_transformer.options.corpora import TaskOptions
 from keras_transformer.options.keywords import CorpusPaths, TrainKeywords
@@ -33,7 +33,7 @@ from keras_transformer.options.training import AugmentationOptions, Configuratio
 from keras_transformer.storage.model_folder import Stored
 from keras_transformer.storage.training_folder import TrainingFolder, read_record
 from keras_transformer.text.tokenizer import Tokenizer
-from keras_transformer.training import defaults
+from keras_transformer.training import characters, defaults
 from keras_transformer.training.checkpoints import Checkpoints
 from keras_transformer.training.corpora import Corpora, open_corpora
 from keras_transformer.training.distribution import explaining_lost_workers, is_chief, make_strategy
@@ -130,6 +130,8 @@ def _fit(
 
     # The vocabulary. One that was not learnt from this corpus may lack some of its characters.
     tokenizer = start.tokenizer if start else _new_tokenizer(options, corpus)
+    if options.init_from and not is_resumed:
+        tokenizer = characters.with_needed_characters(tokenizer, corpus)
     is_foreign = not is_resumed and (options.init_from or options.sentencepiece_model)
     if is_foreign and (unknown := describe_unknown_characters(corpus, tokenizer)):
         logger.warning(unknown)
@@ -237,8 +239,9 @@ def _new_model(options: Configuration, tokenizer: Tokenizer, start: Stored | Non
     }
     model = description._replace(architecture=architecture).build(dtype=options.precision)
     if start and options.init_from:
-        assign_weights(model, plain_weights(start.model))
+        assign_weights(model, characters.weights_for(tokenizer, start))
     freeze(model, options.freeze or ())
+    characters.train_added_characters(model, tokenizer)
     return model
 
 
