@@ -52,28 +52,11 @@ class BrokenTranslation(Exception):
     """A translation that cannot go into the document. The message says why."""
 
 
-def _with_codes(target: str, pieces: list[Piece]) -> list[Piece] | None:
-    """A memory's translation of a passage as pieces, if it spells each of the passage's codes once."""
-    unplaced = [piece for piece in pieces if isinstance(piece, Code)]
-    spellings = sorted({code.spelling for code in unplaced}, key=len, reverse=True)
-    if "" in spellings:
-        return None
-    if not unplaced:
-        return [target]
-    result: list[Piece] = []
-    for index, part in enumerate(re.split(f"({'|'.join(map(re.escape, spellings))})", target)):
-        code = next((code for code in unplaced if code.spelling == part), None)
-        if code:
-            unplaced.remove(code)
-        elif index % 2:
-            return None
-        result.append(code or part)
-    return result if not unplaced and _count_spans(_nest(result)) == _count_spans(_nest(pieces)) else None
+class NestedTooDeeply(Exception):
+    """A passage is past a limit on nesting. The message names the limit, and the caller adds the place."""
 
 
-def _count_spans(nodes: list[Node]) -> int:
-    return sum(1 + _count_spans(node.children) for node in nodes if isinstance(node, Span))
-
+MAX_DEPTH = 100  # Of spans within a passage, and of Markdown's blocks.
 
 # A row of these with no words between them is not a sentence: links in a menu, or XLIFF's segments.
 _SEPARATE_SPANS = {"a", "label", "mrk"}
@@ -103,12 +86,15 @@ class Job:
         Args:
             is_wrapped: Line breaks within the passage only wrap it, and count as spaces.
         """
-        nodes, earlier_requests = _nest(pieces), self._request_count
+        earlier_requests = self._request_count
         try:
+            nodes = nest(pieces)
             translation = joined(self._translate(nodes, line, is_wrapped))
         except BrokenTranslation as error:
             self.leave(line, str(error))
             return None
+        except NestedTooDeeply as error:
+            raise self.refusal(line, error) from None
         if _has_letters(nodes):
             self.counts["translated" if self._request_count > earlier_requests else "reused"] += 1
         return translation
@@ -123,6 +109,9 @@ class Job:
     def warn(self, line: int, message: str) -> None:
         self.warnings.append((line, message))
 
+    def refusal(self, line: int, cause: object) -> InputError:
+        return InputError(f"{self.name}, line {line}: {cause}.")
+
     def require_target_language(self, stated: str | None) -> None:
         """Refuse to fill a document that is meant for another language."""
         if stated and self.target_language and not is_same_language(stated, self.target_language):
@@ -133,24 +122,20 @@ class Job:
 
     def _translate(self, nodes: list[Node], line: int, is_wrapped: bool) -> list[Piece]:
         if not _has_letters(nodes):
-            return _flatten(nodes)
-        before, words, after = _split_margins(nodes)
-        source = spelled(_flatten(words))
-        if (target := self.memory.suggestion(source)) and (recalled := _with_codes(target, _flatten(words))):
-            pieces = [
-                _without_new_controls(each, source, is_wrapped) if isinstance(each, str) else each
-                for each in recalled
-            ]
-        else:
-            pieces = self._translate_words(words, line, is_wrapped)
-        return [*_flatten(before), *pieces, *_flatten(after)]
+            return flatten(nodes)
+        before, words, after = split_margins(nodes)
+        source = spelled(flatten(words))
+        target = _without_new_controls(self.memory.suggestion(source) or "", source, is_wrapped)
+        recalled = _with_codes(target, flatten(words)) if target else None
+        pieces = recalled or self._translate_words(words, line, is_wrapped)
+        return [*flatten(before), *pieces, *flatten(after)]
 
     def _translate_words(self, nodes: list[Node], line: int, is_wrapped: bool) -> list[Piece]:
         if any(map(_is_break, nodes)):
             lines = (list(group) for _, group in itertools.groupby(nodes, _is_break))
             return [piece for part in lines for piece in self._translate(part, line, is_wrapped)]
         if _are_separate_spans(nodes):
-            return _flatten(
+            return flatten(
                 node._replace(children=[*self._translate(node.children, line, is_wrapped)])
                 if isinstance(node, Span)
                 else node
@@ -160,7 +145,7 @@ class Job:
         self.requests.setdefault(segment.text, []).append(line)
         self._request_count += 1
         translation = self.translations.get(segment.text, segment.text)
-        return _flatten(nodes) if translation == segment.text else segment.decode(translation)
+        return flatten(nodes) if translation == segment.text else segment.decode(translation)
 
 
 def _is_break(node: Node) -> bool:
@@ -174,6 +159,27 @@ def _are_separate_spans(nodes: list[Node]) -> bool:
         for node in nodes
         if _has_letters([node])
     )
+
+
+def _with_codes(target: str, pieces: list[Piece]) -> list[Piece] | None:
+    """A memory's translation of a passage as pieces, if it spells each of the passage's codes once."""
+    unplaced: dict[str, list[Code]] = {}
+    for piece in reversed(pieces):
+        if isinstance(piece, Code):
+            unplaced.setdefault(piece.spelling, []).append(piece)
+    if not unplaced:
+        return [target]
+    if "" in unplaced:
+        return None
+    parts = re.split(f"({'|'.join(map(re.escape, sorted(unplaced, key=len, reverse=True)))})", target)
+    if collections.Counter(parts[1::2]) != {spelling: len(codes) for spelling, codes in unplaced.items()}:
+        return None
+    result = [unplaced[part].pop() if index % 2 else part for index, part in enumerate(parts)]
+    return result if _count_spans(nest(result)) == _count_spans(nest(pieces)) else None
+
+
+def _count_spans(nodes: list[Node]) -> int:
+    return sum(1 + _count_spans(node.children) for node in nodes if isinstance(node, Span))
 
 
 # What the translator gets.
@@ -233,7 +239,8 @@ class Segment:
     def _verify(self, tags: list[str]) -> None:
         if sorted(tags) != sorted(_TAG.findall(self.text)):
             raise BrokenTranslation("the translation does not have each inline code once")
-        if [tag for tag in tags if tag in self._marks] != self._marks:
+        marks = set(self._marks)
+        if [tag for tag in tags if tag in marks] != self._marks:
             raise BrokenTranslation("the translation changes the order of inline codes that must keep it")
 
     def _encode(self, nodes: list[Node]) -> str:
@@ -248,7 +255,7 @@ class Segment:
             self._opened[tag], self._closed[tag] = [node.start], [node.end]
             return f"{tag}{self._encode(node.children)}</g>"
         tag = f'<x id="{number}"/>'
-        self._opened[tag] = _flatten([node])
+        self._opened[tag] = flatten([node])
         if isinstance(node, Code) and _is_mark(node):
             self._marks.append(tag)
         return tag
@@ -256,8 +263,9 @@ class Segment:
 
 def _without_new_controls(translation: str, source: str, is_wrapped: bool) -> str:
     """A translation without control characters of its own, and on one line if its source is only wrapped."""
+    known = set(_CONTROLS.findall(source))
     return _spaced(
-        _CONTROLS.sub(lambda match: match[0] if match[0] in source else " ", translation), is_wrapped
+        _CONTROLS.sub(lambda match: match[0] if match[0] in known else " ", translation), is_wrapped
     )
 
 
@@ -266,13 +274,13 @@ def _spaced(text: str, is_wrapped: bool) -> str:
 
 
 def _has_words(span: Span) -> bool:
-    return any(isinstance(piece, str) and any(map(str.isalnum, piece)) for piece in _flatten(span.children))
+    return any(isinstance(piece, str) and any(map(str.isalnum, piece)) for piece in flatten(span.children))
 
 
 # Pieces, and the trees that their codes make.
 
 
-_LITERAL_CODE = re.compile(r"(</?[A-Za-z][\w:.-]*(?:\s[^<>]*)?/?>|&#?\w+;)")
+_LITERAL_CODE = re.compile(r"(</?[A-Za-z][\w:.-]*+(?:\s[^<>]*)?/?>|&#?\w+;)")
 
 
 def tag_code(tag: str) -> Code:
@@ -303,33 +311,46 @@ def spelled(pieces: Iterable[Piece]) -> str:
     return "".join(piece if isinstance(piece, str) else piece.spelling for piece in pieces)
 
 
-def _nest(pieces: Iterable[Piece]) -> list[Node]:
-    """Pair each end with its start. One that has no partner stays a code of its own."""
+def nest(pieces: Iterable[Piece]) -> list[Node]:
+    """Pair each end with the latest start of its name. One that has no partner stays a code of its own."""
     nodes: list[Node] = []
-    starts: list[tuple[int, Code]] = []
+    depths: list[int] = []  # Of each node.
+    starts: list[tuple[int, Code]] = []  # The starts that are open, each with its place among the nodes.
+    open_counts: collections.Counter[tuple[str, bool]] = collections.Counter()
     for piece in _with_literal_codes(joined(pieces)):
+        node: Node = piece
+        depth = 0
         if isinstance(piece, Code) and piece.role == "start":
             starts.append((len(nodes), piece))
-        elif isinstance(piece, Code) and piece.role == "end":
-            partners = [index for index, (_, start) in enumerate(starts) if _are_partners(start, piece)]
-            if partners:
-                position, start = starts[partners[-1]]
-                nodes[position:] = [Span(start, nodes[position + 1 :], piece)]
-                del starts[partners[-1] :]
-                continue
-        nodes.append(piece)
+            open_counts[_pairing_key(piece)] += 1
+        elif isinstance(piece, Code) and piece.role == "end" and open_counts[_pairing_key(piece)]:
+            while True:
+                position, start = starts.pop()
+                open_counts[_pairing_key(start)] -= 1
+                if _pairing_key(start) == _pairing_key(piece):
+                    break
+            node, depth = Span(start, nodes[position + 1 :], piece), max(depths[position:]) + 1
+            del nodes[position:], depths[position:]
+        if depth > MAX_DEPTH:
+            raise NestedTooDeeply(f"inline elements are nested too deeply, in over {MAX_DEPTH} levels")
+        nodes.append(node)
+        depths.append(depth)
     return nodes
 
 
-def _flatten(nodes: Iterable[Node]) -> list[Piece]:
+def _pairing_key(code: Code) -> tuple[str, bool]:
+    return code.name, code.is_literal
+
+
+def flatten(nodes: Iterable[Node]) -> list[Piece]:
     pieces: list[Piece] = []
     for node in nodes:
-        pieces += [node.start, *_flatten(node.children), node.end] if isinstance(node, Span) else [node]
+        pieces += [node.start, *flatten(node.children), node.end] if isinstance(node, Span) else [node]
     return pieces
 
 
 def _has_letters(nodes: Iterable[Node]) -> bool:
-    return any(isinstance(piece, str) and any(map(str.isalpha, piece)) for piece in _flatten(nodes))
+    return any(isinstance(piece, str) and any(map(str.isalpha, piece)) for piece in flatten(nodes))
 
 
 def _is_mark(node: Node) -> bool:
@@ -342,7 +363,7 @@ def _is_mark(node: Node) -> bool:
     return isinstance(node, Code) and node.role != "word" and not node.is_literal
 
 
-def _split_margins(nodes: list[Node]) -> tuple[list[Node], list[Node], list[Node]]:
+def split_margins(nodes: list[Node]) -> tuple[list[Node], list[Node], list[Node]]:
     """The spaces and marks before the words of a passage, its words, and the spaces and marks after them."""
     parts: list[Node] = []
     for node in nodes:
@@ -354,10 +375,6 @@ def _split_margins(nodes: list[Node]) -> tuple[list[Node], list[Node], list[Node
     ]
     first, end = (words[0], words[-1] + 1) if words else (0, 0)
     return parts[:first], parts[first:end], parts[end:]
-
-
-def _are_partners(start: Code, end: Code) -> bool:
-    return (start.name, start.is_literal) == (end.name, end.is_literal)
 
 
 def _with_literal_codes(pieces: Iterable[Piece]) -> Iterable[Piece]:
