@@ -34,8 +34,8 @@ INLINE_ELEMENTS = _names("a b em font i mark s small span strong sub sup u")
 VOID_ELEMENTS = _names("area base br col embed hr img input link meta source track wbr")
 # The void elements that take the place of a word in a sentence.
 WORD_ELEMENTS = _names("img input")
-# What these hold is code, which is never translated.
-CODE_ELEMENTS = _names("code kbd math pre samp script style svg textarea tt var")
+# What these hold is never translated: code, or the pronunciation of a word.
+CODE_ELEMENTS = _names("code kbd math pre rp rt samp script style svg textarea tt var")
 # The values of these attributes are text for a reader.
 TEXT_ATTRIBUTES = _names("alt aria-label placeholder title")
 

@@ -1,11 +1,17 @@
 """HTML documents. Passages and attributes are replaced within the source, so all else stays as it is."""
 
+import collections
 import html
 import itertools
 import re
+from collections.abc import Iterable, Iterator
 from html.parser import HTMLParser
 from typing import Literal, NamedTuple
 
+import babel
+import webencodings
+
+from keras_transformer.formats import templates
 from keras_transformer.formats.passages import Code, Job, Piece, joined, line_offsets, spelled
 from keras_transformer.markup import (
     BLOCK_ELEMENTS,
@@ -30,29 +36,34 @@ _IMPLIED_ENDS = {
     "tr": ("p", "td", "th", "tr"),
     **dict.fromkeys(("tbody", "tfoot"), ("p", "td", "th", "tr", "thead", "tbody")),
 }
-_CDATA = re.compile(r"<!\[CDATA\[.*?\]\]>", re.DOTALL)
-_PHP = re.compile(r"<\?(?:php|=).*?\?>", re.DOTALL)
+_CDATA = re.compile(r"<!\[CDATA\[.*?(?:\]\]>|\Z)", re.DOTALL)
+
+# An "unclosed" tag or comment takes the rest of the text. The last three are the roles of a template's tags.
+_Kind = Literal["start", "end", "empty", "text", "unclosed", "mark", "word", "break"]
 
 
 class HtmlToken(NamedTuple):
-    kind: Literal["start", "end", "empty", "text", "other"]
-    value: str  # An element's name, or text with its entities resolved.
-    attributes: dict[str, str | None]
-    line: int
+    kind: _Kind
+    name: str  # Of an element.
+    attributes: dict[str, str]
     source: str = ""
+    line: int = 0
 
 
 def tokenize(text: str, first_line: int = 1) -> list[HtmlToken]:
-    """Split HTML into tags and text. Joining the `source` of each token gives `text` again, exactly."""
+    """Split HTML, whose template tags are hidden, into tokens. Their sources together spell it exactly."""
     parser = _Parser()
     parser.feed(text)
     parser.close()
     line_starts = line_offsets(text)
-    starts = [line_starts[token.line - 1] + column for token, column in parser.found]
-    return [
-        token._replace(line=token.line + first_line - 1, source=text[start:end])
-        for (token, _), start, end in zip(parser.found, starts, [*starts[1:], len(text)], strict=True)
-    ]
+    starts = [line_starts[line - 1] + column for line, column in parser.positions]
+    tokens, line = [], first_line
+    for token, start, end in zip(parser.tokens, starts, [*starts[1:], len(text)], strict=True):
+        for part in templates.split(text[start:end]) if token.kind == "text" else [text[start:end]]:
+            kind, source = (token.kind, part) if isinstance(part, str) else (part.role, part.spelling)
+            tokens.append(token._replace(kind=kind, source=source, line=line))
+            line += templates.count_line_ends(source)
+    return tokens
 
 
 class OpenElements:
@@ -60,6 +71,7 @@ class OpenElements:
 
     def __init__(self) -> None:
         self._open: list[tuple[str, bool]] = []
+        self._counts: collections.Counter[str] = collections.Counter()
 
     @property
     def translates(self) -> bool:
@@ -67,28 +79,32 @@ class OpenElements:
 
     def enter(self, tag: HtmlToken) -> bool:
         """Take note of a start tag or an empty tag. Returns whether its attributes are to be translated."""
-        while self._open and self._open[-1][0] in _IMPLIED_ENDS.get(tag.value, ()):
-            self._open.pop()
-        stated = (tag.attributes.get("translate") or "").lower()
-        is_refused = stated == "no" or "notranslate" in (tag.attributes.get("class") or "").split()
-        translates = stated == "yes" or (self.translates and not is_refused)
+        while self._open and self._open[-1][0] in _IMPLIED_ENDS.get(tag.name, ()):
+            self._close_innermost()
+        stated = tag.attributes.get("translate", "inherit").lower()
+        is_refused = stated == "no" or "notranslate" in tag.attributes.get("class", "").split()
+        translates = stated in ("yes", "") or (self.translates and not is_refused)
         if tag.kind == "start":
-            self._open.append((tag.value, translates and tag.value not in CODE_ELEMENTS))
+            self._open.append((tag.name, translates and tag.name not in CODE_ELEMENTS))
+            self._counts[tag.name] += 1
         return translates
 
     def leave(self, tag: HtmlToken) -> None:
-        for index in reversed(range(len(self._open))):
-            if self._open[index][0] == tag.value:
-                del self._open[index:]
-                return
+        while self._counts[tag.name] and self._close_innermost() != tag.name:
+            pass
+
+    def _close_innermost(self) -> str:
+        name, _ = self._open.pop()
+        self._counts[name] -= 1
+        return name
 
 
 class _Parser(HTMLParser):
+    """Notes each token and where it starts. It must be fed the whole text at once."""
+
     def __init__(self) -> None:
         super().__init__()
-        self.found: list[tuple[HtmlToken, int]] = [
-            (HtmlToken("other", "", {}, 1), 0)
-        ]  # Each with its column.
+        self.tokens, self.positions = [HtmlToken("mark", "", {})], [(1, 0)]
 
     def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
         self._add("empty" if tag in VOID_ELEMENTS else "start", tag, attrs)
@@ -97,126 +113,229 @@ class _Parser(HTMLParser):
         self._add("empty", tag, attrs)
 
     def handle_endtag(self, tag: str) -> None:
-        self._add("end", tag, [])
+        self._add("end", tag)
 
     def handle_data(self, data: str) -> None:
-        self._add("text", data, [])
+        if self.tokens[-1].kind != "text":  # A `<` that starts no tag comes by itself.
+            self._add("text")
 
     def handle_comment(self, data: str) -> None:
-        self._add("other", "", [])
+        self._add("mark")
 
     handle_decl = handle_pi = unknown_decl = handle_comment  # type: ignore[assignment]
 
-    def parse_marked_section(self, i: int, report: bool = True) -> int:
-        """Browsers take `<![` for the start of a comment, where older Pythons fail on it."""
-        return self._skip(_CDATA, i) or self.parse_bogus_comment(i)
+    def parse_starttag(self, i: int) -> int:
+        return self._or_the_rest(super().parse_starttag(i))
+
+    def parse_endtag(self, i: int) -> int:
+        return self._or_the_rest(super().parse_endtag(i))
+
+    def parse_comment(self, i: int, report: bool = True) -> int:
+        return self._or_the_rest(super().parse_comment(i))
 
     def parse_pi(self, i: int) -> int:
-        return self._skip(_PHP, i) or super().parse_pi(i)
+        return self._or_the_rest(super().parse_pi(i))
 
-    def _skip(self, pattern: re.Pattern[str], start: int) -> int | None:
-        """Keep a section whole, where the parser would end it at its first `>`. Returns its end."""
-        match = pattern.match(self.rawdata, start)
-        if match:
-            self._add("other", "", [])
-        return match.end() if match else None
+    def parse_html_declaration(self, i: int) -> int:
+        if section := _CDATA.match(self.rawdata, i):
+            self._add("mark")
+            return section.end()
+        # Browsers take any other declaration for a comment, where older Pythons fail on some.
+        return self._or_the_rest(self.parse_bogus_comment(i))
 
-    def _add(
-        self, kind: Literal["start", "end", "empty", "text", "other"], value: str, attributes: list
-    ) -> None:
-        line, column = self.getpos()
-        self.found.append((HtmlToken(kind, value, dict(attributes), line), column))
+    def _or_the_rest(self, end: int) -> int:
+        """What is not closed takes the rest, as in a browser. Older Pythons try again at each later `<`."""
+        if end < 0:
+            self._add("unclosed")
+        return len(self.rawdata) if end < 0 else end
+
+    def _add(self, kind: _Kind, name: str = "", attributes: Iterable[tuple[str, str | None]] = ()) -> None:
+        # Of two attributes with one name, the first counts.
+        self.tokens.append(HtmlToken(kind, name, {key: value or "" for key, value in [*attributes][::-1]}))
+        self.positions.append(self.getpos())
+
+
+# What a page says about itself: its encoding, its language and its direction.
+
+
+_ENCODING = re.compile(r"""(\b(?:charset|encoding)\s*=\s*+["']?)([\w:.-]+)""", re.IGNORECASE)
+_PAGE_START = re.compile(r"<(?:!doctype|html|head)[\s>]", re.IGNORECASE)
+_DECLARATION_BYTES = 1 << 16  # How far into a file its encoding is looked for.
+
+
+def declared_encoding(head: bytes) -> str | None:
+    """Python's name for the encoding that a page declares, taken as browsers do: `latin1` is `cp1252`."""
+    text = templates.hide(head[:_DECLARATION_BYTES].decode("latin-1"), templates.IN_HTML)
+    for token in filter(_names_encoding, tokenize(text)):
+        label = _ENCODING.search(token.source)
+        encoding = label and webencodings.lookup(label[2])
+        # A declaration that could be read as ASCII is not in UTF-16, whatever it says.
+        if encoding and encoding.name not in ("utf-16le", "utf-16be", "replacement", "x-user-defined"):
+            return encoding.codec_info.name
+    return None
+
+
+def _names_encoding(token: HtmlToken) -> bool:
+    if token.kind == "mark":
+        return token.source.startswith("<?xml ") and "encoding" in token.source
+    is_content_type = token.attributes.get("http-equiv", "").lower() == "content-type"
+    return token.name == "meta" and (is_content_type or "charset" in token.attributes)
+
+
+def _with_output_metadata(token: HtmlToken, language: str | None) -> HtmlToken:
+    """If a tag names the page's encoding, language or direction, it now names that of the output."""
+    source = token.source
+    if _names_encoding(token):
+        source = _ENCODING.sub(lambda old: old[0] if old[2].lower() == "utf-8" else f"{old[1]}utf-8", source)
+    elif language and token.kind == "start" and token.name in ("html", "body"):
+        direction = _direction(language)
+        values = {"lang": language, "xml:lang": language, "dir": direction}
+
+        def updated(attribute: re.Match[str]) -> str:
+            new, old = values.get(attribute["name"].lower()), (attribute["value"] or "auto").strip("\"'")
+            is_fixed = re.fullmatch(r"[\w-]*", old) and old.lower() != "auto"  # No template chooses it.
+            return _with_value(attribute, html.escape(new)) if new and is_fixed else attribute[0]
+
+        source = _ATTRIBUTE.sub(updated, source)
+        if token.name == "html" and direction == "rtl" and "dir" not in token.attributes:
+            source = f'{source[:-1]} dir="rtl">'
+    return token._replace(source=source)
+
+
+def _direction(language: str) -> str | None:
+    """`ltr` or `rtl`, or None for a language that Unicode's CLDR does not know."""
+    for tag in (language, language.partition("-")[0]):
+        try:
+            return babel.Locale.parse(tag, sep="-").text_direction
+        except (ValueError, babel.UnknownLocaleError):
+            continue
+    return None
 
 
 # Rewriting a document.
 
-_ATTRIBUTE = re.compile(r"""([^\s/>=]+)\s*=\s*("[^"]*"|'[^']*'|[^\s>]*)""")
-_ENCODING = re.compile(r"""(\b(?:charset|encoding)\s*=\s*["']?)(?!utf-8)[\w-]+""", re.IGNORECASE)
-_LANGUAGE = re.compile(r"""(\s(?:xml:)?lang\s*=\s*["']?)[\w-]*""", re.IGNORECASE)
-_PAGE_START = re.compile(r"<(?:!doctype|html|head)[\s>]", re.IGNORECASE)
+
+_ATTRIBUTE = re.compile(r"""(?P<name>[^\s/>=]+)(?:\s*+=\s*+(?P<value>"[^"]*"|'[^']*'|[^\s>]*))?""")
 
 
 def rewrite(text: str, job: Job) -> str:
-    result = rewrite_fragment(text, job, OpenElements())
-    tokens = tokenize(result)
-    parts = [_with_output_metadata(token, job.target_language) for token in tokens]
-    if text.isascii() and not result.isascii() and not any(map(_names_encoding, tokens)):
+    tokens = tokenize(templates.hide(text, templates.IN_HTML))
+    tokens = [_with_output_metadata(token, job.target_language) for token in tokens]
+    parts = rewrite_tokens(tokens, job, OpenElements())
+    if tokens[-1].kind == "unclosed":
+        job.leave(tokens[-1].line, "a tag or a comment is never closed, and takes the rest of the page")
+    is_ascii = all(templates.reveal(part).isascii() for part in parts)
+    if text.isascii() and not is_ascii and not any(map(_names_encoding, tokens)):
         # The page did not need to name its encoding before.
         starts = [index for index, token in enumerate(tokens) if _is_page_start(token)]
         if starts:
             parts[starts[-1]] += '<meta charset="utf-8"/>'
-    return "".join(parts)
-
-
-def _with_output_metadata(token: HtmlToken, language: str | None) -> str:
-    """A token's source. If it names the page's encoding or language, it now names those of the output."""
-    if _names_encoding(token):
-        return _ENCODING.sub(r"\1utf-8", token.source)
-    if language and (token.kind, token.value) == ("start", "html"):
-        return _LANGUAGE.sub(lambda match: match[1] + html.escape(language), token.source)
-    return token.source
+    return templates.reveal("".join(parts))
 
 
 def _is_page_start(token: HtmlToken) -> bool:
     return token.kind != "text" and bool(_PAGE_START.match(token.source))
 
 
-def _names_encoding(token: HtmlToken) -> bool:
-    if token.kind == "other":
-        return token.source.startswith("<?xml ") and "encoding" in token.source
-    is_content_type = (token.attributes.get("http-equiv") or "").lower() == "content-type"
-    return token.value == "meta" and (is_content_type or "charset" in token.attributes)
-
-
-def rewrite_fragment(text: str, job: Job, elements: OpenElements, first_line: int = 1) -> str:
-    """Translate the passages between the block tags of any stretch of HTML, such as one within Markdown."""
-    parts = []
-    for is_block, group in itertools.groupby(tokenize(text, first_line), _is_block):
-        tokens = list(group)
-        pieces = [to_piece(token, job, elements) for token in tokens]
-        parts.append(spelled(pieces) if is_block else _rewrite_passage(tokens, pieces, job))
-    return "".join(parts)
+def rewrite_tokens(tokens: list[HtmlToken], job: Job, elements: OpenElements) -> list[str]:
+    """What replaces each token of any stretch of HTML. A translated passage replaces the first of its own."""
+    parts: list[str] = []
+    for is_border, group in itertools.groupby(tokens, _ends_passage):
+        run = list(group)
+        pieces = [to_piece(token, job, elements) for token in run]
+        parts += [spelled([piece]) for piece in pieces] if is_border else _rewrite_passage(run, pieces, job)
+    _keep_submitted_values(tokens, parts, job)
+    return parts
 
 
 def to_piece(token: HtmlToken, job: Job, elements: OpenElements) -> Piece:
     """Text that is to be translated, or a code. The attributes of a tag are translated here."""
-    if token.kind == "text":
-        return token.value if elements.translates else Code(token.source, "word")
-    if token.kind == "other":
-        return Code(token.source, "mark")
-    if token.kind == "end":
-        elements.leave(token)
-        return Code(token.source, "end", token.value)
+    match token.kind:
+        case "text":
+            return html.unescape(token.source) if elements.translates else Code(token.source, "word")
+        case "word" | "break" | "mark":
+            return Code(token.source, token.kind)
+        case "unclosed":
+            return Code(token.source, "break")
+        case "end":
+            elements.leave(token)
+            return Code(token.source, "end", token.name)
     tag = _rewrite_attributes(token, job) if elements.enter(token) else token.source
     if token.kind == "start":
-        return Code(tag, "start", token.value)
-    if token.value in BREAK_ELEMENTS:
+        return Code(tag, "start", token.name)
+    if token.name in BREAK_ELEMENTS:
         return Code(tag, "break")
-    return Code(tag, "word" if token.value in WORD_ELEMENTS else "mark")
+    return Code(tag, "word" if token.name in WORD_ELEMENTS else "mark")
 
 
-def _is_block(token: HtmlToken) -> bool:
-    return token.kind != "text" and token.value in BLOCK_ELEMENTS
+def _ends_passage(token: HtmlToken) -> bool:
+    return token.name in BLOCK_ELEMENTS or token.kind == "break" or _is_page_start(token)
 
 
-def _rewrite_passage(tokens: list[HtmlToken], pieces: list[Piece], job: Job) -> str:
-    first = next((token for token in tokens if token.kind == "text" and token.value.strip()), tokens[0])
+def _rewrite_passage(tokens: list[HtmlToken], pieces: list[Piece], job: Job) -> list[str]:
+    first = next((token for token in tokens if token.kind == "text" and token.source.strip()), tokens[0])
     line = first.line + first.source.removesuffix(first.source.lstrip()).count("\n")
     translation = job.translate(pieces, line, is_wrapped=True)
     if translation is None or translation == joined(pieces):
         sources = zip(tokens, pieces, strict=True)
-        return spelled(token.source if isinstance(piece, str) else piece for token, piece in sources)
-    return spelled(
-        html.escape(piece, quote=False) if isinstance(piece, str) else piece for piece in translation
-    )
+        return [token.source if isinstance(piece, str) else piece.spelling for token, piece in sources]
+    return [_write(translation, quote=False), *[""] * (len(tokens) - 1)]
 
 
 def _rewrite_attributes(tag: HtmlToken, job: Job) -> str:
-    def rewritten(match: re.Match[str]) -> str:
-        value = tag.attributes.get(match[1].lower()) if match[1].lower() in TEXT_ATTRIBUTES else None
-        translation = value and job.translate([value], tag.line, is_wrapped=True)
-        if not translation or translation == [value]:
-            return match[0]
-        return f'{match[1]}="{html.escape(spelled(translation))}"'
+    def rewritten(attribute: re.Match[str]) -> str:
+        if attribute["name"].lower() not in TEXT_ATTRIBUTES or not attribute["value"]:
+            return attribute[0]
+        value = attribute["value"][1:-1] if _quote(attribute) else attribute["value"]
+        pieces = list(_unescaped(templates.split(value)))
+        translation = job.translate(pieces, tag.line, is_wrapped=True)
+        if translation is None or translation == pieces:
+            return attribute[0]
+        return _with_value(attribute, _write(translation, quote=True))
 
     return _ATTRIBUTE.sub(rewritten, tag.source)
+
+
+def _keep_submitted_values(tokens: list[HtmlToken], parts: list[str], job: Job) -> None:
+    """An `<option>` without a value submits its text. So where that has changed, it becomes the value."""
+    blocks = [index for index, token in enumerate(tokens) if token.name in BLOCK_ELEMENTS]
+    for start, end in itertools.pairwise([*blocks, len(tokens)]):
+        tag, content = tokens[start], tokens[start + 1 : end]
+        if (tag.kind, tag.name) != ("start", "option") or "value" in tag.attributes:
+            continue
+        sources = [token.source for token in content]
+        if parts[start + 1 : end] == sources:
+            continue
+        if any(token.kind == "break" for token in content):  # Half a statement cannot be copied.
+            parts[start + 1 : end] = sources
+            job.leave(tag.line, "the option has a statement and no value", was_translated=True)
+            continue
+        words = (
+            Code(token.source, "word") if token.kind == "word" else re.sub("[ \t\n\f]+", " ", token.source)
+            for token in content
+            if token.kind in ("text", "word")
+        )
+        parts[start] = f'{parts[start][:-1]} value="{_write(_unescaped(words), quote=True).strip(" ")}">'
+
+
+def _unescaped(pieces: Iterable[Piece]) -> Iterator[Piece]:
+    return (html.unescape(piece) if isinstance(piece, str) else piece for piece in pieces)
+
+
+def _write(pieces: Iterable[Piece], quote: bool) -> str:
+    """Spell a passage so that its text can start neither a tag of HTML nor one of a template."""
+    return spelled(
+        re.sub(r"\{(?=[{%#]|\Z)", "&#123;", html.escape(piece, quote)) if isinstance(piece, str) else piece
+        for piece in pieces
+    )
+
+
+def _quote(attribute: re.Match[str]) -> str:
+    return attribute["value"][0] if attribute["value"].startswith(("'", '"')) else ""
+
+
+def _with_value(attribute: re.Match[str], value: str) -> str:
+    """An attribute with another value, in the quotation marks that it had. A language's code needs none."""
+    is_code = attribute["name"].lower() not in TEXT_ATTRIBUTES
+    quote = _quote(attribute) or ("" if is_code and re.fullmatch(r"[\w-]+", value) else '"')
+    return f"{attribute['name']}={quote}{value}{quote}"

@@ -1,64 +1,129 @@
-"""Markdown documents. Each paragraph, heading and cell is replaced in the source, so the structure stays."""
+"""Markdown documents. Each paragraph, heading and cell is replaced in the source, so the structure stays.
 
+Whatever is written is parsed again, and a passage whose structure would change is left as it was.
+"""
+
+import html
 import itertools
 import re
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import Any, Literal
 
-from markdown_it import MarkdownIt, rules_inline
-from markdown_it.rules_inline import StateInline
 from markdown_it.token import Token
 
-from keras_transformer.formats.html import OpenElements, rewrite_fragment, to_piece, tokenize
-from keras_transformer.formats.passages import Code, Job, Piece, joined, line_offsets, spelled
+from keras_transformer.formats import templates
+from keras_transformer.formats.html import OpenElements, rewrite_tokens, to_piece, tokenize
+from keras_transformer.formats.markdown_syntax import PARSER
+from keras_transformer.formats.passages import (
+    MAX_DEPTH,
+    Code,
+    Job,
+    NestedTooDeeply,
+    Piece,
+    joined,
+    line_offsets,
+    spelled,
+)
 
+# In YAML, TOML or JSON.
 _FRONT_MATTER = re.compile(
-    r"(?:---[ \t]*\n(?:\n+(?=[\w-]+:\s)|(?!\n)).*?^(?:---|\.\.\.)|\+\+\+[ \t]*\n.*?^\+\+\+)[ \t]*$",
+    r"(?:---[ \t]*\n(?:\n+(?=[\w-]+:\s)|(?!\n)).*?^(?:---|\.\.\.)"
+    r'|\+\+\+[ \t]*\n.*?^\+\+\+|\{\n\s*+".*?^\})[ \t]*$',
     re.S | re.M,
 )
+# A line with a `|` becomes the head of a table if such a line follows it.
+_TABLE_RULE = re.compile(r"[ \t]*+\n[ \t>]*+[-:|][-:| \t]++$", re.M)
+_CHANGES_STRUCTURE = "the translation would change the Markdown"
 
 
 def rewrite(text: str, job: Job) -> str:
     front_matter = match[0] if (match := _FRONT_MATTER.match(text)) else ""
-    environment: dict[str, Any] = {}
-    tokens = PARSER.parse("\n" * front_matter.count("\n") + text.removeprefix(front_matter), environment)
-    line_starts = line_offsets(text)
+    text = _hide(text.removeprefix(front_matter))
+    source = _Source(text, first_line=front_matter.count("\n") + 1)
+    environment: dict[str, Any] = {"references": {}}
     elements = OpenElements()
-    parts, position = [], 0
-    for previous, token in itertools.pairwise([Token("", "", 0), *tokens]):
-        if token.type not in ("inline", "html_block") or not token.content.strip() or not token.map:
+    parts, position = [front_matter], 0
+    for previous, token in itertools.pairwise([Token("", "", 0), *PARSER.parse(text, environment)]):
+        if not token.map:
+            continue
+        content, line = token.content.strip(), source.line_numbers[token.map[0]]
+        if token.level >= MAX_DEPTH - 1:
+            raise job.refusal(line, f"blocks are nested too deeply, in {MAX_DEPTH} levels or more")
+        if token.type not in ("inline", "html_block") or not content:
             continue
         is_cell = previous.type in ("th_open", "td_open")
-        content = token.content.strip()
-        first_line, end_line = token.map
-        spelling = content.replace("|", "\\|") if is_cell else content
-        start, end, margin = _locate(spelling, text, position, line_starts[first_line : end_line + 1])
-        if token.type == "html_block":
-            margin = margin.removesuffix(indent[1]) if (indent := re.search(r"\n([ \t]*)", content)) else ""
-            result = rewrite_fragment(content, job, elements, first_line + 1)
+        if is_cell:
+            start, end, margin = *source.find_cell(content, token.map[0], position), ""
         else:
-            is_block = not is_cell and not previous.markup.startswith("#")
-            inline = InlineContent(job, environment.get("references", {}), first_line + 1, is_block)
-            content = re.sub(r"\n[ \t]+", "\n", content)
-            result = inline.rewrite(content) if elements.translates else content
+            start, end, margin = source.find_lines(token.content, token.map[0])
+        if token.type == "html_block":
+            result = _rewrite_html(content, job, elements, line)
+        elif elements.translates:
+            follows_bar = is_cell and "|" in text[position:start].rpartition("\n")[2]
+            is_within_line = follows_bar or previous.type == "box_open" or previous.markup.startswith("#")
+            inline = InlineContent(job, environment, line, "line" if is_within_line else "paragraph")
+            result = inline.rewrite(content)
+        else:
+            result = content
+        if result != content and "|" in result and not is_cell and _TABLE_RULE.match(text, end):
+            job.leave(line, _CHANGES_STRUCTURE, was_translated=True)
+            result = content
         if result == content:
             result = text[start:end]
         else:
             result = result.replace("|", "\\|") if is_cell else result.replace("\n", f"\n{margin}")
         parts += [text[position:start], result]
         position = end
-    return "".join(parts) + text[position:]
+    return templates.reveal("".join(parts) + text[position:])
 
 
-def _locate(content: str, text: str, position: int, line_starts: list[int]) -> tuple[int, int, str]:
-    """Where a block's content starts and ends in the source, and the margin of its second line."""
-    lines = [line.lstrip(" \t") for line in content.split("\n")]
-    # The parser drops a first line that has only no-break spaces.
-    while lines[0] not in text[line_starts[0] : line_starts[1]]:
-        line_starts = line_starts[1:]
-    starts = [text.index(line, max(position, start)) for line, start in zip(lines, line_starts, strict=False)]
-    margin = text[line_starts[1] : starts[1]] if len(lines) > 1 else ""
-    return starts[0], starts[-1] + len(lines[-1]), margin
+def _hide(text: str) -> str:
+    return templates.hide(templates.reveal(text), templates.IN_MARKDOWN)
+
+
+class _Source:
+    """Finds the content of a block in the document, since the parser gives only its lines."""
+
+    def __init__(self, text: str, first_line: int) -> None:
+        self._text = text
+        self._starts = line_offsets(text)
+        hidden_lines = (templates.count_line_ends(line) + 1 for line in text.split("\n"))
+        self.line_numbers = list(itertools.accumulate(hidden_lines, initial=first_line))
+
+    def find_cell(self, content: str, line: int, position: int) -> tuple[int, int]:
+        spelling = content.replace("|", "\\|")
+        start = self._text.index(spelling, max(position, self._starts[line]))
+        return start, start + len(spelling)
+
+    def find_lines(self, content: str, line: int) -> tuple[int, int, str]:
+        """Where the stripped content starts and ends, and the margin that its later lines have."""
+        filled = [(line + index, text) for index, text in enumerate(content.split("\n")) if text.strip()]
+        # A line is sought from its end, since its margin may hold the same letters, as in `[^a]: a`.
+        starts = [
+            self._text.rindex(text.strip(), self._starts[number], self._starts[number + 1])
+            for number, text in filled
+        ]
+        margin = ""
+        if len(filled) > 1:
+            number, text = filled[1]
+            margin = self._text[self._starts[number] : starts[1]].removesuffix(
+                text.removesuffix(text.lstrip())
+            )
+        return starts[0], starts[-1] + len(filled[-1][1].strip()), margin
+
+
+def _rewrite_html(source: str, job: Job, elements: OpenElements, line: int) -> str:
+    written = _hide("".join(rewrite_tokens(tokenize(source, line), job, elements)))
+    # If its first line changed, the block could become a paragraph, in which its text would be Markdown.
+    if written == source or _block_types(written) == _block_types(source):
+        return written
+    job.leave(line, _CHANGES_STRUCTURE, was_translated=True)
+    return source
+
+
+def _block_types(source: str) -> list[str]:
+    return [token.type for token in PARSER.parse(source)]
 
 
 # The text within a block.
@@ -66,82 +131,182 @@ def _locate(content: str, text: str, position: int, line_starts: list[int]) -> t
 
 _EMPHASIS = ("em", "strong", "s")
 # GitHub makes links of these without any markup.
-_ADDRESS = re.compile(r"""((?:\bhttps?://|\bwww\.|\b[\w.+-]+@(?=[\w-]+\.\w))[^\s<]*[^\s<.,:;!?)'"*_~])""")
-_SPECIAL = re.compile(r"[\\`*_\[\]~#${}]|!$|(?<!\w):(?=\w)|^\s*[-+>=:!?|]|^\s*\d+[.)](?!\S)")
+_ADDRESS = re.compile(
+    r"""((?:\bwww\.|(?<![\w.+-])[\w.+-]++(?:://|@(?=[\w-]+\.\w)))[^\s<]*[^\s<.,:;!?)'"*_~])""", re.ASCII
+)
 
 
 class InlineContent:
-    """Rewrites the text of one paragraph, heading or cell, with its emphasis, links and code.
+    """Rewrites the text of one paragraph, heading, title, cell or image, with its emphasis, links and code.
 
     Args:
-        references: The document's link definitions.
-        is_block: False in a `#` heading or a cell, where the text cannot start a block of another kind.
+        environment: The parser's, with the document's link definitions.
+        place: A "paragraph" starts its line, so its text could start a block of another kind.
     """
 
-    def __init__(self, job: Job, references: dict[str, Any], line: int, is_block: bool) -> None:
-        self._job, self._references, self._line, self._is_block = job, references, line, is_block
+    def __init__(
+        self, job: Job, environment: dict[str, Any], line: int, place: Literal["paragraph", "line", "image"]
+    ) -> None:
+        self._job, self._environment, self._line, self._place = job, environment, line, place
 
     def rewrite(self, source: str) -> str:
-        pieces = self._parse(source, self._job)
+        try:
+            tokens = self._parse(source)
+        except NestedTooDeeply as error:
+            raise self._job.refusal(self._line, error) from None
+        pieces, original = self._pieces(tokens, self._job), self._pieces(tokens, None)
         translation = self._job.translate(pieces, self._line, is_wrapped=True)
-        if translation is None or (translation == pieces and pieces == self._parse(source, Job(""))):
+        if translation is None or translation == original:
             return source
         translation = _with_spaces_outside(translation)
-        # Escapes and HTML make the source hard to read, so they are used only where plain text would fail.
-        for escapes, uses_html in ((False, False), (True, False), (True, True)):
-            written = _write(translation, escapes, uses_html)
-            if self._is_one_block(written) and _structure(self._parse(written, Job(""))) == _structure(
-                translation
-            ):
+        # Escapes make the source hard to read, so the plainest spelling that is safe is taken.
+        for style in _STYLES[1:] if _adds_syntax(translation, original, source) else _STYLES:
+            written = _hide(_write(translation, style)).strip(" ")
+            if self._reads_as(written, translation):
                 return written
-        self._job.warn(self._line, "left untranslated, because the translation would change the Markdown.")
+        self._job.leave(self._line, _CHANGES_STRUCTURE, was_translated=True)
         return source
 
-    def _is_one_block(self, source: str) -> bool:
-        tokens = PARSER.parse(source if self._is_block else f"# {source}")
-        kind = "paragraph_open" if self._is_block else "heading_open"
-        return len(tokens) == 3 and tokens[0].type == kind and tokens[1].content == source.strip()
+    def _reads_as(self, written: str, translation: list[Piece]) -> bool:
+        if self._place != "image" and not _is_one_block(written, self._place == "paragraph"):
+            return False
+        try:
+            return _structure(self._pieces(self._parse(written), None)) == _structure(translation)
+        except NestedTooDeeply:
+            return False
 
-    def _parse(self, source: str, job: Job) -> list[Piece]:
-        """The text of images and of HTML's attributes is translated on the way, by `job`."""
-        (inline,) = PARSER.parseInline(source, {"references": self._references})
+    def _parse(self, source: str) -> list[Token]:
+        return PARSER.inline.parse(source, PARSER, self._environment, [])
+
+    def _pieces(self, tokens: list[Token], job: Job | None) -> list[Piece]:
+        """The text of images and of HTML's attributes is translated on the way, if there is a job."""
         elements = OpenElements()
-        return joined(
-            piece for token in inline.children or () for piece in self._pieces(token, job, elements)
-        )
+        pieces: list[Piece] = []
+        for is_text, group in itertools.groupby(self._with_inner_images_opened(tokens), _is_text):
+            if is_text:
+                pieces += _text_pieces("".join(token.content for token in group), elements.translates)
+            else:
+                pieces += [self._piece(token, job, elements) for token in group]
+        return joined(pieces)
 
-    def _pieces(self, token: Token, job: Job, elements: OpenElements) -> Iterator[Piece]:
-        if token.type == "text" and elements.translates:
-            for index, part in enumerate(_ADDRESS.split(token.content)):
-                yield Code(part, "word") if index % 2 else part
-        elif token.type == "softbreak":
-            yield " " if elements.translates else Code("\n", "word")
-        elif token.type == "html_inline":
-            yield to_piece(tokenize(token.content.replace("\n", " "), self._line)[-1], job, elements)
-        elif token.type == "image":
-            text = InlineContent(job, self._references, self._line, is_block=False).rewrite(token.content)
-            yield Code(f"![{text}{token.meta['target']}", "word", "img")
-        elif token.content or token.type != "text":
-            yield _code(token)
+    def _with_inner_images_opened(self, tokens: list[Token]) -> Iterator[Token]:
+        """An image's text is a passage of its own. Within that, a further image is a span, as a link is."""
+        for token in tokens:
+            if token.type == "image" and self._place == "image":
+                yield Token("link_open", "img", 1)
+                yield from self._with_inner_images_opened(token.children or [])
+                yield Token("link_close", "img", -1, meta=token.meta)
+            else:
+                yield token
+
+    def _piece(self, token: Token, job: Job | None, elements: OpenElements) -> Piece:
+        match token.type:
+            case "softbreak":
+                return " " if elements.translates else Code("\n", "word")
+            case "hardbreak":
+                return Code("  \n", "break")
+            case "kept":
+                return Code(token.content, token.info)  # type: ignore[arg-type]
+            case "html_inline":
+                tag = tokenize(token.content, self._line)[-1]._replace(source=token.content)
+                return to_piece(tag, job or Job(""), elements)
+            case "image":
+                text = token.content
+                if job and elements.translates:
+                    text = InlineContent(job, self._environment, self._line, "image").rewrite(text)
+                return Code(f"![{text}{token.meta['target']}", "word")
+            case "link_open":
+                return Code("[" if token.tag == "a" else "![", "start", token.tag)
+            case "link_close":
+                return Code(token.meta["target"], "end", token.tag)
+        return Code(token.markup, "start" if token.nesting > 0 else "end", token.tag)
 
 
-def _code(token: Token) -> Code:
-    match token.type:
-        case "text":
-            return Code(_escape(token.content), "word")
-        case "code_inline":
-            is_padded = "`" in token.content or (token.content.startswith(" ") and token.content.strip())
-            padding = " " if is_padded else ""
-            return Code(f"{token.markup}{padding}{token.content}{padding}{token.markup}", "word")
-        case "hardbreak":
-            return Code("  \n", "break")
-        case "kept":
-            return Code(token.content, token.info)  # type: ignore[arg-type]
-        case "link_open":
-            return Code("[", "start", "a")
-        case "link_close":
-            return Code(token.meta["target"], "end", "a")
-    return Code(token.markup, "start" if token.nesting > 0 else "end", token.tag)
+def _is_one_block(written: str, is_paragraph: bool) -> bool:
+    blocks = PARSER.parse(written if is_paragraph else f"# {written}")
+    kind = "paragraph_open" if is_paragraph else "heading_open"
+    return len(blocks) == 3 and blocks[0].type == kind and blocks[1].content.strip() == written.strip()
+
+
+def _is_text(token: Token) -> bool:
+    return token.type in ("text", "text_special")  # The second is an escape or an entity.
+
+
+def _text_pieces(text: str, translates: bool) -> Iterator[Piece]:
+    if not translates:
+        yield from [Code(_escape(text, "backslashes"), "word")] if text else []
+        return
+    for piece in templates.split(text):
+        if isinstance(piece, Code):
+            yield piece
+            continue
+        for index, part in enumerate(_ADDRESS.split(piece)):
+            yield Code(part, "word") if index % 2 else part
+
+
+def _structure(pieces: list[Piece]) -> list[object]:
+    """The words and codes of a passage, without the spelling of its emphasis and spaces."""
+    shape = (
+        piece.split()
+        if isinstance(piece, str)
+        else (piece.role, piece.name if piece.name in _EMPHASIS else templates.reveal(piece.spelling))
+        for piece in pieces
+    )
+    return list(filter(None, shape))
+
+
+# Spelling a translation.
+
+
+# The last style writes entities for all special characters, and HTML for emphasis.
+_STYLES = ("plain", "backslashes", "html")
+_SYNTAX = frozenset("\\`*_[]<{}|~$#")
+_SPECIAL = re.compile(
+    r"[\\`*_\[\]<{}|~$#]|&(?=#?\w+;)|!$|(?<!\w):(?=\w)|\+(?=\+)|^\s*+(?:[-+>=:!?]|\d+[.)](?!\S))"
+)
+# Every dialect takes a backslash before these. The others are written as entities. So is `{`, since a
+# template language knows no backslash, and the backslash itself, which would escape the end of a cell.
+_ESCAPABLE = frozenset("`*_[]}#!+->.)")
+
+
+def _adds_syntax(translation: list[Piece], original: list[Piece], source: str) -> bool:
+    """Whether the translation's text has special characters that the source's had not, or had escaped.
+
+    Another dialect of Markdown could read them as syntax, even where our parser does not.
+    """
+    escapes = re.findall(r"\\(.)|(&#?\w+;)", source)
+    escaped = _count_syntax(character or html.unescape(entity) for character, entity in escapes)
+    if not _count_syntax(translation) <= _count_syntax(original) - escaped:
+        return True
+    # At its ends, it could also make syntax together with a list's bullet or a table's bar.
+    text = spelled(translation).strip()
+    return text.endswith("\\") or (text.startswith(("-", ":", "=")) and not source.startswith(text[:2]))
+
+
+def _count_syntax(pieces: Iterable[Piece]) -> Counter[str]:
+    return Counter(each for piece in pieces if isinstance(piece, str) for each in piece if each in _SYNTAX)
+
+
+def _write(pieces: list[Piece], style: str) -> str:
+    def written(piece: Piece) -> Piece:
+        if isinstance(piece, str):
+            text = piece.replace("\n", " ")
+            return text if style == "plain" else _escape(text, style)
+        if style == "html" and piece.name in _EMPHASIS and not piece.spelling.startswith("<"):
+            return f"<{piece.name}>" if piece.role == "start" else f"</{piece.name}>"
+        return piece
+
+    return spelled(map(written, pieces))
+
+
+def _escape(text: str, style: str) -> str:
+    def escaped(match: re.Match[str]) -> str:
+        before, special = match[0][:-1], match[0][-1]
+        if style == "backslashes" and special in _ESCAPABLE:
+            return f"{before}\\{special}"
+        return before + (html.escape(special) if special in "<&" else f"&#{ord(special)};")
+
+    return _SPECIAL.sub(escaped, text)
 
 
 def _with_spaces_outside(pieces: list[Piece]) -> list[Piece]:
@@ -163,89 +328,3 @@ def _with_spaces_outside(pieces: list[Piece]) -> list[Piece]:
 
 def _is_emphasis(piece: Piece, role: str) -> bool:
     return isinstance(piece, Code) and piece.name in _EMPHASIS and piece.role == role
-
-
-def _write(pieces: list[Piece], escapes: bool, uses_html: bool) -> str:
-    def written(piece: Piece) -> Piece:
-        if isinstance(piece, str):
-            text = piece.replace("\n", " ")
-            return _escape(text) if escapes else text
-        if uses_html and piece.name in _EMPHASIS and not piece.spelling.startswith("<"):
-            return f"<{piece.name}>" if piece.role == "start" else f"</{piece.name}>"
-        return piece
-
-    return spelled(map(written, pieces))
-
-
-def _escape(text: str) -> str:
-    text = _SPECIAL.sub(lambda match: f"{match[0][:-1]}\\{match[0][-1]}", text)
-    return re.sub(r"&(?=\\?#?\w+;)", "&amp;", text).replace("<", "&lt;")
-
-
-def _structure(pieces: list[Piece]) -> list[object]:
-    """The words and codes of a passage, without the spelling of its tags and spaces."""
-    shape = (
-        piece.split() if isinstance(piece, str) else (piece.role, piece.name or piece.spelling)
-        for piece in pieces
-    )
-    return list(filter(None, shape))
-
-
-# The parser: CommonMark with tables, and the syntax of extensions as tokens that are kept.
-
-
-_InlineRule = Callable[[StateInline, bool], bool]
-
-# The syntax of common extensions, which CommonMark would take for text, under the role of its code.
-_DIRECTIVE_LINE = (
-    r"(?:::: \S+\n(?:options|handler):(?s:.*)"  # A reference for mkdocstrings, with its settings.
-    r'|(?::::|!!!|\?\?\?|=== "|--8<--|\[![A-Za-z]+\]).*|\{[%:].*\}|\[TOC\])(?:\n|\Z)'
-)
-_ATTRIBUTES = re.compile(r"\{:? *(?:[.#]|[\w-]+=)[^{}\n]*\}")  # Such as `{ width=300 }` after an image.
-_KEPT = re.compile(
-    # Lines that are directives, and the start of a footnote, a definition, an abbreviation or a task.
-    rf"(?P<break>(?:\A|\n)(?:(?:{_DIRECTIVE_LINE})+|\[\^[^\]\s]+\]: |\*\[[^\]\n]+\]: |: )|\A\[[ xX]\] )"
-    # A reference to a footnote, and attributes such as a heading's id.
-    rf"|(?P<mark>\[\^[^\]\s]+\]|{_ATTRIBUTES.pattern})"
-    # An autolink, mathematics, a template's tag, a wiki link and an emoji's name.
-    r"|(?P<word><[A-Za-z][\w+.-]+:[^\s<>]*>|<[^\s<>@]+@[^\s<>]+>|\$\$[^$]+\$\$|\$(?!\s)[^$\n]+(?<!\s)\$(?!\d)"
-    r"|\\\((?s:.+?)\\\)|\\\[(?=[^\]]*(?:[=^_+]|\\[A-Za-z]))(?s:.+?)\\\]"
-    r"|\{\{(?s:.*?)\}\}|\{%(?s:.*?)%\}|\[\[[^\[\]\n]+\]\](?![(\[])|(?<!\w):[a-z][\w+-]*:(?!\w))"
-)
-
-
-def _parse_kept_syntax(state: StateInline, silent: bool) -> bool:
-    """A rule for the parser, which makes one token of whatever `_KEPT` matches."""
-    match = _KEPT.match(state.src, state.pos, state.posMax)
-    if not match or silent:  # The parser looks ahead silently for the bracket that ends a link's text.
-        return False
-    token = state.push("kept", "", 0)
-    token.content, token.info = match[0], str(match.lastgroup)
-    state.pos = match.end()
-    return True
-
-
-def _keeping_target(rule: _InlineRule) -> _InlineRule:
-    """Make the rule for links or images store what follows their text, as the source has it."""
-
-    def parse(state: StateInline, silent: bool) -> bool:
-        start = state.pos
-        found = rule(state, silent)
-        if found and not silent:
-            bracket = state.src.index("[", start)
-            text_end = state.md.helpers.parseLinkLabel(state, bracket)
-            target = state.src[text_end : state.pos]
-            if target in ("]", "][]"):  # The text is also the name of the reference, and is about to change.
-                target = f"][{state.src[bracket + 1 : text_end]}]"
-            if attributes := _ATTRIBUTES.match(state.src, state.pos, state.posMax):
-                target, state.pos = target + attributes[0], attributes.end()
-            state.tokens[-1].meta["target"] = target.replace("\n", " ")
-        return found
-
-    return parse
-
-
-PARSER = MarkdownIt("commonmark", {"maxNesting": 100}).enable(["table", "strikethrough"])
-PARSER.inline.ruler.before("text", "kept", _parse_kept_syntax)
-PARSER.inline.ruler.at("link", _keeping_target(rules_inline.link))
-PARSER.inline.ruler.at("image", _keeping_target(rules_inline.image))

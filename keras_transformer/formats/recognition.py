@@ -185,7 +185,7 @@ DOCUMENT_FORMATS = {
     "xliff": DocumentFormat(xliff.rewrite, FORMATS["xliff"].suffixes, update=xliff.update),
     "srt": DocumentFormat(subtitles.rewrite, ".srt"),
     "vtt": DocumentFormat(subtitles.rewrite, ".vtt"),
-    "html": DocumentFormat(html.rewrite, ".html .htm .xhtml"),
+    "html": DocumentFormat(html.rewrite, ".html .htm .xhtml", html.declared_encoding),
     "markdown": DocumentFormat(markdown.rewrite, ".md .markdown"),
 }
 # The sides of a corpus are plain text too. Most are named after their language, as `book.en` is.
