@@ -13,6 +13,7 @@ from ai_edge_litert import schema_py_generated as schema
 
 _OPS, _TYPES = schema.BuiltinOperator, schema.TensorType
 _PER_ROW_PRODUCT_VERSION = 12  # Of FULLY_CONNECTED.
+_PER_ROW_PRODUCT_RUNTIME = (2, 17, 0)  # The first TensorFlow Lite that has that version.
 
 
 def quantized(content: bytes, vocabulary_size: int) -> bytes:
@@ -26,9 +27,18 @@ def quantized(content: bytes, vocabulary_size: int) -> bytes:
             for each in rounding.rewrite(graph, operator, vocabulary_size)
         ]
     rounding.drop_floats()
+    _require_runtime(model, _PER_ROW_PRODUCT_RUNTIME)
     builder = flatbuffers.Builder(len(content) // 3)
     builder.Finish(model.Pack(builder), b"TFL3")
     return bytes(builder.Output())
+
+
+def _require_runtime(model: Any, version: tuple[int, ...]) -> None:
+    """Raise the `min_runtime_version` that the converter stated for the float32 ops."""
+    (buffer,) = (model.buffers[each.buffer] for each in model.metadata if each.name == b"min_runtime_version")
+    stated = tuple(map(int, buffer.data.tobytes().rstrip(b"\0").split(b".")))
+    text = ".".join(map(str, max(stated, version))).encode()
+    buffer.data = np.frombuffer(text.ljust(len(buffer.data), b"\0"), np.uint8)
 
 
 class _Rounding:

@@ -24,7 +24,7 @@ SIDES = (0, 1)  # The source and the target.
 
 
 class Tokens:
-    """The ids of some pairs, with the task prefix but no start or end token.
+    """The ids of some pairs, with the task prefix and the target token, but no start or end token.
 
     Attributes:
         flat_ids: for each side, the ids of one pair after another.
@@ -62,7 +62,7 @@ class Tokens:
     def decode(self, tokenizer: Tokenizer) -> list[tuple[str, str]]:
         """The text without the task prefix, as far as the ids preserve it."""
         sides = []
-        for side, skipped in zip(SIDES, (len(tokenizer.prefix_ids), 0), strict=True):
+        for side, skipped in enumerate(map(len, leading_ids(tokenizer))):
             rows = tf.RaggedTensor.from_row_lengths(
                 self.flat_ids[side].astype(np.int32), self.lengths[:, side].astype(np.int64), validate=False
             )
@@ -70,9 +70,14 @@ class Tokens:
         return list(zip(*sides, strict=True))
 
 
+def leading_ids(tokenizer: Tokenizer) -> tuple[list[int], list[int]]:
+    """The ids before every source and before every target: the task prefix, and the target's language."""
+    return tokenizer.prefix_ids, tokenizer.start_ids[1:]
+
+
 def encode_pairs(pairs: Sequence[tuple[str, str]], tokenizer: Tokenizer) -> Tokens:
     flat_ids, lengths = [], []
-    for side, prefix in zip(SIDES, (tokenizer.prefix_ids, []), strict=True):
+    for side, prefix in enumerate(leading_ids(tokenizer)):
         ids = tokenizer.tokenize(as_strings([pair[side].strip() for pair in pairs]), target=bool(side))
         splits = ids.row_splits.numpy()
         has_text = np.diff(splits) > 0  # An empty sentence gets no prefix, so that it is still skipped.

@@ -19,7 +19,7 @@ class SearchSettings(NamedTuple):
     """What is the same for every batch."""
 
     beam_size: int  # The widest beam that a sentence may ask for.
-    start_id: int
+    start_ids: list[int]  # What the decoder reads before the first token that the search chooses.
     end_id: int
     padding_id: int
     banned_ids: list[int]
@@ -78,7 +78,7 @@ class Start(NamedTuple):
     """What a model reads before the first step of a search, as tensors or as arrays."""
 
     source_ids: Any
-    start_ids: Any  # (batch, 1)
+    start_ids: Any  # (batch, start_length)
     beam_size: int
     tokens: Any = None  # With a shortlist, the only tokens whose logits each step gives.
 
@@ -111,7 +111,7 @@ class GraphEngine(Engine):
     ) -> Hypotheses:
         """Run the beam search on one batch. `steering` gives the rules and the strategy that it obeys."""
         shortlist = None if settings.shortlist is None else Shortlist(settings.shortlist, batch.own_tokens)
-        start_ids = tf.fill((sizes(batch.source_ids)[0], 1), settings.start_id)
+        start_ids = tf.tile([settings.start_ids], (sizes(batch.source_ids)[0], 1))
         start = Start(batch.source_ids, start_ids, settings.beam_size, shortlist and shortlist.tokens)
         logits, cache, step_function = self.start(start, prepared)
         choose, gives_up = steering(shortlist)

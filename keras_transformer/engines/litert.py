@@ -164,8 +164,10 @@ class Session:
         self._key_positions = np.full((count, beam_size, columns), HIDDEN, np.int32)
         self._own = np.eye(beam_size, dtype=bool)
         tokens = np.full((count, beam_size), NO_TOKEN)
-        tokens[:, :1] = start_ids
-        return self.step(0, self._sentences, tokens, np.zeros_like(tokens))
+        for position, ids in enumerate(start_ids.T):
+            tokens[:, 0], self._first_position = ids, position
+            logits = self.step(0, self._sentences, tokens, np.zeros_like(tokens))
+        return logits
 
     def step(self, index: int, sentences: np.ndarray, tokens: np.ndarray, parents: np.ndarray) -> np.ndarray:
         """The logits of each place that has a token. The arguments are those of a search's `Step`."""
@@ -180,10 +182,11 @@ class Session:
             self._keep(rows[:, 0], max(self._growth, is_used.shape[1] // 8))
             free = (self._key_positions.min(1) < HIDDEN).argsort(1, kind="stable")[:, :places]
 
-        own, views = np.where(self._own, index, HIDDEN), self._views
+        position = self._first_position + index
+        own, views = np.where(self._own, position, HIDDEN), self._views
         views["key_positions"]()[:, :, :places] = own
         views["key_positions"]()[:, :, places:] = self._key_positions
-        logits = self._decode(tokens, index).copy()
+        logits = self._decode(tokens, position).copy()
         for history, new in self._additions:
             history()[rows, :, free] = new()
         self._key_positions[rows, :, free] = own

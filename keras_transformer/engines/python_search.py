@@ -44,7 +44,7 @@ def search_in_python(
     ]
     is_own = None if batch.own_tokens is None else batch.own_tokens.numpy()
     columns = _Columns(settings.banned_ids, settings.shortlist, is_own)
-    start_ids = np.full((len(sentences), 1), settings.start_id)
+    start_ids = np.tile(settings.start_ids, (len(sentences), 1))
     logits = steps.start(Start(batch.source_ids.numpy(), start_ids, settings.beam_size, columns.tokens))
 
     held = unfinished = sentences

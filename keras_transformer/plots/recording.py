@@ -60,7 +60,7 @@ def _record_one(
     return Attention(
         text_model.decode(target_ids[0], [target_ids.size]).numpy()[0].decode(),
         readable_tokens(tokenizer, source_ids.numpy()[0].tolist()),
-        readable_tokens(tokenizer, target_ids[0].tolist()),
+        readable_tokens(tokenizer, [*tokenizer.start_ids[1:], *target_ids[0].tolist()]),
         encoder=stack([block.self_attention for block in model.encoder.blocks]),
         decoder=stack([block.self_attention for block in model.decoder.blocks]),
         cross=stack([block.cross_attention for block in model.decoder.blocks]),

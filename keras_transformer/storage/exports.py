@@ -95,8 +95,9 @@ def _graph_checksum(version: Path) -> int:
 
 # LiteRT exports.
 
-_LITERT_VERSION = 1
+_LITERT_VERSION = 2
 _LITERT_MANIFEST, _LITERT_MODEL = "litert.json", "model.tflite"
+_LITERT_TOKENS = ("prefix_ids", "start_id", "start_ids", "end_id", "banned_ids")
 LIMITS = (
     "It translates and scores by itself, but holds no Keras model to train, save, export, draw or put into "
     "an ensemble. For those, use the model from which it was exported."
@@ -113,9 +114,8 @@ def save_litert_folder(folder: Path, model: LiteModel, tokenizer: Tokenizer, opt
     fields = {
         "model": {name: value for name, value in vars(model).items() if name != "content"},
         # A program without this package finds the special tokens here.
-        "tokens": {
-            name: getattr(tokenizer, name) for name in ("prefix_ids", "start_id", "end_id", "banned_ids")
-        },
+        "tokens": {name: getattr(tokenizer, name) for name in _LITERT_TOKENS},
+        "min_runtime_version": _min_runtime_version(model.content),
         "search": options_as_fields(options),
     }
     write_versioned(folder, _LITERT_MANIFEST, _LITERT_VERSION, fields, {_LITERT_MODEL: model.content})
@@ -134,6 +134,16 @@ def load_litert_folder(folder: Path) -> tuple[LiteModel, Tokenizer, SearchOption
     if not _has_only_builtin_ops(model.content):
         raise InputError(f"{folder / _LITERT_MODEL} is not a model that consists of LiteRT's own ops.")
     return model, tokenizer, options
+
+
+def _min_runtime_version(content: bytes) -> str:
+    """The oldest TensorFlow Lite that has all of the model's ops, as the model's own metadata states it."""
+    from ai_edge_litert.schema_py_generated import Model
+
+    model = Model.GetRootAs(content)
+    entries = map(model.Metadata, range(model.MetadataLength()))
+    (buffer,) = (entry.Buffer() for entry in entries if entry.Name() == b"min_runtime_version")
+    return model.Buffers(buffer).DataAsNumpy().tobytes().rstrip(b"\0").decode()
 
 
 def _has_only_builtin_ops(content: bytes) -> bool:

@@ -66,7 +66,7 @@ def _tokenize(
 
 def _score_batch(chosen: tf.Tensor, pairs: TokenizedPairs, *, model: TextModel) -> tuple[tf.Tensor]:
     labels = model.padded(pairs.targets, chosen)
-    logits = model.engine.logits(model.encoder_inputs(pairs.sources, chosen), model.decoder_inputs(labels))
+    logits = model.logits(model.encoder_inputs(pairs.sources, chosen), labels)
     of_labels = tf.gather(tf.nn.log_softmax(logits), labels, batch_dims=2)
     return (tf.reduce_sum(tf.where(tf.equal(labels, model.tokenizer.padding_id), 0.0, of_labels), 1),)
 
@@ -78,7 +78,7 @@ def _in_order(pairs: TokenizedPairs, indices: tf.Tensor, totals: tf.Tensor) -> P
 
 def _count_batch(chosen: tf.Tensor, pairs: TokenizedPairs, *, model: TextModel) -> tuple[tf.Tensor]:
     labels, source_ids = model.padded(pairs.targets, chosen), model.encoder_inputs(pairs.sources, chosen)
-    logits = model.engine.logits(source_ids, model.decoder_inputs(labels))
+    logits = model.logits(source_ids, labels)
     is_real = tf.cast(tf.not_equal(labels, model.tokenizer.padding_id), tf.float32)
     size = model.tokenizer.vocabulary_size
     counts = tf.matmul(is_real[:, None], tf.nn.softmax(logits))[:, 0]
@@ -101,8 +101,8 @@ class Aligner:
         mean = model.engine.cross_attention(model.encoder_inputs(sources, first), target_ids)
         if mean is None:
             return tf.zeros((tf.size(source_words), tf.size(target_words)))
-        # The task prefix and the end tokens belong to no word.
-        attention = mean[:-1, len(model.tokenizer.prefix_ids) : -1]
+        # The task prefix, a forced language token and the end tokens belong to no word.
+        attention = mean[len(model.tokenizer.start_ids) - 1 : -1, len(model.tokenizer.prefix_ids) : -1]
         return tf.matmul(
             tf.matmul(source_overlaps, attention, transpose_b=True), target_overlaps, transpose_b=True
         )

@@ -184,7 +184,13 @@ class TextModel:
         return tf.concat([tf.tile([self.tokenizer.prefix_ids], (tf.shape(ids)[0], 1)), ids], 1)
 
     def decoder_inputs(self, labels: tf.Tensor) -> tf.Tensor:
-        return tf.pad(labels[:, :-1], [(0, 0), (1, 0)], constant_values=self.tokenizer.start_id)
+        """The start tokens, and all labels but the last."""
+        return tf.concat([tf.tile([self.tokenizer.start_ids], (tf.shape(labels)[0], 1)), labels[:, :-1]], 1)
+
+    def logits(self, source_ids: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
+        """The logits that predict each label. A forced language token is no label, so it gets none."""
+        logits = self.engine.logits(source_ids, self.decoder_inputs(labels))
+        return logits[:, 1:] if self.tokenizer.target_token else logits
 
     @functools.cached_property
     def spellings(self) -> tf.Tensor:
@@ -269,7 +275,7 @@ class TextModel:
     def _settings(self, beam_size: int) -> SearchSettings:
         words = self.tokenizer
         return SearchSettings(
-            beam_size, words.start_id, words.end_id, words.padding_id, words.banned_ids, self._shortlist
+            beam_size, words.start_ids, words.end_id, words.padding_id, words.banned_ids, self._shortlist
         )
 
     def _steering(

@@ -26,6 +26,7 @@ from keras_transformer.engines.keras_engine import KerasEngine
 from keras_transformer.engines.litert import LiteEngine, Session
 from keras_transformer.machine import SMALL_MACHINE
 from keras_transformer.manifests import read_versioned, write_versioned
+from keras_transformer.storage.exports import save_litert_folder
 from keras_transformer_cli import main
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "litert_without_tensorflow.py"
@@ -302,11 +303,32 @@ def test_a_damaged_or_newer_folder_is_refused(folder, tmp_path):
 
 def test_a_model_with_an_op_of_tensorflows_is_not_loaded(folder, tmp_path):
     copy = shutil.copytree(folder, tmp_path / "copy")
-    fields, files = read_versioned(copy, "litert.json", 1)
+    fields, files = read_versioned(copy, "litert.json", 2)
     model, builder = schema.ModelT.InitFromPackedBuf(files["model.tflite"]), flatbuffers.Builder()
     model.operatorCodes[0].customCode = "FlexAbs"
     builder.Finish(model.Pack(builder), b"TFL3")
     kept = {name: fields[name] for name in ("model", "tokens", "search")}
-    write_versioned(copy, "litert.json", 1, kept, {"model.tflite": bytes(builder.Output())})
+    write_versioned(copy, "litert.json", 2, kept, {"model.tflite": bytes(builder.Output())})
     with pytest.raises(InputError, match="own ops"):
         Translator.load(copy)
+
+
+def test_int8_states_the_runtime_that_tensorflow_states_for_its_own_int8_products(folder, lite, tmp_path):
+    @tf.function(input_signature=[tf.TensorSpec((1, 64))])
+    def product(row):
+        return row @ np.random.default_rng(0).normal(size=(64, 64)).astype(np.float32)
+
+    converter = tf.lite.TFLiteConverter.from_concrete_functions(
+        [product.get_concrete_function()], tf.Module()
+    )
+    converter.optimizations = [tf.lite.Optimize.DEFAULT]
+    theirs = schema.ModelT.InitFromPackedBuf(converter.convert())
+    (stated,) = (theirs.buffers[each.buffer] for each in theirs.metadata if b"runtime" in each.name)
+
+    content = quantized(lite.model.content, lite.model.vocabulary_size)
+    save_litert_folder(
+        tmp_path, dataclasses.replace(lite.model, content=content), lite.tokenizer, lite.options
+    )
+    plain, rounded = (json.loads((each / "litert.json").read_text()) for each in (folder, tmp_path))
+    assert rounded["min_runtime_version"].encode() == stated.data.tobytes().rstrip(b"\0")
+    assert plain["min_runtime_version"] != rounded["min_runtime_version"]
