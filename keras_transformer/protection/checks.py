@@ -30,6 +30,10 @@ _SYLLABLE_LOOP = re.compile(r"([^\W\d_]{2,8}?)\1{2,}")  # As in "Benenenen", or 
 _WORD_LOOP = re.compile(r" ((?:\S+ ){1,4}?)\1{2,}| ((?:\S+ ){5,20}?)\2")
 _POSITIONAL = re.compile(POSITIONAL)
 _WIDE = re.compile("[\u3040-\u9fff\uac00-\ud7af]")  # Each says about as much as three letters.
+_OTHER_CLOCK = {hour: hour + 12 for hour in range(1, 12)} | {12: 0, 24: 0}
+_LATE_IN_THE_DAY = re.compile(
+    "(?i)afternoon|evening|night|nachmittag|abend|nacht|après-midi|soir|nuit|amiaz|seara|noapte|tarde|noche"
+)
 _MIN_UNTRANSLATED_WORDS = 4
 _MIN_SOURCE_SIZE, _MIN_LENGTH_RATIO = 25, 0.4
 
@@ -55,15 +59,7 @@ def warnings_for(
 
 
 def _compare(source: _Text, target: _Text) -> Iterator[str]:
-    lost, invented = (
-        [key for key in a.numbers if key not in b.numbers] for a, b in ((source, target), (target, source))
-    )
-    # A short number may be spelt out, or be an hour on the other clock, so it counts only if another appears.
-    unexplained = [key for key in invented if not (key.isdigit() and str(int(key[:9]) - 12) in lost)]
-    if changed := [key for key in lost if _is_long(key) or unexplained]:
-        yield f"changed number: the translation lacks {', '.join(source.numbers[key] for key in changed)}"
-    elif added := [key for key in invented if _is_long(key)]:
-        yield f"changed number: the source lacks {', '.join(target.numbers[key] for key in added)}"
+    yield from _changed_numbers(source, target)
     missing = collections.Counter(source.spans) - collections.Counter(target.spans)
     for span in missing:
         yield f"missing span: the translation lacks {span!r}"
@@ -82,6 +78,31 @@ def _compare(source: _Text, target: _Text) -> Iterator[str]:
     is_short = source_size >= _MIN_SOURCE_SIZE and target_size < _MIN_LENGTH_RATIO * source_size
     if source.words and (is_short or not target.words):
         yield f"too short: the translation has {target_size / source_size:.0%} of its source's length"
+
+
+def _changed_numbers(source: _Text, target: _Text) -> Iterator[str]:
+    """A bare "5" may become "17 Uhr". "5 pm" may become "5 Uhr nachmittags", but not just "5 Uhr"."""
+    in_source = _meanings(source, r"\d\d?(:\d\d)?")
+    in_target = _meanings(
+        target, r"\d\d?(\D+\d\d)?" if _LATE_IN_THE_DAY.search(target.prose) else r"24(\D\d\d)?"
+    )
+    shared = set().union(*in_source.values()) & set().union(*in_target.values())
+    lost, invented = ([key for key in side if not side[key] & shared] for side in (in_source, in_target))
+    # A short number may be spelt out, so it counts only if another appears.
+    if changed := [key for key in lost if _is_long(key) or invented]:
+        yield f"changed number: the translation lacks {', '.join(source.numbers[key] for key in changed)}"
+    elif added := [key for key in invented if _is_long(key)]:
+        yield f"changed number: the source lacks {', '.join(target.numbers[key] for key in added)}"
+
+
+def _meanings(text: _Text, open_hour: str) -> dict[str, set[str]]:
+    """The keys that each number may stand for. One that matches `open_hour` may be on either clock."""
+    meanings = {key: {key} for key in text.numbers}
+    for key, written in text.numbers.items():
+        hour, separator, minutes = key.partition(";")
+        if re.fullmatch(open_hour, written) and hour.isdigit() and int(hour) in _OTHER_CLOCK:
+            meanings[key].add(f"{_OTHER_CLOCK[int(hour)]}{separator}{minutes}")
+    return meanings
 
 
 def _is_long(number: str) -> bool:

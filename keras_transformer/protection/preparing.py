@@ -12,12 +12,14 @@ from keras_transformer.protection.spans import COUNT, take_out_spans
 from keras_transformer.protection.words import (
     GUARDED,
     NUMBER,
+    TWELVE_HOUR_TIME,
     Lexicon,
     WordKind,
     Words,
     in_ordinary_case,
     is_in_capitals,
     is_in_title_case,
+    on_24_hour_clock,
     split_words,
     without_invisibles,
 )
@@ -53,6 +55,8 @@ from keras_transformer.text.sentences import (
 )
 
 MAX_SPANS = 64  # A sentence is divided after this many, which bounds the work of placing them.
+# What needs protection although it has only the letters, signs and small numbers of ordinary prose.
+LOOKS_ORDINARY = r"\d (?i:[ap]m)\b|::|\B-[A-Za-z]"
 
 _BLANK = rf"[\pZ\p{{Cc}}{INVISIBLE}]"
 _BULLET = r"[-–—*+·•‣⁃◦▪▫■□●○►▸→>]|#{1,6}|>+|\[[ xX]\]"
@@ -85,6 +89,7 @@ _REFERENCES = {f"&{name};": chr(code) for name, code in _NAMED.items()} | {
     for code in (*range(32, 127), *_NAMED.values())
     for reference in (f"&#{code};", f"&#x{code:x};", f"&#x{code:X};")
 }
+_RANGE_OF_HOURS = r"(?:1[0-2]|[1-9])(?:[:.]\d\d)? (?:[-–]|to|and|or|until|till) [\d:.]+ ?[pP].*"
 _LEADING_ZEROS = (("^&#0+", "&#"), ("^&#[xX]0*", "&#x"))
 # The digits of stand-ins. They are no hour, no day of a month and no round number, which a model might
 # rewrite or spell out.
@@ -232,17 +237,23 @@ def _guard(
     in_capitals: tf.Tensor,
     in_title_case: tf.Tensor,
 ) -> Words:
-    """Find the numbers, the terms and the words that the vocabulary cannot spell."""
+    """Find the numbers, the times, the terms and the words that the vocabulary cannot spell."""
     written = words.readings
     words = in_ordinary_case(words, in_capitals, in_title_case, lexicon)
     is_early = words.are(WordKind.PLAIN) & words.is_early()
-    is_number = matches(written, f"X?(?:{NUMBER})") & contains(written, r"\d.*\d.*\d")
+    is_number = matches(written, rf"X?(?:{NUMBER})|\d[\d:]+") & contains(written, r"\d.*\d.*\d|\d[.,]\d")
     is_unknown = lexicon.lacks(tf.where(is_early, words.readings, ""))
     words = words.turned_into(WordKind.NUMBER, is_early & is_number).turned_into(WordKind.MARK, is_unknown)
     words = words.turned_into(WordKind.SPAN, is_unknown & contains(written, r"[\pL\pN\p{Sc}]"))
+    is_time = is_early & matches(written, TWELVE_HOUR_TIME)
+    # In "9 to 11 pm" the "pm" holds for both hours, so it must stay as it is.
+    ends_range = matches(previous(previous(written, "") + " " + written, "") + " " + written, _RANGE_OF_HOURS)
+    ends_range &= is_time & ~words.is_first()
+    words = words._replace(texts=tf.where(is_time & ~ends_range, on_24_hour_clock(written), words.texts))
+    words = words.turned_into(WordKind.TIME, is_time)
     # An amount stays with a currency sign that the model cannot see, or the model would invent one.
     is_amount = previous(is_unknown, False) & words.touches(r"\p{Sc}") & matches(written, NUMBER)
-    words = words.turned_into(WordKind.SPAN, is_amount)
+    words = words.turned_into(WordKind.SPAN, is_amount | ends_range)
 
     as_written = words._replace(readings=tf.where(is_early, written, markers.MARK))
     marked, is_in_term = glossary.mark_terms(as_written, tf.gather(rows, words.sentences))

@@ -126,7 +126,7 @@ def _write(
     keys = place(words, shown, target, found.places, lambda: align(shown.texts, target.gaps + target.texts))
 
     # A number that the model copied stays as the model wrote it, since its separators may be localised.
-    has_stand_in = (found.places >= 0) & ~shown.are(ShownAs.ITSELF)
+    has_stand_in = (found.places >= 0) & shown.are(ShownAs.CODE, ShownAs.DIGITS)
     is_inserted = has_stand_in | found.is_missing | words.are(WordKind.MARK, WordKind.OPEN, WordKind.CLOSE)
     kept = tf.where(
         found.is_surplus, "", _without_stand_ins(target, words, tf.where(has_stand_in, found.places, -1))

@@ -30,7 +30,7 @@ class ShownAs(enum.IntEnum):
     """The forms that a word can have in the model's input."""
 
     ITSELF = 0
-    TRANSLATION = 1  # The translation of a term, put into the source.
+    TRANSLATION = 1  # The translation of a term, or a time on the 24-hour clock, put into the source.
     CODE = 2  # Such as "X47".
     DIGITS = 3  # Such as "47".
     NOTHING = 4  # The last resort, which cannot fail: the word is put back by the model's attention.
@@ -40,6 +40,7 @@ ROUNDS = 4
 _FORMS = {
     WordKind.PLAIN: [ShownAs.ITSELF] * ROUNDS,
     WordKind.NUMBER: [ShownAs.ITSELF, ShownAs.DIGITS, ShownAs.CODE, ShownAs.NOTHING],
+    WordKind.TIME: [ShownAs.ITSELF, ShownAs.TRANSLATION, ShownAs.DIGITS, ShownAs.NOTHING],
     WordKind.TERM: [ShownAs.ITSELF, ShownAs.TRANSLATION, ShownAs.CODE, ShownAs.NOTHING],
     WordKind.SPAN: [ShownAs.CODE, ShownAs.DIGITS, ShownAs.NOTHING, ShownAs.NOTHING],
     WordKind.COUNT: [ShownAs.DIGITS, ShownAs.CODE, ShownAs.NOTHING, ShownAs.NOTHING],

@@ -24,14 +24,39 @@ from keras_transformer.text.tokenizer import Tokenizer
 MAX_WORDS = 1024  # Numbers, terms and unknown characters are looked after this far into a sentence.
 
 NUMBER = r"\d{1,3}(?:[\p{Zs}']\d{3})+(?:[.,]\d+)?\b|\d+(?:[.,]\d+)*"
+TWELVE_HOUR_TIME = r"(?:1[0-2]|0?[1-9])(?:[:.][0-5]\d(?::[0-5]\d)?)? ?(?i:[ap](?:\.m\b\.?|m\b))"
+_BEFORE_MINUTES = ":| ?h ?| Uhr | heures? "
+_TIME = rf"{TWELVE_HOUR_TIME}|(?:[01]?\d|2[0-4])(?:{_BEFORE_MINUTES})[0-5]\d(?::[0-5]\d)?\b"
 _SPACED_LETTER = r"[^\PL\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"
-_WORD = rf"X\d+|{NUMBER}|{_SPACED_LETTER}(?:{_SPACED_LETTER}|[\pM\x{{200c}}\x{{200d}}])*|\pL\pM*|[^ ]"
+_WORD = rf"X\d+|{_TIME}|{NUMBER}|{_SPACED_LETTER}(?:{_SPACED_LETTER}|[\pM\x{{200c}}\x{{200d}}])*|\pL\pM*|[^ ]"
+# A time ends before the full stop of its sentence, and before the German "am" of "um 12 am Montag".
+_END_OF_TIME = (
+    r"(\d ?[ap]\.m)(\.$)|(\d am (?:\w+day|Eastern|Central|Mountain|Pacific)\b)"
+    r"|(\d)( am (?:\d|\p{Lu}\p{Ll}|\p{Ll}{2,}(?:st|lb|ig|nd|ch)en\b))"
+)
 _AS_THE_MODEL_SEES = ((f"[{INVISIBLE}]", ""), (r"[\p{Zs}]{2,}|[^\P{Zs} ]", " "), (r"[\x{2010}\x{2011}]", "-"))
-# A separator before three digits groups them, unless it follows a lone zero or a separator of another kind.
+# RE2 cannot add twelve. So one rule writes a table of the hours behind the time, and the next reads it:
+# "5:30 pm" -> "3000 5p 12a=0 1a=1 ... 5p=17 ... 11p=23" -> "17:30"
+_HOURS = {f"{hour % 12 or 12}{'ap'[hour // 12]}": hour for hour in range(24)}
+_TO_24_HOURS = (
+    (
+        r"(?i)^0?(\d\d?)(?:[:.](\d\d(?::\d\d)?))? ?([ap])\.?m\.?$",
+        r"\200 \1\3 " + " ".join(f"{name}={hour}" for name, hour in _HOURS.items()),
+    ),
+    (
+        rf"(?i)^(\d\d(?::\d\d)?)\d* (?:{'|'.join(f'{name}(?: .*)? {name}=' for name in _HOURS)})(\d+).*",
+        r"\2:\1",
+    ),
+)
+# The decimal separator becomes ";". One that stands before three digits groups them instead, unless it
+# follows a lone zero, four digits or a separator of another kind. In "1,208,40" neither is the decimal one.
 _NUMBER_KEY = (
-    (r"(^0|[\p{Zs}',]\d{3})\.|(^0|[\p{Zs}'.]\d{3}),", r"\1\2;"),
-    (r"[\p{Zs}'.,](\d{3})\b", r"\1"),
-    ("[.,]", ";"),
+    (
+        r"^(?:(0|\d{4,}|\d+(?:[\p{Zs}',]\d{3})+)\.|(0|\d{4,}|\d+(?:[\p{Zs}'.]\d{3})+),)(\d+)$"
+        rf"|^(\d+)(?:[.,]|{_BEFORE_MINUTES})(\d\d?|\d{{4,}})$",
+        r"\1\2\4;\3\5",
+    ),
+    (r"[\p{Zs}'.,](\d{3})\b|^0(\d)\b|;00$", r"\1\2"),
 )
 SPACED = r"[\p{Lu}\p{Ll}\d]"  # What words are made of, in scripts that put spaces between them.
 
@@ -40,17 +65,18 @@ class WordKind(enum.IntEnum):
     """What a word is to protection. The `GUARDED` kinds must come back from the model."""
 
     PLAIN = 0
-    NUMBER = 1  # Of three or more digits.
-    TERM = 2  # Of the glossary.
-    SPAN = 3
-    COUNT = 4  # A span that stands for a number, such as `%d`.
+    NUMBER = 1  # Of three or more digits, or with decimals.
+    TIME = 2  # With "am" or "pm".
+    TERM = 3  # Of the glossary.
+    SPAN = 4
+    COUNT = 5  # A span that stands for a number, such as `%d`.
     # The model never sees the rest.
-    MARK = 5
-    OPEN = 6
-    CLOSE = 7
+    MARK = 6
+    OPEN = 7
+    CLOSE = 8
 
 
-GUARDED = (WordKind.NUMBER, WordKind.TERM, WordKind.SPAN, WordKind.COUNT)
+GUARDED = (WordKind.NUMBER, WordKind.TIME, WordKind.TERM, WordKind.SPAN, WordKind.COUNT)
 
 
 class Words(NamedTuple):
@@ -98,20 +124,29 @@ def without_invisibles(texts: tf.Tensor) -> tf.Tensor:
 
 
 def split_words(sentences: tf.Tensor) -> Words:
-    """Words, numbers and single signs, all of them `PLAIN`.
+    """Words, numbers, times and single signs, all of them `PLAIN`.
 
-    "It's 1,250 km." -> "It", "'", "s", "1,250", "km", "."
+    "It's 1,250 km by 5 pm." -> "It", "'", "s", "1,250", "km", "by", "5 pm", "."
     """
-    pieces, owners = split(tf.strings.regex_replace(sentences, f" *(?:{_WORD})", rf"\0{CUT}"))
+    rules = ((_END_OF_TIME, rf"\1\3\4{CUT}\2\5"), (f" *(?:{_WORD})", rf"\0{CUT}"))
+    pieces, owners = split(rewrite(sentences, rules))
     texts = tf.strings.regex_replace(pieces, "^ +", "")
     gaps, is_word = tf.where(tf.equal(pieces, texts), "", " "), tf.not_equal(texts, "")
     owners, gaps, texts = (select(column, is_word) for column in (owners, gaps, texts))
     return Words(owners, gaps, texts, texts, tf.zeros_like(owners))
 
 
+def on_24_hour_clock(words: tf.Tensor) -> tf.Tensor:
+    """Rewrite the times with "am" or "pm", and leave other words alone: "12:15 am" -> "0:15"."""
+    return rewrite(words, _TO_24_HOURS)
+
+
 def number_keys(words: tf.Tensor) -> tf.Tensor:
-    """A form in which 1,234.5 and 1 234,5 are equal, and differ from 123.45."""
-    return rewrite(words, _NUMBER_KEY)
+    """A form that is the same for all the right ways to write one number or one time.
+
+    "1,234.5", "1 234,5" -> "1234;5"     "5:30 pm", "17.30", "17 h 30" -> "17;30"     "5 pm", "17:00" -> "17"
+    """
+    return rewrite(on_24_hour_clock(words), _NUMBER_KEY)
 
 
 # What the vocabulary knows.

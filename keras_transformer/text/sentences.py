@@ -49,16 +49,24 @@ _ABBREVIATIONS = (
 _BEFORE_NUMBERS = (
     "(?i:No|max|min|Inc|Corp|Ltd|Fig|Vol|Art|Abs|pp|Tel|Jan|Feb|Mar|Apr|Jun|Jul|Aug|Sep|Sept|Oct|Nov|Dec)"
 )
+# These may end a sentence, but not before a word in lower case.
+_BEFORE_LOWER_CASE = (
+    f"(?i:{_ABBREVIATIONS}|etc|usw|usf|bspw|zzgl|insb|bzgl|gem|geb|Std|Str|al|ibid|viz|resp|esp|incl|excl|est|"
+    "avg|misc|dept|govt|univ|assn|bros|Inc|Corp|Ltd|Co|Ave|Blvd|Rd|max|min|mins|sec|secs|hrs|yr|yrs|lb|lbs|oz|sq|"
+    "tsp|tbsp|pp|vol|ed|eds|Tel|Jan|Feb|Apr|Aug|Sep|Sept|Oct|Nov|Dec|env|av|Ph[.]D)|Calif|Fla|Mass"
+)
+_SENTENCE_OPENERS = "The|This|That|There|It|I|He|She|We|You|They|A|An|But|Then|If|Please"
 _BEFORE_ORDINALS = (
     "(?i:am|im|vom|zum|zur|beim|bis|ins|der|die|das|den|dem|des|jede[mnrs]?|diese[mnrs]?|"
     "(?:ein|mein|dein|sein|ihr|unser|euer|eur)(?:e[mnrs]?)?)"
 )
+_AFTER_ORDINALS = f"(?:{GERMAN_MONTHS}|(?:bis|und|oder) )"
 _FALSE_END = f"([{CLOSE}{MARK}]*){CUT}"
 
 # RE2 cannot look around, so every likely end is marked first, and then some marks are taken back.
 _RULES = (
     (f"({_END})({_SPACE}{_START}|{OPEN}+\\p{{Lu}})", rf"\1{CUT}\2"),
-    (r"([!?])( +\p{Ll})", rf"\1{CUT}\2"),
+    (rf"([!?]|[^. ]\.[{CLOSE}{MARK}]*)( +(?:{MARK} )*{OPEN}*\p{{Ll}})", rf"\1{CUT}\2"),
     (rf"(\p{{Greek}}[;\x{{37e}}])({_SPACE}[^\P{{Greek}}\p{{Ll}}])", rf"\1{CUT}\2"),
     (
         rf"[。！？｡።፧][。！？!?]*{_CLOSING.replace('“', '')}*|[\p{{Han}}\p{{Hiragana}}\p{{Katakana}}]．",
@@ -68,9 +76,14 @@ _RULES = (
     (rf"{CUT}([。！？、，」』）])", r"\1"),
     (rf"([」』]){CUT}([とっ])", r"\1\2"),
     (rf"({_WORD_START}(?:{_ABBREVIATIONS}|[^\P{{Lu}}I]\pM*|\p{{Ll}}\pM*)\.){_FALSE_END}", r"\1\2"),
-    (rf"({_WORD_START}{_BEFORE_NUMBERS}\.){_FALSE_END}({_SPACE}[\pN\p{{Sc}}{SPAN}])", r"\1\2\3"),
+    (
+        rf"({_WORD_START}{_BEFORE_NUMBERS}\.){_FALSE_END}({_SPACE}[\pN\p{{Sc}}{SPAN}])"
+        rf"|(\b(?:{_BEFORE_LOWER_CASE})\.){_FALSE_END}( +(?:{MARK} )*{OPEN}*\p{{Ll}})",
+        r"\1\2\3\4\5\6",
+    ),
     (rf"((?:^|{_WORD_START}{_BEFORE_ORDINALS}{_SPACE})\d{{1,3}}\.){_FALSE_END}", r"\1\2"),
-    (rf"({_WORD_START}\d\d?\.){_FALSE_END}({_SPACE}(?:{GERMAN_MONTHS}))", r"\1\2\3"),
+    (rf"({_WORD_START}\d\d?\.){_FALSE_END}({_SPACE}{_AFTER_ORDINALS})", r"\1\2\3"),
+    (rf"(\d ?[ap]\.m\.)( (?:{_SENTENCE_OPENERS})\b)", rf"\1{CUT}\2"),
     (rf"{CUT}([\pZ\p{{Cc}}\p{{Cf}}]*)$", r"\1"),
 )
 _JOINTS = (

@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from keras_transformer.options.search import TextOptions
 from keras_transformer.protection.glossary import Glossary
-from keras_transformer.protection.preparing import SplitRules, protect, split
+from keras_transformer.protection.preparing import LOOKS_ORDINARY, SplitRules, protect, split
 from keras_transformer.protection.restoring import join, restore
 from keras_transformer.protection.retrying import search_until_kept, translate_until_prefixed
 from keras_transformer.protection.words import Lexicon
@@ -85,7 +85,5 @@ def needs_no_protection(
     texts: tf.Tensor, glossary: Glossary, *, lexicon: Lexicon, patterns: tuple[str, ...]
 ) -> tf.Tensor:
     """A quick test for texts in which `split` and `protect` would find nothing."""
-    is_plain = lexicon.is_ordinary(texts) & ~glossary.could_match(texts)
-    if patterns:
-        is_plain &= ~contains(texts, "|".join(f"(?:{pattern})" for pattern in patterns))
-    return is_plain
+    has_span = contains(texts, "|".join(f"(?:{pattern})" for pattern in (LOOKS_ORDINARY, *patterns)))
+    return lexicon.is_ordinary(texts) & ~glossary.could_match(texts) & ~has_span

@@ -1,5 +1,6 @@
 """What comes back whatever the model does. Scripted models make the result of each rule exact."""
 
+import datetime
 import itertools
 import random
 import re
@@ -255,10 +256,38 @@ def test_capitals_come_back_but_spans_keep_their_case(through):
         (("1,234.5", "1 234,5"), "We saw 1 234,5 cats."),
         (("1,234.5", "123.45"), "We saw 1,234.5 cats."),
         (("234", "24"), "We saw 1,234.5 cats."),
+        (("1,234.5", "1,234,5"), "We saw 1,234.5 cats."),
+        (("1,234.5", "1.234.5"), "We saw 1,234.5 cats."),
     ],
 )
 def test_a_number_may_change_only_its_separators(through, change, expected):
     assert through(["We saw 1,234.5 cats."], lambda text: text.replace(*change))[0] == [expected]
+
+
+def test_a_model_that_drops_am_and_pm_gives_each_hour_on_the_24_hour_clock(through):
+    times = [datetime.time(hour, minute) for hour in range(24) for minute in (0, 15)]
+    texts = [f"We run at {time:%I:%M %p}.".replace(" 0", " ") for time in times]
+    found, _ = through(texts, lambda text: re.sub(" [AP]M", "", text))
+    assert found == [f"We run at {time.hour}:{time:%M}." for time in times]
+
+
+@pytest.mark.parametrize(
+    ("text", "change", "expected"),
+    [
+        ("We run at 5:30 pm.", ("5:30 pm", "17 h 30"), "We run at 17 h 30."),
+        ("The dog runs at 5 pm.", ("5 pm", "17 Uhr"), "The dog runs at 17 Uhr."),
+        ("The dog runs at 5 pm.", ("5 pm", "5 Uhr"), "The dog runs at 17:00."),
+        ("We run at 12 a.m.", (" a.m", ""), "We run at 0:00."),
+        ("We run at 12:15 am Sunday.", (" am", ""), "We run at 0:15 Sunday."),
+        ("We run 9 to 11 pm.", (" pm", ""), "We run 9 to 11 pm."),
+        ("Um 12:15 am Montag.", (" am", " on"), "Um 12:15 on Montag."),
+        ("We run at 17:45.", ("17:45", "5:45 pm"), "We run at 5:45 pm."),
+        ("We run at 17:45.", ("17:45", "7:45"), "We run at 17:45."),
+        ("We run 2.5 km.", ("2.5", "25"), "We run 2.5 km."),
+    ],
+)
+def test_a_time_or_a_decimal_keeps_its_value(through, text, change, expected):
+    assert through([text], lambda text: text.replace(*change))[0] == [expected]
 
 
 def test_a_stand_in_is_never_a_number_of_the_text(through):
