@@ -105,6 +105,7 @@ class Translator:
         self.model: Transformer = models[0]  # Or a `LiteModel`, which has no layers.
         self._others: list[Transformer] = models[1:]
         self.tokenizer = tokenizer
+        self._languages = _task_languages(tokenizer, TaskOptions())  # They choose a glossary file's columns.
         self.options = SearchOptions()
         self._rules, self._strategy = tuple(rules), strategy
         self._clear_caches()
@@ -132,14 +133,15 @@ class Translator:
         task, overrides = TaskOptions.split(options)
         paths: Any = path if isinstance(path, list | tuple) else [path]
         model, tokenizer, stored_options = _open(paths, checkpoint)
-        chosen = with_files_read(
-            stored_options.replace(**overrides), task.source_language, task.target_language
-        )
         tasked = for_task(tokenizer, task)
+        languages = _task_languages(tasked, task)
+        chosen = with_files_read(stored_options.replace(**overrides), *languages)
         if stored_options.shortlist and "shortlist" not in options and tasked.prefix != tokenizer.prefix:
             logger.warning("The model's shortlist was stored for another task, so it is not used.")
             chosen = chosen.replace(shortlist=None)
-        return cls(model, tasked, rules=rules, strategy=strategy, **chosen.values())
+        translator = cls(model, tasked, rules=rules, strategy=strategy, **chosen.values())
+        translator._languages = languages
+        return translator
 
     def translate(
         self,
@@ -304,7 +306,7 @@ class Translator:
         refuse_forked_child()  # Every method that runs the model begins here.
         if not overrides:
             return self.options
-        options = with_files_read(self.options.replace(**overrides))
+        options = with_files_read(self.options.replace(**overrides), *self._languages)
         if "shortlist" in overrides:
             shortlist_ids(options.shortlist, self.tokenizer)  # It refuses that of another vocabulary.
         if not options.protect and options.join_lines:
@@ -353,6 +355,12 @@ class Translator:
         pairs = [checked_pair(each, index) for index, each in numbered if not isinstance(each, str)]
         alone = [each for _, each in numbered if isinstance(each, str)]
         return [*pairs, *zip(alone, self.translate(alone, beam_size=1, shortlist=None), strict=True)]
+
+
+def _task_languages(tokenizer: Tokenizer, task: TaskOptions) -> tuple[str | None, str | None]:
+    """The source and the target language that were asked for. The task prefix can tell the target too."""
+    targets = (target for _, target, prefix in tokenizer.task_prefixes if prefix == tokenizer.prefix)
+    return task.source_language, task.target_language or next(targets, None)
 
 
 def _open(paths: Sequence[StrPath], checkpoint: str | None) -> tuple[Any, Tokenizer, SearchOptions]:

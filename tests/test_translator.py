@@ -1,3 +1,6 @@
+import copy
+from pathlib import Path
+
 import numpy as np
 import pytest
 import reference
@@ -174,3 +177,24 @@ def test_junk_is_cut_long_before_its_limit(tokenizer):
         ["dog " * 1000], stop_loops=True, engine="graph"
     )
     assert found.truncated and 50 < len(found.translation.split()) < 200
+
+
+def test_the_languages_choose_the_columns_of_a_glossary_in_any_call(model_folder, tmp_path):
+    (path := tmp_path / "terms.csv").write_text("de,en\nKöter,dog\n")
+    translator = Translator.load(model_folder, target_language="de")
+    (warning,) = translator.check(["Red dog."], ["Rot hund."], glossary=path)[0]
+    assert "Köter" in warning
+    tasked = copy.copy(translator.tokenizer)
+    tasked.prefix, tasked.task_prefixes = "german:", [("en", "de", "german:")]
+    assert Translator(translator.model, tasked, glossary=path).options.glossary == {"dog": "Köter"}
+
+
+def test_weights_that_may_not_be_read_are_not_called_damaged(model_folder, monkeypatch):
+    def deny_weights(path, *arguments, open=Path.open, **options):
+        if path.suffix == ".safetensors":
+            raise PermissionError  # Root may read anything, so a mode would not do.
+        return open(path, *arguments, **options)
+
+    monkeypatch.setattr(Path, "open", deny_weights)
+    with pytest.raises(InputError, match=r"no permission to read .*weights\.safetensors"):
+        Translator.load(model_folder)

@@ -248,7 +248,7 @@ def _state_language(root: Element, name: str, job: Job) -> None:
 def _filled(root: Element, lines: dict[Element, int], wanted: set[Element], job: Job) -> str:
     """Translate the `wanted` segments of the units in `lines`, which gives each unit's line in the input."""
     for unit, line in lines.items():
-        markers: list[Element] = []
+        markers: dict[str, Element] = {}
         for segment in _segments(unit):
             source = _source(segment)
             pieces = list(_pieces(source, markers, job.name))
@@ -267,22 +267,21 @@ def _filled(root: Element, lines: dict[Element, int], wanted: set[Element], job:
     return f'<?xml version="1.0" encoding="UTF-8"?>\n{document}\n'
 
 
-def _pieces(element: Element, markers: list[Element], name: str) -> Iterator[Piece]:
+def _pieces(element: Element, markers: dict[str, Element], name: str) -> Iterator[Piece]:
     """The text and the codes within an element.
 
-    `markers` holds the open `<sm>` elements that have a `translate` attribute. The segments of a unit share
-    this list, because a marker may start in one of them and end in another.
+    `markers` holds, by id, the open `<sm>` elements that have a `translate` attribute. The segments of a unit share
+    these, because a marker may start in one of them and end in another.
     """
     for part in contents(element, name):
         if isinstance(part, str):
-            is_kept = _inherited(markers[-1] if markers else element, "translate") == "no"
+            is_kept = _inherited(next(reversed(markers.values()), element), "translate") == "no"
             is_kept = is_kept or _inherited(element, "mtype") == "protected"
             yield Code(part, "word") if is_kept and part.strip() else part
         elif local_name(part) in XLIFF_CODES:
             if local_name(part) == "sm" and part.get("translate"):
-                markers.append(part)
-            if reference := part.get("startRef"):
-                markers[:] = [marker for marker in markers if marker.get("id") != reference]
+                markers[part.get("id", "")] = part
+            markers.pop(part.get("startRef"), None)
             yield _code(part)
         else:
             yield Code("", "start", local_name(part), part)
@@ -312,7 +311,7 @@ def _is_empty(target: Element | None) -> bool:
 
 def _signature(side: Element, name: object) -> str:
     """A source or a target as one string, in which NUL sets each inline code off."""
-    return "".join(map(_piece_signature, _pieces(side, [], str(name))))
+    return "".join(map(_piece_signature, _pieces(side, {}, str(name))))
 
 
 def _piece_signature(piece: Piece) -> str:

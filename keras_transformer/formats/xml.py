@@ -1,5 +1,6 @@
 """What the XML formats share: a parser that fetches no DTD and expands no entity, and inline codes."""
 
+import functools
 import html
 import re
 from collections.abc import Iterable, Iterator
@@ -146,7 +147,11 @@ def _original(code: Element) -> str:
     """What stood in the original document, from wherever this version of the format keeps it."""
     if reference := code.get("dataRef"):
         for unit in code.iterancestors("{*}unit"):
-            for data in unit.iterfind("{*}originalData/{*}data"):
-                if data.get("id") == reference:
-                    return data.text or ""
+            if reference in (originals := _original_data(unit)):
+                return originals[reference]
     return "".join(code.itertext()) or code.get("equiv-text") or code.get("disp") or code.get("equiv", "")
+
+
+@functools.lru_cache(maxsize=1)
+def _original_data(unit: Element) -> dict[str, str]:
+    return {data.get("id"): data.text or "" for data in unit.iterfind("{*}originalData/{*}data")}

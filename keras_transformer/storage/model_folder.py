@@ -208,7 +208,12 @@ def _first_object(architecture: Mapping[str, Any]) -> str | None:
 def _weight_reader(folder: Path) -> Callable[[str], np.ndarray]:
     """A function that reads one weight at a time, so that loading holds no second copy of them all."""
     try:
+        (folder / WEIGHTS).open("rb").close()  # safetensors reports a denied read as a missing file.
         file = safetensors.safe_open(folder / WEIGHTS, "numpy")
+    except PermissionError:
+        raise InputError(
+            f"This user has no permission to read {folder / WEIGHTS}. Grant it with chmod."
+        ) from None
     except (OSError, safetensors.SafetensorError) as error:
         raise InputError(f"{folder / WEIGHTS} is damaged or missing: {error}") from error
 
