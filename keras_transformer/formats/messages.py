@@ -49,6 +49,9 @@ _SYNTAXES = {
     "sh": _Syntax(r"\$(?a:[A-Za-z_]\w*|\{[A-Za-z_]\w*\})"),
 }
 
+# The directives that print a number, as far as their type or their name shows it.
+_COUNT = re.compile(r"^%.*[diuf]$|^%L?n$|<PRI[diu]|^~.*[DdRr]$|^\{.*(?:count|num|:[\d.,]{0,9}[df]\})")
+
 # A key is marked before a letter or a digit. `&amp;` is an entity.
 _AMPERSAND_KEY = re.compile(r"&(?!#?\w+;)(?=[^\W_])")
 # `file_name`, `LC_ALL`, `_ready()` and `my_notes.txt` are names, in which an underscore marks nothing.
@@ -151,7 +154,7 @@ class MessageSyntax:
             elif part[0] in self._doubled and part == part[0] * 2:
                 pieces.append(part[0])
             else:
-                pieces.append(Code(part, "word", str(count := count + 1)))
+                pieces.append(Code(part, "word", str(count := count + 1), is_count=bool(_COUNT.search(part))))
         return joined(pieces)
 
     def _spelled(self, pieces: list[Piece]) -> str:

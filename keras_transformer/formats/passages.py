@@ -34,6 +34,7 @@ class Code(NamedTuple):
     name: str = ""
     element: Any = None  # In an XML document.
     is_literal: bool = False  # To the document it is text, as a tag is within a gettext message.
+    is_count: bool = False  # It stands for a number, as `%d` does, which the model must know for its grammar.
 
 
 class Span(NamedTuple):
@@ -185,7 +186,7 @@ def _count_spans(nodes: list[Node]) -> int:
 # What the translator gets.
 
 
-_TAG = re.compile(r'(<g id="\d+">|</g>|<x id="\d+"/>)')
+_TAG = re.compile(r'(<g id="\d+">|</g>|<x id="\d+"(?: ctype="x-count")?/>)')
 _OUTER_TAG = '<g id="0">'
 _SPACES = re.compile(r"[ \t\r\n\f]+")
 _CONTROLS = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
@@ -254,7 +255,8 @@ class Segment:
             tag = f'<g id="{number}">'
             self._opened[tag], self._closed[tag] = [node.start], [node.end]
             return f"{tag}{self._encode(node.children)}</g>"
-        tag = f'<x id="{number}"/>'
+        is_count = isinstance(node, Code) and node.is_count
+        tag = f'<x id="{number}" ctype="x-count"/>' if is_count else f'<x id="{number}"/>'
         self._opened[tag] = flatten([node])
         if isinstance(node, Code) and _is_mark(node):
             self._marks.append(tag)

@@ -270,8 +270,8 @@ def _filled(root: Element, lines: dict[Element, int], wanted: set[Element], job:
 def _pieces(element: Element, markers: dict[str, Element], name: str) -> Iterator[Piece]:
     """The text and the codes within an element.
 
-    `markers` holds, by id, the open `<sm>` elements that have a `translate` attribute. The segments of a unit share
-    these, because a marker may start in one of them and end in another.
+    `markers` holds, by id, the open `<sm>` elements that have a `translate` attribute. The segments of a
+    unit share these, because a marker may start in one of them and end in another.
     """
     for part in contents(element, name):
         if isinstance(part, str):

@@ -44,7 +44,9 @@ _PLACEHOLDER = "|".join(
 PROSE = r"\d%(?:[a-z]{2,}|-\pL)|\pL\$\b"
 # These are recognised among the spans that were found.
 POSITIONAL = rf"%{_PRINTF}[A-Za-z@]|\{{(?:[!:][^{{}}]*)?\}}"
-COUNT = rf"%{_ARGUMENT}?{_PRINTF}[diuf]|%n|#|\{{[^{{}}]*(?:count|num|:[^{{}}]*[df])[^{{}}]*\}}"
+COUNT = (
+    rf"%{_ARGUMENT}?{_PRINTF}[diuf]|%n|#|\{{[^{{}}]*(?:count|num|:[^{{}}]*[df])[^{{}}]*\}}|<x .*x-count.*>"
+)
 
 # The keywords and braces of an ICU message, whose branches are translated one by one.
 _ICU_START = r"\{\s*\w+\s*,\s*(?:plural|select|selectordinal)\s*,(?:\s*offset:\d+)?\s*=?\w+\s*\{"

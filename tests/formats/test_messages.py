@@ -73,6 +73,11 @@ def test_arguments_that_change_places_get_numbers_where_they_can(translate, flag
     assert len(translate.warnings) == (not expected)
 
 
+def test_the_model_is_told_which_directives_are_numbers(translate):
+    translate("a.pot", catalog("%s has %d files", flag="c-format"), translator := Fake())
+    assert translator.calls == [['<g id="0"><x id="1"/> has <x id="2" ctype="x-count"/> files</g>']]
+
+
 def test_a_sticky_flag_counts_and_stays(translate):
     result = translate("a.pot", '#= no-wrap, lisp-format\nmsgid "a ~d"\nmsgstr ""\n')
     assert result.endswith('#= no-wrap, lisp-format\n#, fuzzy\nmsgid "a ~d"\nmsgstr "A ~d"\n')
