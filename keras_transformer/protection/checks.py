@@ -19,6 +19,7 @@ from keras_transformer.protection.words import (
     split_words,
     without_invisibles,
 )
+from keras_transformer.text.letters import LOST_MARK
 from keras_transformer.text.markers import ANY_SPAN, ENTITY, contains, matches, select, spread
 from keras_transformer.text.sentences import LINE_BREAKS
 from keras_transformer.text.tokenizer import as_strings
@@ -66,6 +67,9 @@ def _compare(source: _Text, target: _Text) -> Iterator[str]:
     positional = [[span for span in text.spans if _POSITIONAL.fullmatch(span)] for text in (source, target)]
     if not missing and positional[0] != positional[1]:
         yield f"changed placeholders: {' '.join(positional[0])} became {' '.join(positional[1])}"
+    if target.prose.count(LOST_MARK) > source.prose.count(LOST_MARK):
+        word = next(word for word in target.prose.split() if LOST_MARK in word)
+        yield f"lost letter: the model could not write a character in {word!r}"
     if source.prose[:1].isupper() and target.prose[:1].islower() and not (source.spans or target.spans):
         yield "lost capital: the translation begins in lower case, so its first letter may be missing"
     if (loop := _repetition(target)) and not _repetition(source):

@@ -20,6 +20,7 @@ from keras_transformer.text.markers import CUT, look_up, rewrite, select, split
 MODEL_FILE, ROLES_FILE = "sentencepiece.model", "roles.json"
 SOURCE_FILE, TARGET_FILE, MAPPING_FILE = "source.spm", "target.spm", "mapping.json"
 SPACE_MARK = "\u2581"
+LOST = "\ufdd1"  # An imported vocabulary spells its unknown token as this noncharacter. See `letters.py`.
 UNUSED_PIECE = re.compile(r"<unused_\d+>")
 PieceType = ModelProto.SentencePiece
 
@@ -100,7 +101,7 @@ class PieceRoles(NamedTuple):
 
 
 class ImportedPieces:
-    """Text is normalised only as the SentencePiece model says. The unknown token leaves no text."""
+    """Text is normalised only as the SentencePiece model says. The unknown token spells `LOST`."""
 
     def __init__(self, model: bytes, roles: PieceRoles) -> None:
         processor = open_sentencepiece(model)
@@ -115,8 +116,11 @@ class ImportedPieces:
         self.banned_ids = roles.banned_ids
         self.files = {MODEL_FILE: model, ROLES_FILE: _as_json(roles)}
         self._num_own, self._added_ids = len(own), _ids_of(roles.added_tokens, own)
+        description = ModelProto.FromString(model)
+        # Where any character can be spelt in bytes, the unknown token stands for none.
+        description.trainer_spec.unk_surface = "" if description.trainer_spec.byte_fallback else LOST
         with tf.init_scope():
-            self._sentencepiece = tensorflow_text.SentencepieceTokenizer(model)
+            self._sentencepiece = tensorflow_text.SentencepieceTokenizer(description.SerializeToString())
         self.resources: list[object] = [self._sentencepiece]
 
     @classmethod
@@ -132,8 +136,7 @@ class ImportedPieces:
 
     def detokenize(self, ids: tf.RaggedTensor) -> tf.Tensor:
         # The end token spells nothing, so it takes the place of every id that has no text.
-        is_text = (ids.values < self._num_own) & tf.not_equal(ids.values, self.unknown_id)
-        silenced = ids.with_values(tf.where(is_text, ids.values, self.end_id))
+        silenced = ids.with_values(tf.where(ids.values < self._num_own, ids.values, self.end_id))
         return _tidy_spaces(self._sentencepiece.detokenize(silenced), self.roles.clean_up_spaces)
 
     def with_characters(self, characters: Sequence[str]) -> "ImportedPieces":
@@ -165,7 +168,7 @@ class PieceMapping(NamedTuple):
 
 
 class MappedPieces:
-    """Text is normalised only as the SentencePiece models say. The unknown token leaves no text.
+    """Text is normalised only as the SentencePiece models say. The unknown token spells `LOST`.
 
     Pieces are looked up as strings, so a character that its own model lacks may still have an id.
     Unless the vocabulary has language tokens, a leading `>>language<<` is one piece.
@@ -185,6 +188,7 @@ class MappedPieces:
         ids = {piece: token for token, piece in enumerate(self.pieces) if piece not in special}
         silent = {*special, *controls, *mapping.special_tokens}
         spellings = ["" if piece in silent else piece.replace(SPACE_MARK, " ") for piece in self.pieces]
+        spellings[self.unknown_id] = LOST
         with tf.init_scope():
             # Without names of their own, the two would become one resource when an export is loaded.
             self._source = tensorflow_text.SentencepieceTokenizer(source_model, tf.string, name="source")

@@ -24,7 +24,7 @@ def most_needed_pieces(counts: Iterable[np.ndarray], tokenizer: Tokenizer, size:
 
 
 def shortlist_ids(pieces: Sequence[str] | None, tokenizer: Tokenizer) -> np.ndarray | None:
-    """The ids in ascending order, with the end token. The banned ones are among them, and stay banned."""
+    """The ids in ascending order, with the end and unknown tokens and the banned ones, which stay banned."""
     if pieces is None:
         return None
     id_of = {piece: token for token, piece in enumerate(tokenizer.pieces)}
@@ -34,7 +34,7 @@ def shortlist_ids(pieces: Sequence[str] | None, tokenizer: Tokenizer) -> np.ndar
                 f"The shortlist has the piece {piece!r}, which this model's vocabulary lacks. Learn a "
                 "shortlist with the model that is to use it."
             )
-    ids = [*(id_of[piece] for piece in pieces), tokenizer.end_id, *tokenizer.banned_ids]
+    ids = [*(id_of[piece] for piece in pieces), tokenizer.end_id, tokenizer.unknown_id, *tokenizer.banned_ids]
     return np.unique(ids).astype(np.int32)
 
 

@@ -197,8 +197,10 @@ class Tokenizer:
         """`encode` as graph ops: `(batch,)` strings to `(batch, None)` int32. Bad UTF-8 becomes U+FFFD."""
         return self._vocabulary.tokenize(valid_utf8(texts), target)
 
-    def detokenize(self, ids: tf.RaggedTensor) -> tf.Tensor:
-        """`decode` as graph ops."""
+    def detokenize(self, ids: tf.RaggedTensor, *, marks_unknown: bool = False) -> tf.Tensor:
+        """`decode` as graph ops. `marks_unknown` leaves a placeholder for a translator to restore letters."""
+        if not marks_unknown:  # The end token spells nothing.
+            ids = ids.with_values(tf.where(tf.equal(ids.values, self.unknown_id), self.end_id, ids.values))
         return self._vocabulary.detokenize(ids)
 
     def graph_resources(self) -> list[object]:

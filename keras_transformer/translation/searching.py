@@ -35,6 +35,7 @@ from keras_transformer.search import (
 from keras_transformer.search.beam import Bounds, Choice, GivesUp, Shortlist, Steering
 from keras_transformer.search.step import NO_TOKEN, Rows, token_mask
 from keras_transformer.tensors import IMPOSSIBLE
+from keras_transformer.text.letters import LetterRestorer, loses_letters
 from keras_transformer.text.markers import sum_before
 from keras_transformer.text.pieces import SPACE_MARK
 from keras_transformer.text.sentences import Translations, is_blank, join_sentences, one_line, split_sentences
@@ -56,6 +57,7 @@ class Tokenized(NamedTuple):
     options: RowOptions
     rows: tf.Tensor  # The text to which each sentence belongs.
     is_cut: tf.Tensor
+    lines: tf.Tensor  # Each sentence as text, which still has the letters that the vocabulary lacks.
 
     @property
     def lengths(self) -> tf.Tensor:
@@ -112,7 +114,7 @@ class TextModel:
             options = options.changed("max_extra_tokens", self._shared_extra_tokens(options, lengths, owners))
         sources = sources._replace(lengths=lengths)
         sentences = Tokenized(
-            sources, TargetPrefixes(shares, prefixes), options, rows, is_cut | prefix_is_cut
+            sources, TargetPrefixes(shares, prefixes), options, rows, is_cut | prefix_is_cut, lines
         )
         return sentences, self._plan(sentences, beam_size)
 
@@ -136,13 +138,15 @@ class TextModel:
         """Turn what `search` gave into text, and join the sentences of each text that `tokenize` got."""
         # TensorFlow takes any use of the tokenizer for a write. In the batches, it would make the lanes of
         # an export wait for each other.
-        texts = self.decode(found.ids, found.lengths)
+        texts, letters = self.decode(found.ids, found.lengths), self._letters
+        spellings = letters.spellings if letters else self.spellings
         owners = tf.reshape(tf.tile(indices[:, None], (1, n)), (-1,))
-        texts = sentences.prefixes.rests(self.spellings, owners, found.ids, found.lengths, texts)
+        texts = sentences.prefixes.rests(spellings, owners, found.ids, found.lengths, texts)
         count = tf.size(sentences.rows)
+        texts = in_input_order(indices, texts, count, tf.fill((n,), ""))
+        texts = sentences.prefixes.shares.written[:, None] + texts
         translations = Translations.empty(count, n)._replace(
-            texts=sentences.prefixes.shares.written[:, None]
-            + in_input_order(indices, texts, count, tf.fill((n,), "")),
+            texts=letters.restore(sentences.lines, texts) if letters else texts,
             scores=in_input_order(indices, found.scores, count, tf.fill((n,), 0.0)),
             truncated=in_input_order(indices, found.hit_limit, count, tf.constant(False)) | sentences.is_cut,
         )
@@ -168,10 +172,10 @@ class TextModel:
         return tokens._replace(lengths=kept), kept < tokens.lengths
 
     def decode(self, ids: tf.Tensor, lengths: tf.Tensor) -> tf.Tensor:
-        """The lines that flat `ids` spell, if each has this many of them."""
+        """The lines that flat `ids` spell, if each has this many of them. Unknown tokens spell `LOST`."""
         splits = tf.pad(tf.cumsum(tf.cast(lengths, tf.int64)), [(1, 0)])
         ragged = tf.RaggedTensor.from_row_splits(ids, splits, validate=False)
-        return one_line(self.tokenizer.detokenize(ragged))
+        return one_line(self.tokenizer.detokenize(ragged, marks_unknown=True))
 
     def padded(self, tokens: TokenLists, chosen: tf.Tensor) -> tf.Tensor:
         return tokens.padded(chosen, self.tokenizer.end_id, self.tokenizer.padding_id)
@@ -207,6 +211,10 @@ class TextModel:
     @functools.cached_property
     def lexicon(self) -> Lexicon:
         return Lexicon(self.tokenizer)
+
+    @functools.cached_property
+    def _letters(self) -> LetterRestorer | None:
+        return LetterRestorer(self.tokenizer, self.spellings) if loses_letters(self.tokenizer) else None
 
     @functools.cached_property
     def _token_kinds(self) -> tf.Tensor:

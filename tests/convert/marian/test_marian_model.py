@@ -96,7 +96,7 @@ def test_marian_never_generates_padding_but_may_generate_unknown(marian_copy):
     assert (
         translator.translate(["Dog."], beam_size=1, stop_loops=False)
         == Reference(marian_copy).greedy(["Dog."])
-        == [""]
+        == ["�"]
     )
     engine = ctranslate2.Translator(str(translator.export(marian_copy / "exported", "ctranslate2")))
     assert (
