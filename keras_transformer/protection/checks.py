@@ -20,7 +20,7 @@ from keras_transformer.protection.words import (
     without_invisibles,
 )
 from keras_transformer.text.letters import LOST_MARK
-from keras_transformer.text.markers import ANY_SPAN, ENTITY, contains, matches, select, spread
+from keras_transformer.text.markers import AMPERSAND, ANY_SPAN, ENTITY, contains, matches, select, spread
 from keras_transformer.text.sentences import LINE_BREAKS
 from keras_transformer.text.tokenizer import as_strings
 
@@ -135,7 +135,7 @@ def _read(texts: Sequence[str], options: TextOptions) -> tuple[list[_Text], Word
     lines = tf.strings.regex_replace(without_invisibles(skeletons.texts), f"[{LINE_BREAKS}]", " ")
     words = split_words(lines)
     is_span = matches(words.texts, ANY_SPAN)
-    spans = tf.where(words.texts == ENTITY, "", spread(skeletons.spans, is_span, ""))
+    spans = tf.where(matches(words.texts, f"[{AMPERSAND}{ENTITY}]"), "", spread(skeletons.spans, is_span, ""))
     prose = tf.strings.strip(tf.strings.regex_replace(lines, f" ?{ANY_SPAN}", ""))
     letters = tf.strings.regex_replace(lower(prose), r"[^\pL\pM]+", " ")
     read = [

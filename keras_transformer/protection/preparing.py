@@ -21,10 +21,12 @@ from keras_transformer.protection.words import (
     is_in_title_case,
     on_24_hour_clock,
     split_words,
+    take_menu_keys,
     without_invisibles,
 )
 from keras_transformer.text import markers
 from keras_transformer.text.markers import (
+    AMPERSAND,
     ANY_SPAN,
     BLOCK,
     CLOSE,
@@ -116,7 +118,7 @@ class Sentences(NamedTuple):
     bodies: tf.Tensor
     trails: tf.Tensor
     skeletons: tf.Tensor  # The body with a marker in place of each span.
-    spans: tf.Tensor  # Those of all the skeletons, in order.
+    spans: tf.Tensor  # Those of all the skeletons, in order, without `&amp;`, which its marker names.
     language_tags: tf.Tensor  # The `>>de<<` with which its row begins.
     is_plain: tf.Tensor  # The body is a whole text, which goes to the model as it is.
     follows_closely: tf.Tensor  # At most a space parts it from the sentence before.
@@ -131,6 +133,7 @@ class Protected(NamedTuple):
     digits: tf.Tensor  # For each word: the two digits of its stand-in, or "" if there were none left.
     has_letters: tf.Tensor  # For each sentence. One without any is copied.
     in_capitals: tf.Tensor  # For each sentence.
+    menu_keys: tf.Tensor  # For each sentence: the "&v" of "Sa&ve", or "".
     # The indices of the words that are looked after, and where those of each sentence start among them.
     watched: tf.Tensor
     watched_starts: tf.Tensor
@@ -169,7 +172,7 @@ def split(texts: tf.Tensor, is_plain: tf.Tensor, *, rules: SplitRules) -> Senten
         bodies=bodies + tf.gather(tf.where(is_plain, texts, ""), rows),
         trails=trails,
         skeletons=parts[:, 1],
-        spans=select(skeletons.spans, part_of_span % 3 == 1),
+        spans=select(skeletons.spans, (part_of_span % 3 == 1) & (skeletons.spans != "&amp;")),
         language_tags=tf.gather(language_tags, rows),
         is_plain=tf.gather(is_plain, rows),
         follows_closely=continues_line & is_close,
@@ -183,7 +186,8 @@ def protect(sentences: Sentences, glossary: Glossary, *, lexicon: Lexicon) -> Pr
     "<b>%s</b> saw 1,250 dog" -> texts "<b>" "%s" "</b>" "saw" "1,250" "Hund"
                                  kinds OPEN  SPAN CLOSE  PLAIN NUMBER  TERM
     """
-    words, count = _read_words(sentences.skeletons, sentences.spans), tf.size(sentences.rows)
+    skeletons, menu_keys = take_menu_keys(sentences.skeletons)
+    words, count = _read_words(skeletons, sentences.spans), tf.size(sentences.rows)
     prose = join(words.gaps + tf.where(words.are(WordKind.PLAIN), words.readings, ""), words.sentences, count)
     in_capitals, in_title_case = is_in_capitals(prose), is_in_title_case(tf.strings.strip(prose))
     words = _guard(words, sentences.rows, lexicon, glossary, in_capitals, in_title_case)
@@ -195,7 +199,8 @@ def protect(sentences: Sentences, glossary: Glossary, *, lexicon: Lexicon) -> Pr
     is_watched = words.is_early() | ~is_plain
     watched_counts = tf.math.unsorted_segment_sum(tf.cast(is_watched, tf.int32), words.sentences, count)
     watched = indices_of(is_watched), tf.pad(tf.cumsum(watched_counts), [(1, 0)])
-    return Protected(sentences, words, _free_numbers(words, count), has_letters, in_capitals, *watched)
+    digits = _free_numbers(words, count)
+    return Protected(sentences, words, digits, has_letters, in_capitals, menu_keys, *watched)
 
 
 def _take_apart(skeletons: tf.Tensor, rules: SplitRules) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
@@ -215,13 +220,14 @@ def _take_apart(skeletons: tf.Tensor, rules: SplitRules) -> tuple[tf.Tensor, tf.
 def _read_words(skeletons: tf.Tensor, spans: tf.Tensor) -> Words:
     """The words of sentences, with the spans in the places of their markers."""
     words = split_words(without_invisibles(skeletons))
-    is_span = matches(words.texts, markers.ANY_SPAN)
-    texts = tf.where(is_span, spread(spans, is_span, ""), words.texts)
+    is_span = matches(words.texts, f"[{markers.SPAN}-{markers.EMPTY}]")
+    others = tf.strings.regex_replace(words.texts, AMPERSAND, "&amp;")
+    texts = tf.where(is_span, spread(spans, is_span, ""), others)
     characters = tf.gather(
         without_invisibles([*_REFERENCES.values(), markers.MARK]),
         look_up(list(_REFERENCES), rewrite(texts, _LEADING_ZEROS)),
     )
-    readings = tf.where(words.texts == markers.ENTITY, characters, words.texts)
+    readings = tf.where(matches(words.texts, f"[{AMPERSAND}{markers.ENTITY}]"), characters, words.texts)
     words = words._replace(texts=texts, readings=tensorflow_text.normalize_utf8(readings, "NFC"))
     words = words.turned_into(WordKind.MARK, matches(readings, markers.ANY_SPAN))
     for marker, kind in _KINDS.items():

@@ -8,16 +8,27 @@ import tensorflow as tf
 from keras_transformer.protection.preparing import Protected
 from keras_transformer.protection.retrying import Attempt, Shown, ShownAs, find, is_positional_placeholder
 from keras_transformer.protection.spans import ADDRESS, PRINTF, PROSE
-from keras_transformer.protection.words import SPACED, WordKind, Words, capitalized, lower, split_words, upper
+from keras_transformer.protection.words import (
+    SPACED,
+    WordKind,
+    Words,
+    capitalized,
+    lower,
+    split_words,
+    upper,
+    with_menu_key,
+)
 from keras_transformer.tensors import IMPOSSIBLE, Run, for_each
 from keras_transformer.text.markers import (
     CLOSE,
+    CUT,
     HYPHEN_OR_SPACE,
     JOINT,
     MARK,
     MARKERS,
     OPEN,
     SPAN,
+    SPAN_END,
     any_in,
     contains,
     fill,
@@ -84,6 +95,9 @@ def join(protected: Protected, restored: Translations) -> Translations:
     # A copied sentence has only one hypothesis. With more, the n best of its row would repeat each other.
     is_copied = ~is_translated & tf.gather(any_in(is_translated, rows, tf.size(rows)), rows)
     scores = tf.where(is_copied[:, None], tf.one_hot(0, n, 0.0, IMPOSSIBLE), restored.scores)
+    # reStructuredText's `::` takes the place of the sign with which the model ended the sentence.
+    announces_code = (has_letters & contains(sentences.trails, "^ ?::"))[:, None]
+    bodies = tf.where(announces_code, tf.strings.regex_replace(bodies, " ?[.:]$", ""), bodies)
     texts = leads[:, None] + bodies + sentences.trails[:, None]
     return join_sentences(restored._replace(texts=texts, scores=scores), rows, separator="")
 
@@ -98,6 +112,7 @@ def _begin_restoring(protected: Protected, attempt: Attempt) -> tuple[Translatio
     # Only the best translation is known to have the words that the model saw as they are.
     was_changed = ~attempt.shown.are(ShownAs.ITSELF, ShownAs.TRANSLATION) | attempt.is_lost
     needs_work = protected.any_word(tf.where(n > 1, ~protected.words.are(WordKind.PLAIN), was_changed))
+    needs_work |= protected.menu_keys != ""
     unfinished = tf.where(tf.tile((protected.has_letters & needs_work)[:, None], (1, n)))
     return found._replace(texts=_styled(found.texts, style)), tf.cast(unfinished, tf.int32)
 
@@ -110,6 +125,9 @@ def _restore_one(
     style = Style(protected.in_capitals[sentence], protected.sentences.escapes[sentence])
     words, shown = protected.words.at(members), attempt.shown.at(members)
     text, is_put_back = _write(words, shown, attempt.translations.texts[sentence, rank], style, align)
+    text = tf.strings.regex_replace(
+        with_menu_key(text, protected.menu_keys[sentence]), f"[{CUT}{SPAN_END}]", ""
+    )
     is_put_back = tf.where(tf.equal(rank, 0), is_put_back, restored.put_back[sentence])
     return restored._replace(
         texts=tf.tensor_scatter_nd_update(restored.texts, hypothesis[None], text[None]),
@@ -120,7 +138,7 @@ def _restore_one(
 def _write(
     words: Words, shown: Shown, translation: tf.Tensor, style: Style, align: Align
 ) -> tuple[tf.Tensor, tf.Tensor]:
-    """The finished translation of one sentence, and whether a word that the model lost was put back."""
+    """One translation, with `CUT` and `SPAN_END` around each span, and whether a lost word was put back."""
     target = split_words(translation[None])
     found = find(words, shown, target)
     keys = place(words, shown, target, found.places, lambda: align(shown.texts, target.gaps + target.texts))
@@ -147,7 +165,7 @@ def _write(
         (found.places == 0) & contains(words.readings[0], r"^\p{Lu}") & ~contains(words.texts, r"\p{Lu}")
     )
     terms = _styled(tf.where(begins_sentence, capitalized(words.texts), words.texts), style)
-    spans = select(tf.where(words.are(WordKind.TERM), terms, words.texts), is_inserted)
+    spans = select(tf.where(words.are(WordKind.TERM), terms, CUT + words.texts + SPAN_END), is_inserted)
     spans = tf.gather(spans, select(order, order >= length) - length)
     return fill(skeleton[None], spans)[0][0], tf.reduce_any(found.is_missing)
 
@@ -189,6 +207,7 @@ def _styled(texts: tf.Tensor, style: Style) -> tf.Tensor:
 
 SLOTS_PER_GAP = 3  # At each gap come closing tags, then other insertions, and then the target word.
 
+_NOTE = r"^<(?:su[bp]|r[pt]|g|x)\b"
 _DAMPING, _SHARPNESS = 0.3, 1.5
 _SAME_WORD = 0.5
 _DIAGONAL, _DIAGONAL_WIDTH = 0.02, 0.2
@@ -217,9 +236,12 @@ def place(
 
     def by_alignment() -> tf.Tensor:
         alignment = _alignment(attention(), shown, target, places, is_seen)
-        starts, ends = _intervals(alignment, tf.minimum(order, partners), tf.maximum(order, partners))
-        encloses_words = tf.not_equal(seen_before, tf.gather(seen_before, partners))
-        of_pairs = tf.where(order < partners, starts, ends)
+        # A note on a word is placed as if it closed a pair around that word.
+        is_note = words.are(WordKind.MARK) & words.touches(r"\pL") & contains(words.texts, _NOTE)
+        others = tf.where(is_note, order - 1, partners)
+        starts, ends = _intervals(alignment, tf.minimum(order, others), tf.maximum(order, others))
+        encloses_words = tf.not_equal(seen_before, tf.gather(seen_before, others))
+        of_pairs = tf.where(order < others, starts, ends)
         return tf.where(encloses_words, of_pairs, _points(alignment, seen_before, is_seen))
 
     is_open_question = ~words.are(WordKind.PLAIN) & (places < 0) & ~at_start & ~at_end
@@ -270,7 +292,7 @@ def _normalized(weights: tf.Tensor) -> tf.Tensor:
 
 def _intervals(alignment: tf.Tensor, firsts: tf.Tensor, lasts: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     """For each range of source words, the gaps around the target words that attend more to it than not."""
-    totals = tf.cumsum(alignment, 0)
+    totals = tf.cumsum(alignment, 0, exclusive=True)
     shares = tf.gather(totals, lasts) - tf.gather(totals, firsts)
     gains = tf.pad(tf.cumsum(shares - 0.5, 1), [(0, 0), (1, 0)])
     is_before = tf.range(tf.shape(gains)[1]) <= tf.argmax(shares, 1, tf.int32)[:, None]

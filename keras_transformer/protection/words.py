@@ -7,7 +7,9 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from keras_transformer.text.markers import (
+    AMPERSAND,
     CUT,
+    SPAN_END,
     contains,
     indices_of,
     join,
@@ -195,6 +197,42 @@ def _sums(values: tf.Tensor, splits: tf.Tensor) -> tf.Tensor:
     # Whole hundredths add up exactly, so a word's sum does not depend on the words before it.
     totals = tf.pad(tf.cumsum(tf.cast(100 * tf.cast(values, tf.float64), tf.int64)), [(1, 0)])
     return tf.cast(tf.gather(totals, splits[1:]) - tf.gather(totals, splits[:-1]), tf.float32) / 100
+
+
+# Menu keys.
+
+_AMPERSAND = f"[&{AMPERSAND}]"
+_WITHOUT_KEY = rf"(?:[^&{AMPERSAND}]|{_AMPERSAND}(?:[^\pL\pN]|$))*"  # `&&` and "you & me" mark nothing.
+# Nor do "AT&T", "Barnes&Noble", "a=1&b=2" and a few names that are often typed in lower case.
+_NAME_WITH_AMPERSAND = (
+    r"\p{Lu}&\p{Lu}(?:\P{Lu}|$)|\p{Ll}&\p{Lu}|\pN&|\pL&\pN|&\w+=|\b(?i:at&t|[rq]&[abd]|b&[bw]|[hm]&[am]|rock&roll)\b"
+).replace("&", _AMPERSAND)
+_LABEL = (
+    rf"(?s)^(?:.*(?:{_NAME_WITH_AMPERSAND}).*|({_WITHOUT_KEY})({_AMPERSAND})([\pL\pN])({_WITHOUT_KEY})|.*)$"
+)
+_BEFORE_KEY = rf"(?:[^&{CUT}]|&[^ ;{CUT}]*[ ;]|{CUT}[^{SPAN_END}]*{SPAN_END})*?"
+
+
+def take_menu_keys(skeletons: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """Sentences without the marks of their menu keys, and the keys. A sentence with several has none.
+
+    "Sa&ve all" -> "Save all" and "&v"
+    """
+    keys = rewrite(skeletons, ((_LABEL, r"\2\3"), (AMPERSAND, "&amp;")))
+    return tf.where(keys == "", skeletons, tf.strings.regex_replace(skeletons, _LABEL, r"\1\3\4")), keys
+
+
+def with_menu_key(translation: tf.Tensor, key: tf.Tensor) -> tf.Tensor:
+    """Mark the same letter in one translation, or else its first, but none between `CUT` and `SPAN_END`.
+
+    With the key "&v": "Archiv" -> "Archi&v", "Speichern" -> "&Speichern", and "保存" -> "保存(&V)"
+    """
+    mark, letter = tf.strings.regex_replace(key, ".$", ""), tf.strings.regex_replace(key, "^&(amp;)?", "")
+    choices = [letter, "(?i:" + letter + ")", SPACED]
+    pattern = tf.strings.join([f"(?s)^({_BEFORE_KEY})(" + choice + ")" for choice in choices], "|")
+    marked = tf.strings.regex_replace(translation, pattern, r"\1\3\5" + mark + r"\2\4\6", False)
+    in_brackets = translation + "(" + mark + upper(letter) + ")"
+    return tf.where((marked == translation) & (key != ""), in_brackets, marked)
 
 
 # Letter case.

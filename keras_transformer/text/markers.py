@@ -15,14 +15,15 @@ CLOSE = "\ufde3"  # A closing inline tag.
 BLOCK = "\ufde4"  # A tag that no sentence crosses, such as `<p>`.
 ENTITY = "\ufde5"  # A character reference in markup, such as `&amp;`.
 EMPTY = "\ufde6"  # An empty tag, until its neighbours have shown whether it is a `SPAN` or a `MARK`.
-ANY_SPAN = f"[{SPAN}-{EMPTY}]"
+AMPERSAND = "\ufddf"  # The reference `&amp;`, which may mark a menu key.
+ANY_SPAN = f"[{AMPERSAND}-{EMPTY}]"
 
 CUT = "\ufde7"  # Where `split` divides a text.
 JOINT = "\ufde8"  # A space, unless the text around it has no use for one.
 HYPHEN_OR_SPACE = "\ufde9"  # After a span: a word that follows needs a hyphen or a space before it.
 SPAN_END = "\ufdea"
 WRAP = "\ufdeb"  # Before a line feed that only wraps a paragraph.
-MARKERS = f"{SPAN}-{WRAP}"  # All of them, for a character class.
+MARKERS = f"{AMPERSAND}-{WRAP}"  # All of them, for a character class.
 ANY_MARKER = f"[{MARKERS}]"
 
 

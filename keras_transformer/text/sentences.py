@@ -11,6 +11,7 @@ import tensorflow_text
 from keras_transformer.options.corpora import LANGUAGE_TAG
 from keras_transformer.tensors import IMPOSSIBLE
 from keras_transformer.text.markers import (
+    AMPERSAND,
     ANY_MARKER,
     CLOSE,
     CUT,
@@ -36,7 +37,7 @@ GERMAN_MONTHS = (
 _BLANK = r"[\pZ\pC]*"
 _SPACE = rf"[{INVISIBLE}]*\p{{Zs}}[\p{{Zs}}{INVISIBLE}]*"
 _CLOSING = rf"""["'”“’»«)\]」』）{CLOSE}{MARK}{ENTITY}]"""
-_OPENING = rf"""["'“„‘«»¿¡(\[「『（\p{{Sc}}{ENTITY}]"""
+_OPENING = rf"""["'“„‘«»¿¡(\[「『（\p{{Sc}}&{AMPERSAND}{ENTITY}]"""
 _ORNAMENT = rf"[\p{{So}}\p{{Pd}}•‣·*\x{{fe0f}}\x{{200d}}{MARK}{OPEN}{CLOSE}]\p{{Zs}}*"
 _END = rf"[.!?…؟।۔։](?:{_CLOSING}|\[\d+\])*(?:\pZ»)?"
 _START = rf"(?:{_ORNAMENT})*(?:«\pZ)?{_OPENING}*{OPEN}*[\p{{Lu}}\p{{Lo}}\pN\p{{Georgian}}{SPAN}]"

@@ -136,6 +136,15 @@ def test_a_model_that_copies_gives_the_text_back(through):
         ),
         ("{n, plural, one {A dog} other {The dogs}}", ["A dog", "The dogs"]),
         ("A cat<center>A dog</center><pre>a b</pre>The snow", ["A cat", "A dog", "The snow"]),
+        ("The dog--a red one--runs...and café-a is #1.", ["The dog--a red one--runs...and café-a is #1."]),
+        ("We saw _the red dog_ and/or C#.", ["We saw _the red dog_ and/or C#."]),
+        ("Run the dog thus::\n\n.. note:: A cat\n.. _red dog: a b", ["Run the dog thus", "A cat"]),
+        ('The dog<sup>1</sup> saw a cat<g id="1">2</g> run.', ["The dog saw a cat run."]),
+        ('<p translate="no">A dog</p><p>A cat</p>', ["A cat"]),
+        ("A <ruby>dog<rp>(</rp><rt>inu</rt><rp>)</rp></ruby> runs.", ["A dog runs."]),
+        ("Sa&ve the dog. &Run && sleep", ["Save the dog.", "Run && sleep"]),
+        ("<b>Sa&amp;ve</b> it\n钱包(&S)", ["Save it", "钱包"]),
+        ("We saw AT&T.\nr&d & a=1&b=2", ["We saw AT&T.", "r&d & a=1&b=2"]),
         ("The DOG runs in the Snow", ["The DOG runs in the Snow"]),
     ],
 )
@@ -161,12 +170,43 @@ def test_what_the_model_sees(through, text, expected):
         ),
         *("%username%", "%1", "%2$s", "%5d", "%1.2f", "%Y", "{% if a %}", "$(HOME)", "US$5"),
         *("<samp>red dog</samp>", "<var>dog</var>", "<address>", "<Enter>"),
+        *(
+            "#dog",
+            "#café_2",
+            "@anna",
+            "--output-file",
+            "--level=3",
+            "-v",
+            "-rf",
+            ".env",
+            ".env.local",
+            "*.txt",
+        ),
+        *(
+            "~/.profile",
+            "/usr/bin/env",
+            "std::vector",
+            ":py:func:`red dog`",
+            "`red dog <a.html>`_",
+            "dog_",
+            "|dog|",
+        ),
+        *("10<sup>6</sup>", "H<sub>2</sub>O", "km<sup>2</sup>", "<sup>14</sup>C", '10<g id="1">-6</g>'),
+        *(
+            '<span translate="no">red <span>dog</span><br> runs</span>',
+            "<my-name TRANSLATE=no>A. Dog</my-name>",
+        ),
     ],
 )
 def test_the_model_sees_one_stand_in_for_a_whole_span(through, span):
     (translation,), (seen,) = through([f"We saw {span}, a dog."], protected_patterns=[r"US\$\d+"])
     assert re.fullmatch(r"We saw X?\d\d, a dog\.", seen)
     assert translation == f"We saw {span}, a dog."
+
+
+def test_the_patterns_are_small_enough_for_the_fast_matcher(through, capfd):
+    through(["{n, plural, other {# dogs}}", "We saw #dog."], protected_patterns=[r"\pL+-\pL+-\pL+\d"])
+    assert "DFA out of memory" not in capfd.readouterr().err
 
 
 def test_chinese_text_is_not_part_of_the_address_before_it(through):
@@ -224,6 +264,8 @@ def test_lines_can_be_joined(through):
         ("<a>one <b>two</b></a><i> three</i> four", "four <i>three</i> <a><b>two</b> one</a>"),
         ("one [url=$a]two three[/url]", "[url=$a]three two[/url] one"),
         ("one {a} two {b}", "{b} two {a} one"),
+        ("one two<sup>1</sup> three four", "four three two<sup>1</sup> one"),
+        ("one <ruby>two<rt>ni</rt></ruby> three", "three <ruby>two<rt>ni</rt></ruby> one"),
         ("<b>one two three</b>", "<b>three two one</b>"),
     ],
 )
@@ -231,9 +273,33 @@ def test_tags_and_named_placeholders_follow_their_words(through, text, expected)
     assert through([text], backwards)[0] == [expected]
 
 
+@pytest.mark.parametrize(
+    ("text", "written", "expected"),
+    [
+        ("Sa&ve all", "Alle archivieren", "Alle archi&vieren"),
+        ("Save &As", "Speichern als", "Speichern &als"),
+        ("Sa&ve", "Speichern", "&Speichern"),
+        ("SA&VE ALL", "Archiv", "ARCHI&V"),
+        ("Sa&ve", "保存", "保存(&V)"),
+        ("<b>&amp;Bark</b>", "a & b", "<b>a &amp; &amp;b</b>"),
+        ("&Show %s", "Zeige {}", "&Zeige %s"),
+        ("A &wallet", "{}", "&Geldbörse"),
+    ],
+)
+def test_a_menu_key_comes_back_before_one_letter_of_the_prose(through, text, written, expected):
+    def model(sentence):
+        return written.format(*re.findall(r"X\d\d", sentence) or [""])
+
+    assert through([text], model, glossary={"wallet": "Geldbörse"})[0] == [expected]
+
+
 def test_placeholders_without_a_name_keep_their_order(through):
     (translation,), _ = through(["one %s two %d three"], backwards)
     assert re.findall("%.", translation) == ["%s", "%d"]
+
+
+def test_a_literal_block_is_announced_by_just_two_colons(through):
+    assert through(["Run it thus::"], lambda _: "Starte es so:")[0] == ["Starte es so::"]
 
 
 def test_the_models_text_is_escaped_in_markup_alone(through):
