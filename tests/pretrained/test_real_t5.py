@@ -1,5 +1,6 @@
 """Google's T5 weights, against `transformers`. The sentences are our own."""
 
+import re
 import subprocess
 import sys
 
@@ -72,11 +73,12 @@ def test_logits_are_close(ours, theirs, their_greedy):
 
 def test_greedy_translations_are_equal_in_python_and_under_the_servers_loader(ours, their_greedy, tmp_path):
     options = {"beam_size": 1, "split_sentences": False, "protect": False}
-    assert ours.translate(SOURCES, **options) == their_greedy[2]
+    translations = ours.translate(SOURCES, **options)
+    # `transformers` deletes the characters that the vocabulary lacks, which we restore or mark.
+    assert [re.sub("[{}<�]", "", text) for text in translations] == their_greedy[2]
     with open_session(ours.export(tmp_path, **options)) as session:
         assert (
-            session.run("translate", text=[text.encode() for text in SOURCES])["translation"]
-            == their_greedy[2]
+            session.run("translate", text=[text.encode() for text in SOURCES])["translation"] == translations
         )
 
 
