@@ -18,18 +18,15 @@ def main() -> None:
     parser.add_argument("output", help="the folder for the SavedModel's versions")
     parser.add_argument("--source-language", required=True)
     parser.add_argument("--target-language", required=True)
-    parser.add_argument("--tag", default="", help="for a model with several target languages: '>>deu<<'")
     parser.add_argument("--epochs", type=int, default=3)
     parser.add_argument("--learning-rate", type=float, help="a constant rate, in place of the recipe's")
     arguments = parser.parse_args()
     tune_process()
 
-    corpus = read_corpus(
-        arguments.corpus, source_language=arguments.source_language, target_language=arguments.target_language
-    )
-    train, test = hold_out([(f"{arguments.tag} {source}".strip(), target) for source, target in corpus])
-
-    translator = import_pretrained(arguments.model)
+    # The languages choose the corpus's columns, and the tag of a model that has several target languages.
+    languages = {"source_language": arguments.source_language, "target_language": arguments.target_language}
+    train, test = hold_out(read_corpus(arguments.corpus, **languages))
+    translator = import_pretrained(arguments.model, **languages)
     print(f"BLEU before: {evaluate(translator, test).bleu:.1f}")
 
     # Without an optimizer, an imported model uses the gentle "fine_tuning" recipe.

@@ -18,10 +18,11 @@ from typing import Any, Protocol, Unpack, cast
 
 from tqdm import tqdm
 
+from keras_transformer.convert.tasks import closest_language, usual_code
 from keras_transformer.data.corpus import corpus_from
 from keras_transformer.errors import InputError
 from keras_transformer.files import PARTIAL_PREFIX, StrPath, atomic_file
-from keras_transformer.formats.languages import is_same_language, language_code
+from keras_transformer.formats.languages import language_code
 from keras_transformer.formats.memory import Memory
 from keras_transformer.formats.passages import Job
 from keras_transformer.formats.reading import Pair, ReadOptions
@@ -343,6 +344,6 @@ def choose_target_language(translator: AnyTranslator, asked: str | None) -> str 
         return asked
     tokenizer = translator.tokenizer
     targets = [target for _, target, prefix in tokenizer.task_prefixes if prefix == tokenizer.prefix]
-    if asked and targets and not any(is_same_language(asked, target) for target in targets):
+    if asked and targets and closest_language(asked, targets) is None:
         raise InputError(f"The target language is {asked!r}, but the model's prefix asks for {targets[0]!r}.")
-    return asked or next(iter(targets), None)
+    return asked or next(map(usual_code, filter(None, targets)), None)

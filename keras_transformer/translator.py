@@ -11,7 +11,8 @@ from typing import Any, NamedTuple, Unpack
 import tensorflow as tf
 
 from keras_transformer.convert import exporting
-from keras_transformer.convert.importing import for_task, open_ensemble
+from keras_transformer.convert.importing import open_ensemble
+from keras_transformer.convert.tasks import for_task, opus_model_for, require_target_language, usual_code
 from keras_transformer.engines.keras_engine import KerasEngine
 from keras_transformer.engines.litert import LiteEngine, LiteModel
 from keras_transformer.errors import InputError, require, require_positive
@@ -114,7 +115,7 @@ class Translator:
     @classmethod
     def load(
         cls,
-        path: StrPath | Sequence[StrPath],
+        path: StrPath | Sequence[StrPath] | None = None,
         checkpoint: str | None = None,
         *,
         rules: Sequence[Rule] = (),
@@ -125,18 +126,21 @@ class Translator:
 
         Args:
             path: a folder, or a Hub name such as "google-t5/t5-small", which is imported once and cached.
-                A list of them gives an ensemble, with the options of the first.
+                A list of them gives an ensemble, with the options of the first. Without a path, the two
+                languages choose the OPUS-MT model of that pair.
             checkpoint: for a training folder, "best" (the default), "last" or "average".
             **options: the constructor's, and `source_language`, `target_language` or `prefix` for a task.
         """
         refuse_forked_child()
         task, overrides = TaskOptions.split(options)
+        path = opus_model_for(task) if path is None else path
         paths: Any = path if isinstance(path, list | tuple) else [path]
         model, tokenizer, stored_options = _open(paths, checkpoint)
         tasked = for_task(tokenizer, task)
         languages = _task_languages(tasked, task)
         chosen = with_files_read(stored_options.replace(**overrides), *languages)
-        if stored_options.shortlist and "shortlist" not in options and tasked.prefix != tokenizer.prefix:
+        is_other_task = (tasked.prefix_ids, tasked.start_ids) != (tokenizer.prefix_ids, tokenizer.start_ids)
+        if stored_options.shortlist and "shortlist" not in options and is_other_task:
             logger.warning("The model's shortlist was stored for another task, so it is not used.")
             chosen = chosen.replace(shortlist=None)
         translator = cls(model, tasked, rules=rules, strategy=strategy, **chosen.values())
@@ -185,6 +189,7 @@ class Translator:
             sources, beginnings = zip(*chunk, strict=True)
             for text in sources:
                 require(isinstance(text, str), "texts", "strings", text)
+            require_target_language(self.tokenizer, sources)
             model, traces = self._text_model(chosen)
             runner = traces.runner_for(sources, chosen.engine)
             pipeline = Pipeline(model, runner, chosen, self._glossary(chosen), tf.constant(n))
@@ -230,6 +235,7 @@ class Translator:
         """Translate one sentence, and give the weights of every head in every layer as it does so."""
         require(isinstance(sentence, str) and sentence.strip(), "sentence", "a string with text", sentence)
         chosen = self._options(options)
+        require_target_language(self.tokenizer, [sentence])
         model = self._stored(chosen).only_model("Drawing attention")
         return record(self._text_model(chosen)[0], model, sentence, chosen)
 
@@ -259,7 +265,7 @@ class Translator:
 
         Args:
             format: "savedmodel" writes the next numbered version in `folder`, for TF Serving.
-                "litert" and "ctranslate2" write `folder` itself, which must be new. `load` opens the first.
+                "litert", "ctranslate2" and "huggingface" write `folder` itself, which must be new.
             quantization: "int8", for LiteRT and CTranslate2.
         """
         stored = self._stored(self._options(options))
@@ -347,6 +353,7 @@ class Translator:
     def _run_on_pairs(self, function: Any, pairs: list[tuple[str, str]], options: SearchOptions) -> Any:
         """Call `score_pairs` or `expected_counts`."""
         (model, traces), (sources, targets) = self._text_model(), zip(*pairs, strict=True)
+        require_target_language(self.tokenizer, sources)
         runner, rows = traces.runner_for(sources, options.engine), RowOptions.shared(options, len(pairs))
         return function(model, as_strings(sources), as_strings(targets), rows, runner)
 
@@ -360,7 +367,7 @@ class Translator:
 def _task_languages(tokenizer: Tokenizer, task: TaskOptions) -> tuple[str | None, str | None]:
     """The source and the target language that were asked for. The task prefix can tell the target too."""
     targets = (target for _, target, prefix in tokenizer.task_prefixes if prefix == tokenizer.prefix)
-    return task.source_language, task.target_language or next(targets, None)
+    return task.source_language, task.target_language or next(map(usual_code, filter(None, targets)), None)
 
 
 def _open(paths: Sequence[StrPath], checkpoint: str | None) -> tuple[Any, Tokenizer, SearchOptions]:

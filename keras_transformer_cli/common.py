@@ -31,6 +31,8 @@ logger = logging.getLogger("keras_transformer")
 
 def load_translator(arguments: argparse.Namespace, **options: Any) -> Translator:
     task = given_flags(arguments, TaskOptions)
+    if arguments.ensemble and arguments.model is None:
+        raise InputError("Give the first MODEL before --ensemble.")
     paths = [arguments.model, *arguments.ensemble] if arguments.ensemble else arguments.model
     translator = Translator.load(paths, arguments.checkpoint, **task, **options)
     if LanguageOptions.among(task) and "corpus" not in arguments and not translator.tokenizer.task_prefixes:

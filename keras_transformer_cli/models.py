@@ -31,7 +31,8 @@ def train(arguments: argparse.Namespace) -> None:
 
 def import_model(arguments: argparse.Namespace) -> None:
     """Convert a pretrained model into a model folder, and print where it is."""
-    import_pretrained(arguments.name_or_folder, arguments.output, **given_flags(arguments, TaskOptions))
+    options = given_flags(arguments, TaskOptions) | given_flags(arguments, SearchOptions)
+    import_pretrained(arguments.name_or_folder, arguments.output, revision=arguments.revision, **options)
     print(arguments.output)
 
 

@@ -33,6 +33,7 @@ COMMON_OPTIONS = {
         *("vocabulary_size", "dropout", "lora_rank", "learning_rate", "precision", "patience"),
     ),
     "translate": ("format", "memory", *_SEARCH, "join_lines", "split_sentences", *_LANGUAGES, "prefix"),
+    "import": (*_SEARCH, *_LANGUAGES, "prefix"),
     "evaluate": (*_SEARCH, *_LANGUAGES, "columns", "prefix"),
     "export": ("format", "quantization", *_SEARCH, "shortlist", "split_sentences", *_LANGUAGES, "prefix"),
 }
@@ -74,8 +75,10 @@ class _Flags:
         """Show only the required arguments in the usage line, where argparse would list every flag."""
         self.parser.usage = f"%(prog)s {required} [options]"
 
-    def add_model(self) -> None:
-        self.add("model", metavar="MODEL", help="a folder, or a name on the Hugging Face Hub")
+    def add_model(self, is_optional: bool = False) -> None:
+        meaning = "a folder, or a name on the Hugging Face Hub"
+        meaning += "; default: the OPUS-MT model of the two languages" * is_optional
+        self.add("model", nargs="?" if is_optional else None, metavar="MODEL", help=meaning)
         self.add("--checkpoint", metavar="NAME", help="of a training folder: best (default), last or average")
         self.add("--ensemble", nargs="+", default=[], metavar="MODEL", help="more models with its vocabulary")
 
@@ -122,8 +125,8 @@ def _train(flags: _Flags) -> None:
 
 
 def _translate(flags: _Flags) -> None:
-    flags.usage("MODEL")
-    flags.add_model()
+    flags.usage("[MODEL]")
+    flags.add_model(is_optional=True)
     flags.add("--input", metavar="PATH", help="a file or a folder; default: standard input")
     flags.add("--output", metavar="PATH", help="a catalog that exists is updated; default: standard output")
     flags.add("--encoding", help="of the input, if it is not UTF-8 or UTF-16")
@@ -214,6 +217,8 @@ def _import(flags: _Flags) -> None:
     flags.usage("NAME_OR_FOLDER OUTPUT")
     flags.add("name_or_folder", metavar="NAME_OR_FOLDER", help="such as google-t5/t5-small")
     flags.add("output", metavar="OUTPUT", help="a new folder, which is then a MODEL")
+    flags.add("--revision", help="a branch, a tag or a commit on the Hub; default: main")
+    flags.add_options(_SEARCH_TITLE, SearchOptions)
     flags.add_options("task", TaskOptions)
 
 
@@ -229,5 +234,5 @@ COMMANDS: dict[str, tuple[str, Callable[[_Flags], None], str]] = {
     "inspect": ("corpora:inspect", _inspect, "Show how a corpus is read, and what training would skip."),
     "clean": ("corpora:clean", _clean, "Drop the bad pairs of a corpus, and say why."),
     "attention": ("translating:attention", _attention, "Draw what the heads attend to in one sentence."),
-    "import": ("models:import_model", _import, "Convert a T5 or a Marian model from Hugging Face."),
+    "import": ("models:import_model", _import, "Convert a pretrained model from Hugging Face."),
 }

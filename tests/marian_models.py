@@ -4,6 +4,7 @@ import io
 import json
 import random
 
+import numpy as np
 import sentencepiece
 from toys import toy_corpus
 
@@ -73,47 +74,66 @@ def tagged_corpus(size, seed=0):
     ]
 
 
-def write_trained(folder):
+def train_briefly(model, tokenizer, batch_of):
+    """`batch_of(step)` gives the tokenizer's tensors for some pairs."""
     import torch
 
-    tokenizer = write_tokenizer(folder)
-    model = new_model(tokenizer, init_std=0.1)
     optimizer = torch.optim.Adam(model.parameters())
     for step in range(300):
         optimizer.param_groups[0]["lr"] = 0.01 * min((step + 1) / 30, 1 - step / 300)
-        sources, targets = map(list, zip(*tagged_corpus(32, step), strict=True))
-        batch = tokenizer(sources, text_target=targets, padding=True, return_tensors="pt")
+        batch = batch_of(step)
         batch["labels"][batch["labels"] == tokenizer.pad_token_id] = -100
         optimizer.zero_grad()
         model(**batch).loss.backward()
         optimizer.step()
-        with torch.no_grad():
-            model.model.shared.weight[tokenizer.pad_token_id] = 0
+        if model.config.model_type == "marian":
+            model.model.shared.weight.data[tokenizer.pad_token_id] = 0
+
+
+def as_batch(tokenizer, pairs):
+    sources, targets = map(list, zip(*pairs, strict=True))
+    return tokenizer(sources, text_target=targets, padding=True, return_tensors="pt")
+
+
+def write_trained(folder):
+    tokenizer = write_tokenizer(folder)
+    model = new_model(tokenizer, init_std=0.1)
+    train_briefly(model, tokenizer, lambda step: as_batch(tokenizer, tagged_corpus(32, step)))
     model.save_pretrained(folder)
 
 
 class Reference:
-    """Hugging Face's model and tokenizer, as they load a folder."""
+    """Hugging Face's model and tokenizer, as they load a folder. `prefix` goes before every source.
 
-    def __init__(self, folder):
+    `languages` are the tokenizer's `src_lang` and `tgt_lang`, for a model that has language tokens.
+    """
+
+    def __init__(self, folder, prefix="", **languages):
         import torch
-        from transformers import MarianMTModel, MarianTokenizer
+        from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 
-        self.tokenizer = MarianTokenizer.from_pretrained(folder)
-        self.model = MarianMTModel.from_pretrained(folder, dtype=torch.float32).requires_grad_(False)
+        self.tokenizer, self.prefix = AutoTokenizer.from_pretrained(folder, **languages), prefix
+        self.model, report = AutoModelForSeq2SeqLM.from_pretrained(
+            folder, dtype=torch.float32, output_loading_info=True
+        )
+        assert not report["missing_keys"]
+        self.model.requires_grad_(False)
+        # The language token that a target begins with, if any.
+        self.forced = self.tokenizer(text_target="")["input_ids"][:-1]
 
-    def greedy(self, sources):
-        batch = self.tokenizer(sources, padding=True, return_tensors="pt")
-        after_start = self.model.generate(**batch, num_beams=1)[:, 1:]
-        return self.tokenizer.batch_decode(after_start, skip_special_tokens=True)
+    def greedy(self, sources, **settings):
+        batch = self.tokenizer([self.prefix + text for text in sources], padding=True, return_tensors="pt")
+        after_start = self.model.generate(**batch, num_beams=1, **settings)[:, 1 + len(self.forced) :]
+        return [text.strip() for text in self.tokenizer.batch_decode(after_start, skip_special_tokens=True)]
 
     def run(self, pairs):
         """The model's two inputs, its labels and its logits."""
-        sources, targets = map(list, zip(*pairs, strict=True))
-        batch = self.tokenizer(sources, text_target=targets, padding=True, return_tensors="pt")
-        shifted = self.model.prepare_decoder_input_ids_from_labels(batch["labels"])
-        inputs = (batch["input_ids"].numpy(), shifted.numpy())
-        return inputs, batch["labels"].numpy(), self.model(**batch).logits.numpy()
+        batch = as_batch(self.tokenizer, [(self.prefix + source, target) for source, target in pairs])
+        labels = batch["labels"].numpy()
+        shifted = np.pad(
+            labels[:, :-1], [(0, 0), (1, 0)], constant_values=self.model.config.decoder_start_token_id
+        )
+        return (batch["input_ids"].numpy(), shifted), labels, self.model(**batch).logits.numpy()
 
     def log_probabilities(self, pairs):
         import torch
@@ -122,7 +142,9 @@ class Reference:
         padding = self.tokenizer.pad_token_id
         negative_log_likelihood = torch.nn.CrossEntropyLoss(ignore_index=padding, reduction="none")
         return (
-            -negative_log_likelihood(torch.tensor(logits).transpose(1, 2), torch.tensor(labels))
+            -negative_log_likelihood(torch.tensor(logits).transpose(1, 2), torch.tensor(labels))[
+                :, len(self.forced) :
+            ]
             .sum(1)
             .numpy()
         )

@@ -75,7 +75,7 @@ TAKES = {
     },
     "Translator.load": [search.SearchOptions, corpora.TaskOptions],
     "Translator.export": [search.SearchOptions, search.ExportOptions],
-    "import_pretrained": [corpora.TaskOptions],
+    "import_pretrained": [search.SearchOptions, corpora.TaskOptions],
     "read_corpus": [corpora.LanguageOptions],
     "clean_corpus": [corpora.CleaningOptions],
     "make_dataset": [training.AugmentationOptions],

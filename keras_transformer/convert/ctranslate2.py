@@ -14,7 +14,7 @@ from keras_transformer.layers.positions import sinusoids
 from keras_transformer.layers.projection import Projection
 from keras_transformer.layers.residual import LayerNorm
 from keras_transformer.model import Transformer
-from keras_transformer.model.copies import custom_layers, overridden, plain_model
+from keras_transformer.model.copies import plain_model
 from keras_transformer.options.model import ModelOptions
 from keras_transformer.options.search import SearchOptions
 from keras_transformer.storage.model_folder import Stored
@@ -42,19 +42,16 @@ _EXPORTED = {
     *("relative_buckets", "relative_max_distance"),
     *(name for name, declared in ModelOptions.declared().items() if declared.may_change),
 }
-_FORWARD_PASS = ("call", "encode", "decode", "logits", "padding_mask")
 _SAMPLE = "A dog runs through the snow. Zwei Männer lesen."
 
 
 def export_ctranslate2(stored: Stored, folder: StrPath, quantization: str | None = None) -> Path:
     """Write a new folder that `ctranslate2.Translator` opens, with the tokenizer's files in it."""
-    _require_stock_code(stored.model)
     model, tokenizer = plain_model(stored.model), stored.tokenizer
-    if not all(np.isfinite(weight.numpy()).all() for weight in model.weights):
-        raise InputError("The model has weights that are not finite, so it is not exported.")
     require_exportable(model)
     engine = _import_ctranslate2()
-    max_length = max(map(_longest_sequence, (stored.options, SearchOptions()))) + len(tokenizer.prefix_ids)
+    max_length = max(map(_longest_sequence, (stored.options, SearchOptions())))
+    max_length += len(tokenizer.prefix_ids)
 
     with atomic_folder(folder) as staging:
         # Rounding to int8 would hide a small mistake, so the float32 form is always checked first.
@@ -77,15 +74,6 @@ def _import_ctranslate2() -> ModuleType:
             "This format needs CTranslate2, the `ctranslate2` extra: pip install 'ctranslate2>=4.9,<5'"
         ) from error
     return ctranslate2
-
-
-def _require_stock_code(model: Transformer) -> None:
-    """CTranslate2 gets only the weights, and runs its own code on them."""
-    changed = [f"{type(model).__name__}.{name}" for name in overridden(model, *_FORWARD_PASS)]
-    if changed := [*changed, *custom_layers(model)]:
-        raise InputError(
-            f"CTranslate2 cannot run your own code in {', '.join(changed)}. Export a SavedModel, which can."
-        )
 
 
 def require_exportable(model: Transformer) -> None:

@@ -1,12 +1,13 @@
-"""A Hugging Face model's files, tensors and generation settings. None of them is run as code."""
+"""A Hugging Face model's files and tensors, from a folder or the Hub. None of them is run as code."""
 
 import dataclasses
 import json
 import logging
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
+from types import ModuleType
 from typing import Any, NoReturn
 
 import numpy as np
@@ -15,10 +16,13 @@ import safetensors.numpy
 
 from keras_transformer.errors import InputError
 from keras_transformer.files import StrPath, has_form_of_hub_name
-from keras_transformer.model import Transformer
-from keras_transformer.options.search import SearchOptions
+from keras_transformer.manifests import write_versioned
 
 _SAFETENSORS, _PYTORCH = "model*.safetensors", "pytorch_model*.bin"
+_SMALL_FILES = ("*config.json", "*tokens*.json", "tokenizer.json", "vocab.json", "*.spm", "*.model")
+# In earlier versions a crafted file can run code in spite of `weights_only` (CVE-2026-24747).
+_SAFE_PYTORCH = (2, 10)
+ORIGIN, _ORIGIN_VERSION = "origin.json", 1
 
 logger = logging.getLogger(__name__)
 
@@ -58,13 +62,20 @@ class JsonSettings:
 class HubFiles:
     """The files of a Hugging Face model, in a folder or on the Hub.
 
-    From the Hub, the weights are fetched last, so that a model is refused before its long download.
+    From the Hub, the weights are fetched last, so that a model is refused before its long download. They come
+    from the same commit as the other files, even if the branch has moved on meanwhile.
+
+    Args:
+        revision: a branch, a tag or a commit on the Hub. The default is the main branch.
     """
 
-    def __init__(self, name_or_folder: StrPath) -> None:
+    def __init__(self, name_or_folder: StrPath, revision: str | None = None) -> None:
         self.folder = Path(name_or_folder).expanduser()
         self._hub_name: str | None = None
+        self._revision = revision
         if self.folder.is_dir():
+            if revision is not None:
+                raise InputError(f"{self.folder} is a folder, and only a model on the Hub has a `revision`.")
             return
         if self.folder.exists():
             raise InputError(f"{self.folder} is a file. Give the folder that holds config.json.")
@@ -73,10 +84,20 @@ class HubFiles:
                 f"{os.fspath(name_or_folder)} is neither a folder nor a name like google-t5/t5-small."
             )
         self._hub_name = str(name_or_folder)
-        self._fetch("*config.json", "*tokens*.json", "vocab.json", "*.spm", "spiece.model")
+        self._fetch(*_SMALL_FILES)
+
+    def record_origin(self, folder: Path) -> None:
+        """Note in an imported model's folder which commit on the Hub it came from."""
+        if self._hub_name is not None:
+            write_versioned(
+                folder, ORIGIN, _ORIGIN_VERSION, {"name": self._hub_name, "commit": self._revision}
+            )
+
+    def has(self, name: str) -> bool:
+        return (self.folder / name).is_file()
 
     def read(self, name: str) -> bytes:
-        if not (self.folder / name).is_file():
+        if not self.has(name):
             raise InputError(f"{self.folder} has no {name}, which this kind of Hugging Face model needs.")
         return (self.folder / name).read_bytes()
 
@@ -93,12 +114,18 @@ class HubFiles:
 
     def tensors(self) -> dict[str, np.ndarray]:
         """The weights by name, from one file or from shards. Safetensors are preferred."""
-        for pattern, read in ((_SAFETENSORS, _read_safetensors), (_PYTORCH, _read_pytorch)):
-            self._fetch(pattern)
-            single = self.folder.glob(pattern.replace("*", ""))
-            if paths := list(single) or sorted(self.folder.glob(pattern.replace("*", "-*-of-*"))):
-                return {name: tensor for path in paths for name, tensor in read(path).items()}
+        if paths := self._weight_files(_SAFETENSORS):
+            return {name: tensor for path in paths for name, tensor in _read_safetensors(path).items()}
+        if self._hub_name is not None:
+            _import_pytorch(self._hub_name)  # Without it, the download would be in vain.
+        if paths := self._weight_files(_PYTORCH):
+            return {name: tensor for path in paths for name, tensor in _read_pytorch(path).items()}
         raise InputError(f"{self.folder} has neither model.safetensors nor pytorch_model.bin.")
+
+    def _weight_files(self, pattern: str) -> list[Path]:
+        self._fetch(pattern)
+        single = self.folder.glob(pattern.replace("*", ""))
+        return list(single) or sorted(self.folder.glob(pattern.replace("*", "-*-of-*")))
 
     def _fetch(self, *patterns: str) -> None:
         if self._hub_name is None:
@@ -106,23 +133,28 @@ class HubFiles:
         import huggingface_hub  # Here, so that only a download waits for it.
 
         try:
-            folder = huggingface_hub.snapshot_download(self._hub_name, allow_patterns=list(patterns))
+            folder = huggingface_hub.snapshot_download(
+                self._hub_name, revision=self._revision, allow_patterns=list(patterns)
+            )
         except Exception as error:  # The Hub's errors and its HTTP library's share no other base class.
             raise InputError(
                 f"{self._hub_name} is not a folder, and could not be downloaded from Hugging Face: "
                 f"{_download_problem(error)}"
             ) from error
         self.folder = Path(folder)
+        self._revision = self.folder.name  # The client names each snapshot after its commit.
 
 
 def _download_problem(error: Exception) -> str:
-    from huggingface_hub.errors import LocalEntryNotFoundError
+    from huggingface_hub.errors import LocalEntryNotFoundError, RevisionNotFoundError
 
+    if isinstance(error, RevisionNotFoundError):
+        return "the model has no such revision."
     # The client reports any failed request as a miss in its own cache, with the real error as the cause.
     cause = error.__cause__ or error if isinstance(error, LocalEntryNotFoundError) else error
     status = getattr(getattr(cause, "response", None), "status_code", None)
     if status in (401, 403, 404):
-        return f"it has no such model, or does not give you access to it (HTTP {status})."
+        return f"it has no such model or revision, or does not give you access to it (HTTP {status})."
     if status:
         return f"it answered HTTP {status}."
     if isinstance(error, LocalEntryNotFoundError):
@@ -137,15 +169,23 @@ def _read_safetensors(path: Path) -> dict[str, np.ndarray]:
         raise InputError(f"{path} is damaged, or holds a type that NumPy lacks: {error}") from error
 
 
-def _read_pytorch(path: Path) -> dict[str, np.ndarray]:
+def _import_pytorch(model: object) -> ModuleType:
+    least = ".".join(map(str, _SAFE_PYTORCH))
+    problem = (
+        f"{model} has no safetensors. Reading a pytorch_model.bin safely needs PyTorch {least} or later: "
+        f"pip install 'torch>={least}'"
+    )
     try:
         import torch
     except ImportError as error:
-        raise InputError(
-            f"This model has no safetensors, and reading {path} needs PyTorch: pip install 'torch>=2.6'"
-        ) from error
-    if torch.__version__ < "2.6":  # Before it, a crafted file could run code in spite of `weights_only`.
-        raise InputError(f"Reading {path} safely needs a newer PyTorch: pip install 'torch>=2.6'")
+        raise InputError(problem) from error
+    if tuple(map(int, re.findall(r"\d+", torch.__version__)[:2])) < _SAFE_PYTORCH:
+        raise InputError(problem)
+    return torch
+
+
+def _read_pytorch(path: Path) -> dict[str, np.ndarray]:
+    torch = _import_pytorch(path.parent)
     try:
         tensors = torch.load(path, map_location="cpu", weights_only=True)
         return {
@@ -159,9 +199,9 @@ def _read_pytorch(path: Path) -> dict[str, np.ndarray]:
 class Tensors:
     """A model's tensors, which a converter takes one by one. `unused` holds those that are left, by name."""
 
-    def __init__(self, files: HubFiles, prefix: str = "") -> None:
+    def __init__(self, files: HubFiles) -> None:
         self.folder = files.folder
-        self.unused = {name.removeprefix(prefix): value for name, value in files.tensors().items()}
+        self.unused = {name.removeprefix("model."): value for name, value in files.tensors().items()}
 
     def take(self, name: str, shape: tuple[int, ...]) -> np.ndarray:
         if name not in self.unused:
@@ -190,102 +230,8 @@ class Tensors:
             )
         self.unused[output] = self.unused[embedding]
 
-    def fill_stacks(self, model: Transformer, names: Mapping[str, str]) -> None:
-        """Set the weights of the encoder and the decoder, and refuse a tensor that is then left over.
-
-        Args:
-            names: patterns and their replacements, which in this order turn our name into theirs.
-        """
-        for ours, weight in model.named_weights().items():
-            if ours.startswith(("encoder/", "decoder/")):
-                theirs = ours
-                for pattern, replacement in names.items():
-                    theirs = re.sub(pattern, replacement, theirs)
-                if ours.endswith("/kernel"):  # PyTorch keeps these transposed.
-                    weight.assign(self.take(theirs, tuple(weight.shape)[::-1]).T)
-                else:
-                    weight.assign(self.take(theirs, tuple(weight.shape)))
+    def require_all_taken(self) -> None:
         if self.unused:
             raise InputError(
                 f"The weights in {self.folder} hold {min(self.unused)}, which config.json lacks."
             )
-
-
-# Settings that change which token is chosen, each with the values at which it does nothing.
-_NEUTRAL_GENERATION: dict[str, tuple[Any, ...]] = {
-    "begin_suppress_tokens": (None, []),
-    "constraints": (None, []),
-    "do_sample": (False,),
-    "dola_layers": (None,),
-    "encoder_no_repeat_ngram_size": (0,),
-    "encoder_repetition_penalty": (1.0,),
-    "exponential_decay_length_penalty": (None,),
-    "force_words_ids": (None, []),
-    "forced_bos_token_id": (None,),
-    "forced_decoder_ids": (None, []),
-    "guidance_scale": (1.0,),
-    "min_length": (0, 1),
-    "min_new_tokens": (0,),
-    "no_repeat_ngram_size": (0,),
-    "num_beam_groups": (1,),
-    "penalty_alpha": (0.0,),
-    "repetition_penalty": (1.0,),
-    "sequence_bias": (None, []),
-    "stop_strings": (None, []),
-    "watermarking_config": (None,),
-}
-
-
-def read_generation(files: HubFiles, config: JsonSettings) -> JsonSettings:
-    """The settings for decoding, which older models keep in config.json."""
-    generation = files.settings("generation_config.json", optional=True)
-    generation = generation if generation.values else config
-    for key, values in _NEUTRAL_GENERATION.items():
-        generation.expect(key, *values)
-    return generation
-
-
-def search_options(generation: JsonSettings) -> SearchOptions:
-    """Our options for the model's own beam size and limit on the length."""
-    options = {}
-    if generation.get("num_beams") is not None:
-        options["beam_size"] = generation.integer("num_beams")
-    # Hugging Face's `max_length` counts the start token, and a forced end token takes the last place.
-    forced_end = int(generation.get("forced_eos_token_id") is not None)
-    for key, overhead in (("max_length", 1 + forced_end), ("max_new_tokens", forced_end)):
-        if generation.get(key) is not None:
-            options["max_output_tokens"] = generation.integer(key, least=overhead + 1) - overhead
-    return SearchOptions().replace(**options)
-
-
-def special_ids(
-    config: JsonSettings,
-    generation: JsonSettings,
-    size: int,
-    padding_id: int,
-    end_id: int,
-    default_start_id: int | None = None,
-) -> tuple[int, list[int]]:
-    """The start token and the banned ones. The settings must agree on the padding and the end token."""
-    for settings in (config, generation):
-        settings.expect("pad_token_id", padding_id)
-        settings.expect("eos_token_id", end_id, [end_id])
-        settings.expect("forced_eos_token_id", end_id, [end_id])
-    settings = config if generation.get("decoder_start_token_id") is None else generation
-    start_id = settings.integer("decoder_start_token_id", default_start_id, least=0)
-    if start_id >= size:
-        settings.refuse("decoder_start_token_id", "it is not in the vocabulary")
-    return start_id, sorted({padding_id, *_banned_ids(generation, size, end_id)})
-
-
-def _banned_ids(generation: JsonSettings, size: int, end_id: int) -> list[int]:
-    def are_ids(tokens: Any) -> bool:
-        return isinstance(tokens, list) and all(type(token) is int and 0 <= token < size for token in tokens)
-
-    words, suppressed = generation.get("bad_words_ids", []), generation.get("suppress_tokens", [])
-    if not (isinstance(words, list) and all(are_ids(word) and len(word) == 1 for word in words)):
-        generation.refuse("bad_words_ids", "only single tokens of the vocabulary can be banned")
-    if not are_ids(suppressed):
-        generation.refuse("suppress_tokens", "it must list ids of the vocabulary")
-    # Hugging Face does not take the end token for a bad word.
-    return [*(token for (token,) in words if token != end_id), *suppressed]

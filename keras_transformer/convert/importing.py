@@ -1,4 +1,4 @@
-"""Opening whatever a user gives as a MODEL, and choosing its task.
+"""Opening whatever a user gives as a MODEL.
 
 A MODEL is one of our own folders, or the name of a model on the Hugging Face Hub. The latter goes through the
 converter of its family.
@@ -9,20 +9,18 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from keras_transformer.convert.hub import HubFiles
-from keras_transformer.convert.marian import convert_marian
-from keras_transformer.convert.t5 import convert_t5
+from keras_transformer.convert.family import Family, read_generation, search_options
+from keras_transformer.convert.hub import ORIGIN, HubFiles, Tensors
+from keras_transformer.convert.marian import Marian
+from keras_transformer.convert.t5 import T5
+from keras_transformer.convert.tasks import for_task
 from keras_transformer.errors import InputError, require
 from keras_transformer.files import StrPath, has_form_of_hub_name, is_hub_name, publish, staging_folder
-from keras_transformer.formats.languages import is_same_language, tag_or_name
 from keras_transformer.options.corpora import TaskOptions
 from keras_transformer.storage import exports, model_folder, training_folder
 from keras_transformer.storage.model_folder import Stored, save_model_folder
-from keras_transformer.text.tokenizer import Tokenizer
 
-# The converter for each `model_type` of config.json.
-FAMILIES = {"marian": convert_marian, "t5": convert_t5, "mt5": convert_t5}
-_PAIRS_SHOWN = 8
+FAMILIES: tuple[Family, ...] = (T5(), Marian())
 
 logger = logging.getLogger(__name__)
 
@@ -41,10 +39,17 @@ def open_model(model: StrPath, checkpoint: str | None = None) -> Stored:
         return _open_folder(model, checkpoint)
     folder = _cache_folder() / str(model).replace("/", "--")
     if folder.is_dir() or checkpoint is not None:
-        return _open_folder(folder, checkpoint)
-    stored = convert_pretrained(model)
+        stored = _open_folder(folder, checkpoint)
+        # A copy without an origin is from an earlier release, whose imports never came with a chosen task.
+        return (
+            stored
+            if (folder / ORIGIN).exists()
+            else stored._replace(tokenizer=stored.tokenizer.with_prefix(None))
+        )
+    stored = convert_pretrained(files := HubFiles(model))
     with staging_folder(folder.parent) as staging:
         save_model_folder(staging, stored)
+        files.record_origin(staging)
         try:
             publish(staging, folder)
         except OSError:
@@ -90,61 +95,24 @@ def _cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "keras_transformer")
 
 
-def convert_pretrained(name_or_folder: StrPath) -> Stored:
-    """Convert a Hugging Face model of any of the `FAMILIES`."""
-    files = HubFiles(name_or_folder)
+def convert_pretrained(files: HubFiles, task: TaskOptions | None = None) -> Stored:
+    """Convert a Hugging Face model of any of the `FAMILIES`, and set it up for a `task` if one is given.
+
+    The settings, the tokenizer and the task are all checked before the weights are downloaded.
+    """
     config = files.settings("config.json")
-    if str(config.get("model_type")) not in FAMILIES:
-        config.refuse("model_type", f"the supported ones are {', '.join(FAMILIES)}")
+    by_type = {model_type: family for family in FAMILIES for model_type in family.model_types}
+    if (family := by_type.get(str(config.get("model_type")))) is None:
+        config.refuse("model_type", f"the supported ones are {', '.join(by_type)}")
     config.expect("is_encoder_decoder", True)
     config.expect("quantization_config", None)
     config.expect("auto_map", None)
-    return FAMILIES[config.get("model_type")](files, config)
 
-
-def for_task(tokenizer: Tokenizer, task: TaskOptions) -> Tokenizer:
-    """The tokenizer with the prefix that `task` gives or chooses, or else with the one that it has."""
-    return tokenizer.with_prefix(_prefix_for(tokenizer, task))
-
-
-def _prefix_for(tokenizer: Tokenizer, task: TaskOptions) -> str | None:
-    """The languages choose among the prefixes that the model lists.
-
-    For T5, `target_language="de"` gives "translate English to German: ". An exact match of the target,
-    such as "pt-BR", wins over a looser one, such as "pt". Among several that fit, the stored prefix wins.
-    """
-    if task.prefix is not None:
-        return task.prefix
-    pairs, stored = tokenizer.task_prefixes, tokenizer.prefix
-    listed_forms = {prefix.strip(): prefix for _, _, prefix in pairs}
-    if stored == "" and pairs and task.target_language:
-        stored = None
-    if not pairs or (stored is not None and stored.strip() not in listed_forms):
-        if pairs and task.target_language:  # Nothing says which languages the user's own prefix means.
-            logger.warning(f"The model keeps its own prefix, {stored!r}. Only --prefix replaces that.")
-        return stored
-    stored = stored and listed_forms[stored.strip()]
-    matches = {
-        prefix: target
-        for source, target, prefix in pairs
-        if _fits(task.source_language, source) and _fits(task.target_language, target)
-    }
-    wanted = tag_or_name(task.target_language or "")
-    exact = [prefix for prefix, target in matches.items() if tag_or_name(target) == wanted]
-    if stored in (exact or matches):
-        return stored
-    if len(exact or matches) == 1:
-        return next(iter(exact or matches))
-
-    listed = ", ".join(f"{source or 'any'} to {target}" for source, target, _ in pairs[:_PAIRS_SHOWN])
-    asked = f"{task.source_language or 'any'} to {task.target_language or 'any'}"
-    problem = "translates several language pairs" if matches else f"has no prefix for {asked}"
-    raise InputError(
-        f"This model {problem}. Choose with --source-language and --target-language among {listed}"
-        f"{' and more' if len(pairs) > _PAIRS_SHOWN else ''}, or give the prefix itself with --prefix."
-    )
-
-
-def _fits(asked: str | None, offered: str) -> bool:
-    """A language that the user or the model leaves out fits any other."""
-    return not asked or not offered or is_same_language(asked, offered)
+    architecture = family.read_architecture(config)
+    generation = read_generation(files, config)
+    tokenizer = family.read_tokenizer(files, config, generation)
+    if config.get("prefix") and not tokenizer.language_tokens:
+        tokenizer = tokenizer.with_prefix(str(config.get("prefix")))
+    tokenizer = tokenizer if task is None else for_task(tokenizer, task)
+    options = search_options(generation, tokenizer).replace(length_penalty=family.length_penalty)
+    return Stored(family.read_model(Tensors(files), config, architecture), tokenizer, options)

@@ -197,7 +197,7 @@ class ExportOptions(Options):
     format: str = option(
         "savedmodel",
         "What will run the model. A SavedModel is for TF Serving.",
-        choices=("savedmodel", "litert", "ctranslate2"),
+        choices=("savedmodel", "litert", "ctranslate2", "huggingface"),
     )
     quantization: str | None = option(
         None, "The type of the weights, for LiteRT and CTranslate2.", choices=("float32", "int8")
@@ -205,7 +205,7 @@ class ExportOptions(Options):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.format == "savedmodel" and self.quantization is not None:
+        if self.format in ("savedmodel", "huggingface") and self.quantization is not None:
             raise InputError(
-                "`quantization` needs the format litert or ctranslate2: a SavedModel is always float32."
+                f"`quantization` needs the format litert or ctranslate2: {self.format} is always float32."
             )

@@ -69,12 +69,20 @@ class Stored(NamedTuple):
 def save_model_folder(folder: Path, stored: Stored, weights: Mapping[str, np.ndarray] | None = None) -> None:
     """Write into `folder`, which the caller stages. `weights`, by name, stand in for the model's own."""
     weights = weights_of(stored) if weights is None else weights
-    with atomic_file(folder / WEIGHTS) as temporary:
+    save_tensors(folder / WEIGHTS, weights)
+    write_description(folder, stored, weights)
+
+
+def save_tensors(
+    path: Path, tensors: Mapping[str, np.ndarray], metadata: dict[str, str] | None = None
+) -> None:
+    # The library writes an array's memory as it lies, even if the array is a transposed view.
+    in_order = {name: np.require(tensor, requirements="C") for name, tensor in tensors.items()}
+    with atomic_file(path) as temporary:
         try:
-            safetensors.numpy.save_file(dict(weights), temporary)
+            safetensors.numpy.save_file(in_order, temporary, metadata)
         except safetensors.SafetensorError as error:  # It reports a full disk in a class of its own.
             raise OSError(f"Cannot write the weights: {error}") from error
-    write_description(folder, stored, weights)
 
 
 def load_model_folder(folder: Path) -> Stored:

@@ -11,7 +11,8 @@ from typing import Unpack
 import keras
 import tensorflow as tf
 
-from keras_transformer.convert.importing import for_task, open_model
+from keras_transformer.convert.importing import open_model
+from keras_transformer.convert.tasks import for_fine_tuning, require_target_language
 from keras_transformer.data.dataset import make_dataset
 from keras_transformer.data.holdout import hold_out
 from keras_transformer.data.inspection import describe_unknown_characters, inspect_corpus
@@ -131,6 +132,7 @@ def _fit(
     # The vocabulary. One that was not learnt from this corpus may lack some of its characters.
     tokenizer = start.tokenizer if start else _new_tokenizer(options, corpus)
     if options.init_from and not is_resumed:
+        require_target_language(tokenizer, (source for source, _ in corpus))
         tokenizer = characters.with_needed_characters(tokenizer, corpus)
     is_foreign = not is_resumed and (options.init_from or options.sentencepiece_model)
     if is_foreign and (unknown := describe_unknown_characters(corpus, tokenizer)):
@@ -200,7 +202,7 @@ def _model_to_fine_tune(options: Configuration) -> Stored | None:
         return None
     start = open_model(options.init_from)
     start.only_model("Fine-tuning")
-    return start._replace(tokenizer=for_task(start.tokenizer, options.select(TaskOptions)))
+    return start._replace(tokenizer=for_fine_tuning(start.tokenizer, options.select(TaskOptions)))
 
 
 def _machine_for(replicas: int) -> Machine:

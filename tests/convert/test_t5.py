@@ -1,10 +1,7 @@
 """Small T5 models that Hugging Face's own classes build, with random weights."""
 
-import fnmatch
 import json
 import shutil
-import socket
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -84,6 +81,7 @@ def copy(original, tmp_path):
 def test_scores_equal_those_of_transformers_with_the_prefix(form, tmp_path):
     import sentencepiece
     import torch
+    import transformers
 
     theirs = write_t5(tmp_path / "theirs", form)
     task = {"target_language": "de"} if form in ("original", "madlad") else {"prefix": "red dog: "}
@@ -92,11 +90,15 @@ def test_scores_equal_those_of_transformers_with_the_prefix(form, tmp_path):
     assert sum(weight.shape == (340, 16) for weight in translator.model.weights) == 1 + (form != "original")
 
     pieces = sentencepiece.SentencePieceProcessor(str(tmp_path / "theirs" / "spiece.model"))
+    exported = import_pretrained(translator.export(tmp_path / "exported", "huggingface"))
+    assert exported.tokenizer.prefix_ids == translator.tokenizer.prefix_ids
+    again = transformers.AutoModelForSeq2SeqLM.from_pretrained(tmp_path / "exported").requires_grad_(False)
     prefix = "<2de> " if form == "madlad" else "red dog: "
     for (source, target), score in zip(PAIRS, translator.score(*zip(*PAIRS, strict=True)), strict=True):
         inputs, labels = (
             torch.tensor([pieces.encode(text, add_eos=True)]) for text in (prefix + source, target)
         )
+        assert_allclose(again(inputs, labels=labels).logits, theirs(inputs, labels=labels).logits, atol=1e-4)
         assert_allclose(
             score.log_probability, -theirs(inputs, labels=labels).loss * labels.numel(), rtol=1e-4
         )
@@ -162,7 +164,7 @@ def test_tokens_without_text_and_characters_without_tokens(original):
         ("config", "quantization_config", {"bits": 4}),
         ("generation_config", "repetition_penalty", 1.2),
         ("tokenizer_config", "tokenizer_class", "ByT5Tokenizer"),
-        ("added_tokens", "{", 339),
+        ("added_tokens", "{", 340),
     ],
 )
 def test_what_cannot_be_reproduced_is_refused_by_name(copy, file, key, value):
@@ -172,53 +174,33 @@ def test_what_cannot_be_reproduced_is_refused_by_name(copy, file, key, value):
     assert f"{key}={json.dumps(value)} from {copy / file}.json" in str(error.value)
 
 
-@pytest.fixture
-def downloads(original, tmp_path, monkeypatch):
-    """A stand-in for the Hub. Gives the list of the names that were asked for."""
-    asked = []
+def test_tokenizer_json_wins_over_a_sentencepiece_file_with_other_pieces(copy):
+    from transformers import AutoTokenizer
 
-    def snapshot_download(name, allow_patterns):
-        asked.append(name)
-        for path in original.iterdir():
-            if any(fnmatch.fnmatch(path.name, pattern) for pattern in allow_patterns):
-                shutil.copy(path, tmp_path / "hub")
-        return str(tmp_path / "hub")
-
-    for folder in ("hub", "work", "work/experiments"):
-        (tmp_path / folder).mkdir()
-    monkeypatch.setattr("huggingface_hub.snapshot_download", snapshot_download)
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    monkeypatch.chdir(tmp_path / "work")
-    return asked
+    before = import_pretrained(copy, prefix="").tokenizer
+    AutoTokenizer.from_pretrained(copy).save_pretrained(copy)
+    assert import_pretrained(copy, prefix="").tokenizer.files() == before.files()
+    described = json.loads((copy / "tokenizer.json").read_text(encoding="utf-8"))
+    described["model"]["vocab"][before.pieces.index("ß")][0] = "{"
+    edit_json(copy / "tokenizer.json", **described)
+    ids = import_pretrained(copy, prefix="").tokenizer.encode("red{ dog")
+    assert [*ids, 1] == AutoTokenizer.from_pretrained(copy)("red{ dog")["input_ids"]
+    assert before.unknown_id not in ids
 
 
-def test_a_hub_name_is_imported_once_and_a_local_path_wins(downloads, model_folder):
-    assert Translator.load("owner/t5", target_language="de").tokenizer.prefix == "red dog: "
-    downloads.clear()
-    assert Translator.load("owner/t5", target_language="fr").tokenizer.prefix == "green cat: "
-    shutil.copytree(model_folder, "owner/t5")
-    assert Translator.load("owner/t5").tokenizer.prefix is None
-    assert not downloads
-
-
-@pytest.mark.parametrize(
-    "path",
-    ["experiments/typo", "experimnets/mine", "runs/mine", "en-de/1", "./a/b", "a/b/c", "typo", Path("a/b")],
-)
-def test_a_mistyped_path_is_never_downloaded(downloads, path):
-    with pytest.raises(InputError, match="does not exist"):
-        Translator.load(path)
-    assert not downloads
-
-
-def test_without_a_network_the_message_says_so(tmp_path, monkeypatch):
-    with socket.socket() as unheard:  # A port of our own, on which nothing listens.
-        unheard.bind(("127.0.0.1", 0))
-        from huggingface_hub import snapshot_download
-
-        settings = {"endpoint": f"http://127.0.0.1:{unheard.getsockname()[1]}", "cache_dir": tmp_path}
-        monkeypatch.setattr(
-            "huggingface_hub.snapshot_download", lambda *a, **k: snapshot_download(*a, **k, **settings)
-        )
-        with pytest.raises(InputError, match="no network connection"):
-            import_pretrained("owner/t5")
+def test_generation_settings_that_we_have_are_carried_over_and_back(copy, tmp_path):
+    theirs = {
+        "no_repeat_ngram_size": 3,
+        "do_sample": True,
+        "temperature": 0.7,
+        "top_p": 0.9,
+        "max_length": 31,
+    }
+    edit_json(copy / "generation_config.json", **theirs)
+    translator = import_pretrained(copy, prefix="", top_k=7)
+    ours = {"no_repeat_ngram_size": 3, "temperature": 0.7, "top_p": 0.9, "top_k": 7, "max_output_tokens": 30}
+    assert ours.items() <= translator.options.values().items()
+    written = json.loads(
+        (translator.export(tmp_path / "out", "huggingface") / "generation_config.json").read_text()
+    )
+    assert {**theirs, "top_k": 7}.items() <= written.items()

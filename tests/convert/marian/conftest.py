@@ -24,5 +24,5 @@ def hugging_face(marian_folder):
 
 @pytest.fixture(scope="session")
 def imported(marian_folder):
-    """Do not change its weights."""
-    return keras_transformer.import_pretrained(marian_folder)
+    """It leaves the tag to each source. Do not change its weights."""
+    return keras_transformer.import_pretrained(marian_folder, prefix="")

@@ -21,10 +21,10 @@ def test_marian_example_learns_a_memory_of_other_terms(marian_folder, tmp_path, 
     )
     memory, output = tmp_path / "generated.tmx", tmp_path / "export"
     memory.write_text(f'<tmx version="1.4"><header/><body>{units}</body></tmx>', encoding="utf-8")
-    options = "--source-language en --target-language de --tag >>deu<< --epochs 6 --learning-rate 0.003"
+    options = "--source-language en --target-language de --epochs 6 --learning-rate 0.003"
     monkeypatch.setattr(sys, "argv", [*map(str, (EXAMPLE, marian_folder, memory, output)), *options.split()])
     runpy.run_path(str(EXAMPLE), run_name="__main__")
 
     before, after = map(float, re.findall(r"BLEU (?:before|after): (\S+)", capsys.readouterr().out))
     assert after > before + 20
-    assert Translator.load(output / "1").translate([">>deu<< Red dog runs."]) == ["Rot katze rennt."]
+    assert Translator.load(output / "1").translate(["Red dog runs."]) == ["Rot katze rennt."]

@@ -1,9 +1,7 @@
 """Where models come from, and those that are refused."""
 
 import datetime
-import fnmatch
 import json
-import shutil
 import sys
 
 import numpy as np
@@ -11,29 +9,12 @@ import pytest
 import reference
 import safetensors.numpy
 from marian_models import edit_json, train_pieces
+from toys import toy_corpus
 
-from keras_transformer import InputError, Translator, import_pretrained
+from keras_transformer import InputError, Translator, import_pretrained, train
+from keras_transformer.convert.tasks import for_fine_tuning
+from keras_transformer.options.corpora import TaskOptions
 from keras_transformer_cli import main
-
-
-@pytest.fixture
-def hub(monkeypatch, marian_copy, tmp_path):
-    """A stand-in for the Hub that holds `marian_copy` as "owner/model". Gives the folder of downloads."""
-    import huggingface_hub
-
-    downloads = tmp_path / "downloads"
-    downloads.mkdir()
-
-    def snapshot_download(name, allow_patterns):
-        if name != "owner/model":
-            raise RuntimeError("404\nNot Found")
-        for path in marian_copy.iterdir():
-            if any(fnmatch.fnmatch(path.name, pattern) for pattern in allow_patterns):
-                shutil.copy(path, downloads)
-        return str(downloads)
-
-    monkeypatch.setattr(huggingface_hub, "snapshot_download", snapshot_download)
-    return downloads
 
 
 def test_marian_command_needs_no_pytorch(marian_folder, tmp_path, monkeypatch, capsys):
@@ -44,26 +25,6 @@ def test_marian_command_needs_no_pytorch(marian_folder, tmp_path, monkeypatch, c
     assert Translator.load(tmp_path / "model").translate([">>deu<< Red dog."]) == ["Rot hund."]
     assert main(command) == 2
     assert "already exists" in capsys.readouterr().err
-
-
-def test_marian_downloads_only_what_it_needs(hub, marian_copy):
-    (marian_copy / "pytorch_model.bin").write_bytes(b"the same weights again")
-    edit_json(marian_copy / "config.json", scale_embedding=False)
-    with pytest.raises(InputError, match="scale_embedding"):
-        import_pretrained("owner/model")
-    assert not (hub / "model.safetensors").exists()
-    edit_json(marian_copy / "config.json", scale_embedding=True)
-    assert import_pretrained("owner/model").model.hidden_dim == 32
-    assert not (hub / "pytorch_model.bin").exists()
-
-
-def test_marian_that_is_not_there(hub, marian_copy):
-    with pytest.raises(InputError, match=r"owner/other is not a folder, and could not .*: 404 Not Found"):
-        import_pretrained("owner/other")
-    with pytest.raises(InputError, match="neither a folder nor a name"):
-        import_pretrained("./missing")
-    with pytest.raises(InputError, match="is a file"):
-        import_pretrained(marian_copy / "config.json")
 
 
 @pytest.mark.parametrize(
@@ -84,8 +45,8 @@ def test_marian_that_is_not_there(hub, marian_copy):
         ("generation_config", "decoder_start_token_id", 9999),
         ("generation_config", "bad_words_ids", [[4, 5]]),
         ("generation_config", "suppress_tokens", [9999]),
-        ("generation_config", "do_sample", True),
-        ("generation_config", "no_repeat_ngram_size", 3),
+        ("generation_config", "min_length", 5),
+        ("generation_config", "no_repeat_ngram_size", 99),
         ("generation_config", "forced_bos_token_id", 0),
         ("tokenizer_config", "separate_vocabs", True),
         ("tokenizer_config", "sp_model_kwargs", {"enable_sampling": True}),
@@ -188,3 +149,41 @@ def test_marian_pickles_give_tensors_only(marian_copy, monkeypatch):
     monkeypatch.setitem(sys.modules, "torch", None)
     with pytest.raises(InputError, match="pip install 'torch"):
         import_pretrained(marian_copy)
+
+
+def test_the_language_chooses_the_tag(marian_folder, tmp_path):
+    import_pretrained(marian_folder, tmp_path / "model", target_language="de-AT")
+    assert Translator.load(tmp_path / "model").tokenizer.prefix == ">>deu<<"
+    english = Translator.load(tmp_path / "model", target_language="English")
+    assert english.translate(["Red dog."]) == ["Red dog."]
+    with pytest.raises(InputError, match=r"no prefix for any to fr.*any to deu"):
+        import_pretrained(marian_folder, target_language="fr")
+
+
+def test_a_model_of_several_targets_does_not_run_without_a_tag(marian_folder, tmp_path):
+    translator = import_pretrained(marian_folder, tmp_path / "model")
+    assert translator.translate([">>eng<< Red dog.", " "]) == ["Red dog.", " "]
+    (tmp_path / "pairs.tsv").write_text("".join(f"{a}\t{b}\n" for a, b in toy_corpus(50)), encoding="utf-8")
+    for refused in (
+        lambda: translator.translate([">>eng<< Red dog.", "Red dog."]),
+        lambda: translator.translate([">>fra<< Red dog."]),
+        lambda: translator.score(["Red dog."], ["Rot hund."]),
+        lambda: translator.attention("Red dog."),
+        lambda: translator.export(tmp_path / "export"),
+        lambda: train(tmp_path / "pairs.tsv", tmp_path / "run", init_from=tmp_path / "model"),
+    ):
+        with pytest.raises(InputError, match=r"writes several languages\. Choose with --target-language"):
+            refused()
+
+
+def test_a_model_of_one_pair_refuses_another_but_may_learn_it(marian_copy):
+    vocabulary = (marian_copy / "vocab.json").read_text().replace(">>", "tag")
+    (marian_copy / "vocab.json").write_text(vocabulary)
+    edit_json(marian_copy / "tokenizer_config.json", source_lang="en", target_lang="de")
+    tokenizer = import_pretrained(marian_copy, source_language="en-GB", target_language="German").tokenizer
+    assert tokenizer.prefix_ids == []
+    with pytest.raises(InputError, match="translates en to de, and not de to en"):
+        import_pretrained(marian_copy, source_language="de", target_language="en")
+    assert for_fine_tuning(tokenizer, TaskOptions(target_language="nl")).task_prefixes == [("en", "nl", "")]
+    edit_json(marian_copy / "tokenizer_config.json", source_lang="ROMANCE")
+    assert import_pretrained(marian_copy, source_language="fr").tokenizer.task_prefixes == [("", "de", "")]

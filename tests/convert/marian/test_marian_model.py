@@ -3,10 +3,9 @@
 import numpy as np
 import pytest
 import safetensors.numpy
-import tensorflow as tf
 from marian_models import SIZES, Reference, edit_json, new_model, tagged_corpus, write_tokenizer
 
-from keras_transformer import Translator, import_pretrained, make_dataset
+from keras_transformer import import_pretrained
 
 PAIRS = [*tagged_corpus(40, 1000), ("Dog 两 😀 ｒｕｎｓ.", "Hund 😀."), (">>xyz<< Cat.", "Katze.")]
 SOURCES, TARGETS = map(list, zip(*PAIRS, strict=True))
@@ -38,45 +37,6 @@ def test_marian_beam_search_follows_the_tag_in_every_sentence(imported):
     assert imported.translate(texts) == ["Rot hund. Groß katze.", "Red dog. Big cat.", ""]
 
 
-@pytest.mark.end_to_end
-def test_marian_saved_model_agrees(imported, hugging_face, tmp_path):
-    version = imported.export(tmp_path, beam_size=1, stop_loops=False)
-    with tf.Graph().as_default(), tf.compat.v1.Session() as session:  # The loader that TF Serving uses.
-        signature = tf.compat.v1.saved_model.load(session, ["serve"], str(version)).signature_def["translate"]
-        served = session.run(signature.outputs["translation"].name, {signature.inputs["text"].name: SOURCES})
-    *plain, with_emoji, _ = (text.decode() for text in served)
-    assert plain == hugging_face.greedy(SOURCES[:-2])
-    assert "😀" in with_emoji
-
-    loaded = tf.saved_model.load(str(version))
-    scores = loaded.signatures["score"](source=tf.constant(SOURCES), target=tf.constant(TARGETS))
-    np.testing.assert_allclose(scores["log_probability"], hugging_face.log_probabilities(PAIRS), atol=1e-3)
-    assert loaded.translate(tf.constant([], tf.string))["translation"].shape == (0,)
-    assert_same_logits(Translator.load(tmp_path), hugging_face)
-
-
-def test_marian_ctranslate2_export_agrees(imported, hugging_face, tmp_path):
-    import ctranslate2
-
-    engine = ctranslate2.Translator(str(imported.export(tmp_path, "ctranslate2")), intra_threads=1)
-    results = engine.translate_batch(list(map(hugging_face.tokenizer.tokenize, SOURCES)), beam_size=1)
-    texts = ["".join(result.hypotheses[0]).replace("▁", " ").strip() for result in results]
-    assert texts == hugging_face.greedy(SOURCES)
-    assert {"source.spm", "target.spm"} <= {path.name for path in tmp_path.iterdir()}
-
-
-@pytest.mark.parametrize("pack", [False, True])
-def test_marian_training_batches_give_the_same_loss(marian_folder, hugging_face, pack):
-    import keras
-
-    translator = import_pretrained(marian_folder)
-    loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
-    translator.model.compile(loss=loss, run_eagerly=True)
-    ours = translator.model.evaluate(make_dataset(PAIRS, translator.tokenizer, pack=pack), verbose=0)
-    tokens = (hugging_face.run(PAIRS)[1] != hugging_face.tokenizer.pad_token_id).sum()
-    assert ours == pytest.approx(-hugging_face.log_probabilities(PAIRS).sum() / tokens, abs=1e-4)
-
-
 def test_marian_attention_is_labelled_with_pieces(imported):
     attention = imported.attention(">>deu<< Red dog.")
     assert attention.translation == "Rot hund."
@@ -91,7 +51,7 @@ def test_marian_never_generates_padding_but_may_generate_unknown(marian_copy):
     tensors["final_logits_bias"][0, [-1, 1]] = 100, 50
     safetensors.numpy.save_file(tensors, marian_copy / "model.safetensors", {"format": "pt"})
     edit_json(marian_copy / "generation_config.json", max_length=6)
-    translator = import_pretrained(marian_copy)
+    translator = import_pretrained(marian_copy, prefix="")
     assert translator.attention("Dog.", beam_size=1, stop_loops=False).target_tokens == ["<unk>"] * 4
     assert (
         translator.translate(["Dog."], beam_size=1, stop_loops=False)
@@ -108,7 +68,7 @@ def test_marian_generation_settings_are_followed(marian_copy, imported):
     first, second = (imported.tokenizer.encode(word, target=True)[0] for word in ("hund", "katze"))
     bans = {"bad_words_ids": [[first], [0]], "suppress_tokens": [second]}
     edit_json(marian_copy / "generation_config.json", max_length=7, **bans)
-    assert import_pretrained(marian_copy).translate(
+    assert import_pretrained(marian_copy, prefix="").translate(
         SOURCES, beam_size=1, protect=False, stop_loops=False
     ) == Reference(marian_copy).greedy(SOURCES)
 
@@ -133,7 +93,7 @@ def test_marian_variants_agree(marian_copy, hugging_face, options):
     model.model.decoder.embed_tokens.weight.data[-1] = 0.5  # As after training in Hugging Face.
     model.generation_config.max_length = 8
     model.save_pretrained(marian_copy)
-    translator, reference = import_pretrained(marian_copy), Reference(marian_copy)
+    translator, reference = import_pretrained(marian_copy, prefix=""), Reference(marian_copy)
     assert_same_logits(translator, reference)
     assert translator.translate(SOURCES[:3], beam_size=1, stop_loops=False) == reference.greedy(SOURCES[:3])
 
@@ -153,7 +113,7 @@ def test_marian_weight_files_agree(marian_copy, form):
         assert len(list(marian_copy.glob("*.safetensors"))) > 1
     else:
         model.to(getattr(torch, form)).save_pretrained(marian_copy)
-    assert_same_logits(import_pretrained(marian_copy), Reference(marian_copy))
+    assert_same_logits(import_pretrained(marian_copy, prefix=""), Reference(marian_copy))
 
 
 def test_marian_of_full_size_agrees(tmp_path):

@@ -1,0 +1,195 @@
+"""Choosing a model's task from the languages that a user names.
+
+A model is told its task in one of three ways. T5 reads a prefix such as "translate English to German: ".
+Marian and MADLAD-400 read a tag such as `>>deu<<`, which is a prefix too. M2M-100 and NLLB read a token for
+the source's language, and begin their translation with one for the target's.
+"""
+
+import logging
+import re
+from collections.abc import Iterable, Sequence
+
+import babel.core
+
+from keras_transformer.errors import InputError
+from keras_transformer.formats.languages import fold, is_same_language, language_tag, tag_or_name
+from keras_transformer.options.corpora import LANGUAGE_TAG, TaskOptions
+from keras_transformer.text.tokenizer import Tokenizer
+from keras_transformer.text.vocabulary import split_tag
+
+_CHOICES_SHOWN = 12
+# Codes that models use, and that Unicode's CLDR lacks or gives a wider meaning.
+_MODELS_CODES = {
+    "fuv": "ff",
+    "mo": "ro-md",
+    "mol": "ro-md",
+    "ns": "nso",
+    "pbt": "ps",
+    "pob": "pt-br",
+    "quy": "qu",
+}
+
+logger = logging.getLogger(__name__)
+
+
+def for_task(tokenizer: Tokenizer, task: TaskOptions) -> Tokenizer:
+    """The tokenizer set up for the task that `task` gives or chooses, or else for the one that it has."""
+    if tokenizer.language_tokens:
+        return _with_language_tokens(tokenizer, task)
+    return tokenizer.with_prefix(_prefix_for(tokenizer, task))
+
+
+def for_fine_tuning(tokenizer: Tokenizer, task: TaskOptions) -> Tokenizer:
+    """As `for_task`, but a model of one pair, which takes no prefix, may be taught another pair."""
+    if [prefix for _, _, prefix in tokenizer.task_prefixes] == [""]:
+        ((source, target, _),) = tokenizer.task_prefixes
+        tokenizer = tokenizer.with_prefix(tokenizer.prefix)
+        tokenizer.task_prefixes = [(task.source_language or source, task.target_language or target, "")]
+    return for_task(tokenizer, task)
+
+
+def require_target_language(tokenizer: Tokenizer, sources: Iterable[str] | None = None) -> None:
+    """Refuse to run a model of several targets without a tag, since it would write some language or other.
+
+    The tag is either the stored prefix or the start of each of `sources`. None stands for future sources.
+    """
+    if tokenizer.prefix is not None or len(tags := _tags(tokenizer)) < 2:
+        return
+    if sources is None or any(text.strip() and split_tag(text.lstrip())[0] not in tags for text in sources):
+        promise = ", and give --prefix '' to say so" if sources is None else ""
+        raise InputError(
+            f"This model writes several languages. Choose with --target-language among "
+            f"{_shown(tags.values())}. Or begin each source with a tag such as {next(iter(tags))}{promise}."
+        )
+
+
+def opus_model_for(task: TaskOptions) -> str:
+    """The name on the Hub of the OPUS-MT model for a pair of languages."""
+    if not (task.source_language and task.target_language):
+        raise InputError(
+            "Give a MODEL, or --source-language and --target-language for that pair's OPUS-MT model."
+        )
+    source, target = (_subtags(name)[0] for name in (task.source_language, task.target_language))
+    for code in (source, target):
+        if not re.fullmatch("[a-z]{2,3}", code):
+            raise InputError(f"{code!r} is not a language that is known by name. Give its code, such as de.")
+    name = "-".join(["Helsinki-NLP/opus-mt", *("tl" if code == "fil" else code for code in (source, target))])
+    logger.info(f"No MODEL was given, so {name} translates.")
+    return name
+
+
+def _prefix_for(tokenizer: Tokenizer, task: TaskOptions) -> str | None:
+    """The languages choose among the prefixes that the model lists. Among several, the stored one wins."""
+    if task.prefix is not None:
+        return task.prefix
+    pairs, stored, tags = tokenizer.task_prefixes, tokenizer.prefix, _tags(tokenizer)
+    if tags and task.target_language:
+        stored = stored or None  # An empty prefix only leaves the tag to the user, who has now chosen.
+    listed_forms = {prefix.strip(): prefix for _, _, prefix in pairs}
+    if not pairs or (stored is not None and stored.strip() not in listed_forms):
+        if pairs and task.target_language:  # Nothing says which languages the user's own prefix means.
+            logger.warning(f"The model keeps its own prefix, {stored!r}. Only --prefix replaces that.")
+        return stored
+    stored = stored and listed_forms[stored.strip()]
+
+    fitting = pairs
+    if task.source_language:
+        closest = closest_language(task.source_language, [source for source, _, _ in fitting])
+        fitting = [pair for pair in fitting if pair[0] == closest]
+    if task.target_language:
+        closest = closest_language(task.target_language, [target for _, target, _ in fitting])
+        fitting = [pair for pair in fitting if pair[1] == closest]
+    prefixes = {prefix for _, _, prefix in fitting}
+    if stored in prefixes or (tags and prefixes and not task.target_language):
+        return stored  # Without a stored tag, each source may still bring its own.
+    if len(prefixes) == 1:
+        return prefixes.pop()
+
+    listed = _shown(f"{source or 'any'} to {target or 'any'}" for source, target, _ in pairs)
+    asked = f"{task.source_language or 'any'} to {task.target_language or 'any'}"
+    if "" in listed_forms:
+        raise InputError(f"This model translates {listed}, and not {asked}.")
+    problem = "translates several language pairs" if prefixes else f"has no prefix for {asked}"
+    raise InputError(
+        f"This model {problem}. Choose with --source-language and --target-language among {listed}, or give "
+        "the prefix itself with --prefix."
+    )
+
+
+def _with_language_tokens(tokenizer: Tokenizer, task: TaskOptions) -> Tokenizer:
+    if task.prefix is not None:
+        raise InputError("This model takes no --prefix. Give --source-language and --target-language.")
+    by_code = {token.strip("_"): token for token in tokenizer.language_tokens}
+
+    def choose(side: str, asked: str | None, stored: str | None) -> str:
+        if not asked and not stored:
+            raise InputError(
+                f"This model translates between {len(by_code)} languages. Give --{side}-language."
+            )
+        if (code := closest_language(asked or str(stored).strip("_"), list(by_code))) is None:
+            raise InputError(f"This model lacks the {side} language {asked!r}. It has {', '.join(by_code)}.")
+        return code
+
+    source = choose("source", task.source_language, tokenizer.prefix)
+    target = choose("target", task.target_language, tokenizer.target_token)
+    chosen = tokenizer.with_prefix(by_code[source])
+    chosen.target_token = by_code[target]
+    chosen.task_prefixes = [(source, target, by_code[source])]
+    return chosen
+
+
+def _tags(tokenizer: Tokenizer) -> dict[str, str]:
+    """Marian's tags among the listed prefixes, each with its language."""
+    return {
+        prefix: target for _, target, prefix in tokenizer.task_prefixes if re.fullmatch(LANGUAGE_TAG, prefix)
+    }
+
+
+def _shown(choices: Iterable[str]) -> str:
+    listed = list(choices)
+    return ", ".join(listed[:_CHOICES_SHOWN]) + " and more" * (len(listed) > _CHOICES_SHOWN)
+
+
+# Matching a user's language to a model's codes.
+
+
+def closest_language(asked: str, offered: Sequence[str]) -> str | None:
+    """The code that best fits a code or a name, or None if the model lacks that language or its script.
+
+    `de` finds `deu_Latn`, and `zh-TW` finds `zho_Hant`. `pt-BR` finds `pob` if there is one, and otherwise
+    `por`. A model that leaves its language open offers "", which fits any.
+    """
+    language, *subtags = _subtags(asked)
+    usual_script, usual_region = _usual_script_and_region(language, subtags)
+
+    def rank(code: str) -> tuple[int, ...]:
+        own = set(_subtags(code)[1:])
+        unwanted = own - {*subtags, usual_script}
+        is_exact = fold(code) == fold(asked)
+        return is_exact, -len(unwanted), len(own & {*subtags}), usual_script in own, usual_region in own
+
+    wanted = "-".join([language, *subtags])
+    fitting = [code for code in offered if not code or is_same_language(wanted, "-".join(_subtags(code)))]
+    return max(fitting, key=rank, default=None)
+
+
+def usual_code(code: str) -> str:
+    """The code that people use for one of a model's: `de` for `deu_Latn`, and `zh-hant` for `zho_Hant`."""
+    language, *subtags = _subtags(code)
+    usual_script, _ = _usual_script_and_region(language, [])
+    return "-".join([language, *(subtag for subtag in subtags if subtag != usual_script)])
+
+
+def _usual_script_and_region(language: str, subtags: list[str]) -> list[str]:
+    likely = babel.core.get_global("likely_subtags")
+    usual = likely.get("_".join([language, *map(str.upper, subtags)])) or likely.get(language, "")
+    return [*usual.lower().split("_"), "", ""][1:3]
+
+
+def _subtags(name: str) -> list[str]:
+    """The usual code of a language in lower case, followed by any script and region."""
+    first, *rest = re.split("[-_]", fold(name))
+    alias = _MODELS_CODES.get(first)
+    if alias is None and language_tag(first) is None:
+        alias = babel.core.get_global("language_aliases").get(first)
+    return tag_or_name("-".join([alias, *rest]) if alias else name).split("-")
