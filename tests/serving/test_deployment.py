@@ -91,9 +91,15 @@ def test_the_rest_client_shows_the_servers_error(rest_mock):
     assert result.stderr == 'The server answered 404: {"error": "Servable not found for request"}\n'
 
 
-def test_the_grpc_client(session_with_protos):
-    port = session_with_protos.call("start_grpc_mock", "toy")
-    client = (session_with_protos.python, "grpc_client.py", "--address", f"127.0.0.1:{port}")
+@pytest.fixture
+def grpc_mock(server_protos, rest_mock):
+    command = [*server_protos, "grpc", rest_mock]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as server:
+        yield f"127.0.0.1:{int(server.stdout.readline())}"
+
+
+def test_the_grpc_client(session, grpc_mock):
+    client = (session.python, "grpc_client.py", "--address", grpc_mock)
     assert_translated(run_client(*client, "--model", "toy", *TEXTS))
     steered = run_client(*client, "--model", "toy", "Red dog runs.", "--options", '{"prefix": "Grün"}')
     assert steered.stdout.startswith("Grün ")

@@ -1,11 +1,12 @@
-"""Every signature through `tf.compat.v1.Session`, the loader that TF Serving uses."""
+"""Every signature through `tensorflow::LoadSavedModel`, the loader that TF Serving uses."""
 
 import json
-import os
+import subprocess
 import unicodedata
 
 import numpy as np
 import pytest
+from serving_session import SERVING_PYTHONS
 from toys import toy_corpus
 
 from keras_transformer_cli import main
@@ -68,13 +69,13 @@ def command_output(capsys, *arguments):
     return columns_of([json.loads(line) for line in capsys.readouterr().out.splitlines()])
 
 
-def test_the_process_has_neither_keras_nor_this_package(session):
+def test_the_process_has_the_servers_runtime_and_no_python(session):
     session.run("translate", text=["Dog."])
-    process = session.call("describe")
-    assert "tensorflow" in process["imported"]
-    assert not process["imported"] & {"keras", "tf_keras", "keras_transformer", "tensorflow_text"}
-    if os.environ.get("KERAS_TRANSFORMER_SERVING_PYTHON"):
-        assert process["tensorflow"].startswith(("2.20.", "2.21."))
+    libraries = {line.rpartition("/")[2] for line in session.about_process("maps").splitlines()}
+    assert "libtensorflow_cc.so.2" in libraries
+    assert [name for name in libraries if "python" in name or "pywrap" in name] == []
+    if session.python in SERVING_PYTHONS:
+        assert session.tensorflow_version.startswith(("2.20.", "2.21."))
 
 
 def test_a_thousand_rows_come_back_translated_and_in_order(session):
@@ -156,7 +157,7 @@ def test_odd_and_huge_rows_get_an_answer_and_leave_their_neighbours_alone(sessio
     assert outputs["truncated"][-1 - len(MEGABYTES) : -1] == [True] * len(MEGABYTES)
     (numbers,) = (outputs[name] for name in outputs.keys() & {"score", "scores", "log_probability"})
     assert np.isfinite(numbers).all()
-    assert session.call("peak_memory") < 2 * 2**30
+    assert session.peak_memory() < 2 * 2**30
 
 
 def test_a_sentence_is_cut_after_1024_tokens(session, tokenizer):
@@ -193,14 +194,20 @@ def test_calls_from_eight_threads_equal_calls_in_turn(session):
         (signature, inputs_of(signature, SOURCES[start : start + 1 + start % 7]))
         for start, signature in enumerate(SIGNATURES * 16)
     ]
-    in_turn = session.call("run_in_threads", requests, 1)
-    for found, expected in zip(session.call("run_in_threads", requests, 8), in_turn, strict=True):
+    for seed in range(16):
+        inputs = {"text": [SOURCES[seed]], "options": [json.dumps({"temperature": 2, "seed": seed})]}
+        requests.insert(5 * seed, ("translate_with_options", inputs))
+    in_turn = session.run_in_threads(requests, 1)
+    for found, expected in zip(session.run_in_threads(requests, 8), in_turn, strict=True):
         assert_same(found, expected)
 
 
-def test_the_warm_up_file_parses_with_the_servers_protos_and_runs(session_with_protos):
+def test_the_warm_up_file_parses_with_the_servers_protos_and_runs(session, server_protos, export_folder):
+    path = export_folder / "1" / "assets.extra" / "tf_serving_warmup_requests"
+    requests = map(json.loads, subprocess.check_output([*server_protos, "warmup", path]).splitlines())
+    replayed = [(model, name, sorted(session.run(name, **inputs))) for model, name, inputs in requests]
     translate = ["score", "translation", "truncated"]
-    assert session_with_protos.call("replay_warmup") == [
+    assert replayed == [
         ("export", "serving_default", translate),
         ("export", "translate", translate),
         ("export", "translate_nbest", ["scores", "translations", "truncated"]),
