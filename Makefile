@@ -7,8 +7,14 @@ NEWS = wmt13/newstest2013.en wmt13/newstest2013.de wmt14/newstest2014.en wmt14/n
 BENCHMARK_DATA = $(if $(DATA),--multi30k "$(DATA)/multi30k" --news $(addprefix "$(DATA)"/,$(NEWS)))
 # The runtimes of TF Serving under which an export is tested.
 SERVING = .venv-serving/installed .venv-serving-newest/installed
+UNDER_SERVING = KERAS_TRANSFORMER_SERVING_PYTHON="$(CURDIR)/.venv-serving/bin/python:$(CURDIR)/.venv-serving-newest/bin/python"
+# The long tests of load and of the clients leave out the newest runtime.
+LONG_ONLY_ONCE = -k "not (newest and (huge or thousand or threads or client))"
+# Idle threads sleep, so as not to take a core from the other worker. tests/conftest.py orders and groups the tests.
+PYTEST = OMP_WAIT_POLICY=passive $(BIN)/python -m pytest \
+	--numprocesses 2 --dist loadgroup --no-loadscope-reorder --max-worker-restart 0 --durations 25
 
-.PHONY: install demo test test-end-to-end test-serving test-pretrained docs lint benchmark
+.PHONY: install demo test test-end-to-end test-serving test-pretrained test-slow docs lint benchmark benchmark-serving
 
 install: .venv/installed
 
@@ -16,20 +22,21 @@ demo: .venv/installed
 	$(BIN)/python examples/demo.py
 
 test: .venv/installed-test
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder --max-worker-restart 0
+	$(PYTEST)
 
 test-end-to-end: .venv/installed-test
-	$(BIN)/python -m pytest -m end_to_end --numprocesses 2 --max-worker-restart 0
+	$(PYTEST) -m end_to_end
 
-# The long tests of load and of the clients run under the first runtime only.
+# The tests build tests/serving/loader.cc, once for each runtime and once for our own TensorFlow.
 test-serving: .venv/installed-test $(SERVING)
-	KERAS_TRANSFORMER_SERVING_PYTHON="$(CURDIR)/.venv-serving/bin/python:$(CURDIR)/.venv-serving-newest/bin/python" \
-		$(BIN)/python -m pytest tests/serving --numprocesses 2 --dist loadgroup \
-		-k "not (newest and (huge or thousand or threads or client))"
+	$(UNDER_SERVING) $(PYTEST) -m serving $(LONG_ONLY_ONCE) tests/serving
 
 test-pretrained: .venv/installed-test .venv-serving/installed
-	KERAS_TRANSFORMER_SERVING_PYTHON="$(CURDIR)/.venv-serving/bin/python" $(BIN)/python -m pytest -m pretrained \
-		--numprocesses 2 --dist loadfile tests/pretrained
+	$(UNDER_SERVING) $(PYTEST) -m pretrained tests/pretrained
+
+# The last three in one run, in which no worker waits for the other at the end of each.
+test-slow: .venv/installed-test $(SERVING)
+	$(UNDER_SERVING) $(PYTEST) -m "end_to_end or serving or pretrained" $(LONG_ONLY_ONCE)
 
 docs: .venv/installed-docs
 	$(BIN)/mkdocs build --strict --quiet
@@ -42,6 +49,9 @@ lint: .venv/installed-test
 
 benchmark: .venv/installed-benchmark .venv-joeynmt/installed
 	@$(BIN)/python -m benchmarks.speed $(BENCHMARK_DATA) $(ARGS)
+
+benchmark-serving: .venv/installed
+	@$(BIN)/python -m benchmarks.speed.serving "$(AGAINST)" $(if $(DATA),--multi30k "$(DATA)/multi30k") $(ARGS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -19,13 +19,24 @@ gc.set_threshold(100_000)  # Tracing makes many objects, and would spend much of
 signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background jobs ignore it.
 
 
+# The long tests go first and the quick ones last, so that the workers finish together. While one worker
+# builds the toy model and its export, the other is busy with tests that need neither.
+FIRST = ["pretrained", "serving", "test_saved_model.py", "layers", "test_fit.py"]
+LAST = ["search", "text", "data", "formats"]
+
+
+def place(item):
+    order = [*FIRST, None, *LAST]
+    return order.index(next((name for name in order if name in item.path.parts[-2:]), None))
+
+
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """The quick folders go last, so that the workers finish together."""
-    items.sort(
-        key=lambda item: bool(
-            {"data", "formats", "protection", "search", "text"} & set(item.nodeid.split("/"))
-        )
-    )
+    """A file's tests stay with one worker, since they share models and traces. End-to-end ones do not."""
+    items.sort(key=place)
+    for item in items:
+        if not (item.get_closest_marker("xdist_group") or item.get_closest_marker("end_to_end")):
+            item.add_marker(pytest.mark.xdist_group(item.path.stem))
 
 
 @pytest.fixture(scope="session")

@@ -18,11 +18,9 @@ jobs:
         with:
           python-version: "3.11"
           cache: pip
-      - name: Install msgfmt, and a font for the Chinese labels in the tests' pictures
-        run: sudo apt-get update && sudo apt-get install --yes fonts-noto-cjk gettext
+      - name: Install msgfmt, a C++ compiler, and a font for the Chinese labels in the tests' pictures
+        run: sudo apt-get update && sudo apt-get install --yes fonts-noto-cjk gettext g++
       - run: make lint
       - run: make docs
       - run: make test
-      - run: make test-end-to-end
-      - run: make test-serving
-      - run: make test-pretrained
+      - run: make test-slow
