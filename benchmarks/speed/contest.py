@@ -110,11 +110,13 @@ def _serve(function: str) -> None:
         if line != settings:
             work = getattr(importlib.import_module(f"{__package__}.{module}"), name)(**json.loads(line))
             settings = line
-        started = time.perf_counter()
+        started, cpu_before = time.perf_counter(), time.process_time()
         done = work()
+        cpu_seconds = time.process_time() - cpu_before
         rate = (len(done) if isinstance(done, list) else done) / (time.perf_counter() - started)
         peak_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-        print(json.dumps({"rate": rate, "done": done, "peak_mb": peak_mb}), file=replies, flush=True)
+        reply = {"rate": rate, "cpu_seconds": cpu_seconds, "done": done, "peak_mb": peak_mb}
+        print(json.dumps(reply), file=replies, flush=True)
 
 
 if __name__ == "__main__":
