@@ -53,11 +53,8 @@ def test_marian_never_generates_padding_but_may_generate_unknown(marian_copy):
     edit_json(marian_copy / "generation_config.json", max_length=6)
     translator = import_pretrained(marian_copy, prefix="")
     assert translator.attention("Dog.", beam_size=1, stop_loops=False).target_tokens == ["<unk>"] * 4
-    assert (
-        translator.translate(["Dog."], beam_size=1, stop_loops=False)
-        == Reference(marian_copy).greedy(["Dog."])
-        == ["�"]
-    )
+    assert Reference(marian_copy).greedy(["Dog."]) == [""]
+    assert translator.translate(["Dog."], beam_size=1, stop_loops=False) == ["�"]
     engine = ctranslate2.Translator(str(translator.export(marian_copy / "exported", "ctranslate2")))
     assert (
         engine.translate_batch([["."]], beam_size=1, max_decoding_length=4)[0].hypotheses[0] == ["<unk>"] * 4
