@@ -16,6 +16,11 @@ def all_layers(layer: keras.Layer) -> list[keras.Layer]:
     return layer._flatten_layers()
 
 
+def child_layers(layer: keras.Layer) -> list[keras.Layer]:
+    """The layers that a layer holds itself, without those inside them."""
+    return layer._flatten_layers(include_self=False, recursive=False)
+
+
 def allow_new_layers(layer: keras.Layer) -> None:
     """Lift Keras's ban on giving a layer more layers or weights once it is built."""
     layer._tracker.unlock()

@@ -16,6 +16,7 @@ def test_all_layers_reaches_every_depth():
     outer, inner = keras.Layer(), keras.Layer()
     outer.parts, inner.dense = [inner], keras.layers.Dense(1)
     assert set(internals.all_layers(outer)) == {outer, inner, inner.dense}
+    assert internals.child_layers(outer) == [inner]
 
 
 def test_a_built_layer_can_be_given_new_layers():

@@ -18,7 +18,7 @@ from keras_transformer.layers.cache import (
     active_ops,
 )
 from keras_transformer.layers.positions import RelativeBias, refuse_absolute_encoding, rotate
-from keras_transformer.layers.projection import add_projection
+from keras_transformer.layers.projection import add_projection, inherited
 from keras_transformer.layers.residual import Dropout
 from keras_transformer.options.keywords import AttentionKeywords
 from keras_transformer.options.model import AttentionOptions
@@ -106,7 +106,7 @@ class MultiHeadAttention(Layer):
         refuse_absolute_encoding(options)
         if dropout and options.attention_dropout not in (0, dropout):
             raise InputError("`dropout` and `attention_dropout` are the same rate here. Give only one.")
-        self.dropout = Dropout(dropout or options.attention_dropout, dtype=self.dtype_policy, name="dropout")
+        self.dropout = Dropout(dropout or options.attention_dropout, **inherited(self), name="dropout")
         self.num_key_value_heads = options.num_key_value_heads or options.num_heads
         self.relative_bias = RelativeBias.for_layer(self)
 

@@ -1,12 +1,13 @@
 """What every layer of this package shares, and the activations that it can name."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import keras
 import tensorflow as tf
 
 from keras_transformer.errors import InputError, require
+from keras_transformer.keras_internals import child_layers
 from keras_transformer.layers.projection import add_lora
 from keras_transformer.options.base import Options
 from keras_transformer.tensors import Shape, sizes
@@ -41,6 +42,37 @@ class Layer(OptionsAsAttributes, keras.layers.Layer):
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), **(stored_values(self.options) if self.options else {})}
+
+    def get_build_config(self) -> dict[str, Any] | None:
+        """Keras stores whether this layer is frozen, but not whether the layers inside it are."""
+        config, frozen = super().get_build_config(), frozen_parts(self)
+        return {**config, "frozen": frozen} if config and frozen else config
+
+    def build_from_config(self, config: dict[str, Any]) -> None:
+        super().build_from_config(config)
+        freeze_parts(self, (config or {}).get("frozen", ()))
+
+
+def frozen_parts(layer: keras.Layer) -> list[str]:
+    """The paths of the layers and weights inside `layer` that do not train."""
+    return [path for path, part in _parts(layer).items() if not part.trainable]
+
+
+def freeze_parts(layer: keras.Layer, paths: Collection[str]) -> None:
+    """Put back what `frozen_parts` found, also where a layer that trains lies inside a frozen one."""
+    if paths:
+        for path, part in _parts(layer).items():
+            part.trainable = path not in paths
+
+
+def _parts(layer: keras.Layer) -> dict[str, Any]:
+    """The layers and weights inside `layer` by their paths. Each layer comes before what it holds."""
+    parts = {}
+    for child in child_layers(layer):
+        parts[child.name] = child
+        parts |= {f"{child.name}/{path}": part for path, part in _parts(child).items()}
+    inner = set(map(id, parts.values()))
+    return parts | {weight.name: weight for weight in layer.weights if id(weight) not in inner}
 
 
 def stored_values(options: Options) -> dict[str, Any]:

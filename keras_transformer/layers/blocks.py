@@ -10,6 +10,7 @@ from keras_transformer.layers.attention import MultiHeadAttention, intersect, ke
 from keras_transformer.layers.base import Layer, require_sequences, without_none
 from keras_transformer.layers.feed_forward import FeedForward
 from keras_transformer.layers.positions import refuse_absolute_encoding
+from keras_transformer.layers.projection import inherited
 from keras_transformer.layers.residual import Residual
 from keras_transformer.options.keywords import Activation, BlockKeywords
 from keras_transformer.options.model import (
@@ -46,22 +47,22 @@ class _Block(Layer):
 
     def _self_attention(self, inputs_shape: Shape) -> Residual:
         require_sequences(inputs=inputs_shape)
-        options = self.options.values(AttentionOptions, dtype=self.dtype_policy)
+        options = self.options.values(AttentionOptions, **inherited(self))
         return self._residual("self_attention", MultiHeadAttention(**options, name="heads"), inputs_shape)
 
     def _cross_attention(self, inputs_shape: Shape, memory_shape: Shape) -> Residual:
         require_sequences(memory=memory_shape)
         # The distance between a position in one sequence and a position in another means nothing.
-        options = self.options.values(AttentionOptions, position_encoding=None, dtype=self.dtype_policy)
+        options = self.options.values(AttentionOptions, position_encoding=None, **inherited(self))
         attention = MultiHeadAttention(**options, name="heads")
         return self._residual("cross_attention", attention, inputs_shape, memory_shape)
 
     def _feed_forward(self, inputs_shape: Shape) -> Residual:
-        options = self.options.values(FeedForwardOptions, dtype=self.dtype_policy)
+        options = self.options.values(FeedForwardOptions, **inherited(self))
         return self._residual("feed_forward", FeedForward(**options, name="network"), inputs_shape)
 
     def _residual(self, name: str, sublayer: Layer, *shapes: Shape) -> Residual:
-        options = self.options.values(ResidualOptions, dtype=self.dtype_policy)
+        options = self.options.values(ResidualOptions, **inherited(self))
         residual = Residual(sublayer, **options, name=name)
         residual.build(*shapes)
         return residual

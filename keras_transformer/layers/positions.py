@@ -14,6 +14,7 @@ import tensorflow as tf
 from keras_transformer.errors import InputError
 from keras_transformer.layers.base import Layer, length_of, require_sequences
 from keras_transformer.layers.cache import NO_CACHE, Cache, NoCache
+from keras_transformer.layers.projection import inherited
 from keras_transformer.options.keywords import LayerKeywords
 from keras_transformer.options.model import (
     ABSOLUTE_ENCODINGS,
@@ -148,7 +149,7 @@ class RelativeBias(Layer):
     def for_layer(cls, owner: Layer) -> "RelativeBias | None":
         if owner.options.position_encoding != "relative":
             return None
-        return cls(**owner.options.values(AttentionOptions), dtype=owner.dtype_policy, name="relative_bias")
+        return cls(**owner.options.values(AttentionOptions), **inherited(owner), name="relative_bias")
 
     def build(self, inputs_shape: Shape) -> None:
         shape = (self.options.relative_buckets, self.options.num_heads)
@@ -190,9 +191,9 @@ class RelativeBias(Layer):
 def absolute_positions(owner: Any, encoding: str | None, name: str) -> Layer | None:
     """The layer that adds `encoding` to the inputs of `owner`, or None if it acts inside attention."""
     if encoding == "sinusoidal":
-        return SinusoidalPositions(owner.options.position_layout, dtype=owner.dtype_policy, name=name)
+        return SinusoidalPositions(owner.options.position_layout, **inherited(owner), name=name)
     if encoding == "learned":
-        return LearnedPositions(owner.options.max_positions, dtype=owner.dtype_policy, name=name)
+        return LearnedPositions(owner.options.max_positions, **inherited(owner), name=name)
     return None
 
 

@@ -108,6 +108,11 @@ class Projection(Int8Weights, keras.layers.Dense):
         return kernel
 
 
+def inherited(owner: keras.Layer) -> dict[str, Any]:
+    """The keywords that a layer hands on to the layers that it creates. Keras hands on neither by itself."""
+    return {"dtype": owner.dtype_policy, "trainable": owner.trainable}
+
+
 def add_projection(
     owner: keras.Layer, name: str, input_dim: Any, units: Any, is_output: bool = False
 ) -> Projection:
@@ -117,7 +122,7 @@ def add_projection(
         units,
         use_bias=owner.options.use_bias,
         kernel_initializer=initializer,
-        dtype=owner.dtype_policy,
+        **inherited(owner),
         name=name,
     )
     projection.build((None, input_dim))

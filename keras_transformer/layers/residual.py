@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from keras_transformer.errors import require_rate
 from keras_transformer.layers.base import Layer, without_none
+from keras_transformer.layers.projection import inherited
 from keras_transformer.options.keywords import LayerKeywords, NormalizationKeywords
 from keras_transformer.options.model import NormalizationOptions, ResidualOptions
 from keras_transformer.tensors import Shape
@@ -40,7 +41,9 @@ class Residual(Layer):
         options, others = ResidualOptions.split(kwargs, dropout=dropout, normalize_first=normalize_first)
         super().__init__(options, **others)
         self.sublayer = sublayer
-        self.dropout = Dropout(options.dropout, dtype=self.dtype_policy, name="dropout")
+        if not self.trainable:
+            sublayer.trainable = False
+        self.dropout = Dropout(options.dropout, **inherited(self), name="dropout")
         self.norm = LayerNorm.for_layer(self)
 
     def build(self, inputs_shape: Shape, context_shape: Shape | None = None) -> None:
@@ -88,7 +91,7 @@ class LayerNorm(Layer):
 
     @classmethod
     def for_layer(cls, owner: Layer) -> "LayerNorm":
-        return cls(**owner.options.values(NormalizationOptions), dtype=owner.dtype_policy, name="norm")
+        return cls(**owner.options.values(NormalizationOptions), **inherited(owner), name="norm")
 
     def build(self, input_shape: Shape) -> None:
         self.scale = self.add_weight(input_shape[-1:], "ones", autocast=False, name="scale")

@@ -10,6 +10,7 @@ from keras_transformer.layers.base import Layer, without_none
 from keras_transformer.layers.blocks import DecoderBlock, EncoderBlock
 from keras_transformer.layers.cache import NO_CACHE, Cache
 from keras_transformer.layers.positions import RelativeBias, absolute_positions
+from keras_transformer.layers.projection import inherited
 from keras_transformer.layers.residual import LayerNorm
 from keras_transformer.options.keywords import Activation, StackKeywords
 from keras_transformer.options.model import BlockOptions, StackOptions
@@ -47,7 +48,7 @@ class _Stack(Layer):
         self.relative_bias = RelativeBias.for_layer(self)
         shared = options.values(BlockOptions, position_encoding=encoding if encoding == "rotary" else None)
         self.blocks = [
-            self.block_class(**shared, dtype=self.dtype_policy, name=f"block_{index}")
+            self.block_class(**shared, **inherited(self), name=f"block_{index}")
             for index in range(options.num_layers)
         ]
         # Pre-norm blocks leave their sum unnormalised, so the stack ends with a norm of its own.

@@ -13,7 +13,7 @@ from keras_transformer.layers.projection import Int8Weights, Projection
 from keras_transformer.model.transformer import Transformer
 from keras_transformer.options.model import ModelOptions
 
-_KERAS_KEYS = ("name", "trainable", "dtype", "format_version")
+_NOT_ARCHITECTURE = ("name", "trainable", "dtype", "frozen", "format_version")
 
 
 class RebuildError(InputError):
@@ -29,7 +29,9 @@ class Description(NamedTuple):
 
     @classmethod
     def of(cls, model: Transformer) -> "Description":
-        arguments = {name: value for name, value in model.get_config().items() if name not in _KERAS_KEYS}
+        arguments = {
+            name: value for name, value in model.get_config().items() if name not in _NOT_ARCHITECTURE
+        }
         name = None if type(model) is Transformer else keras.saving.get_registered_name(type(model))
         return cls(arguments, name, custom_layers(model))
 

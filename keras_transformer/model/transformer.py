@@ -9,11 +9,16 @@ from keras_transformer.errors import InputError, require
 from keras_transformer.keras_internals import allow_new_layers
 from keras_transformer.layers import Cache, Decoder, Encoder, SinusoidalPositionalEmbedding, TokenEmbedding
 from keras_transformer.layers.attention import key_padding_mask, segment_mask
-from keras_transformer.layers.base import require_tensorflow_backend, stored_values
+from keras_transformer.layers.base import (
+    freeze_parts,
+    frozen_parts,
+    require_tensorflow_backend,
+    stored_values,
+)
 from keras_transformer.layers.cache import active_ops
 from keras_transformer.layers.embedding import embedding_initializer
 from keras_transformer.layers.positions import absolute_positions
-from keras_transformer.layers.projection import add_lora
+from keras_transformer.layers.projection import add_lora, inherited
 from keras_transformer.layers.residual import Dropout
 from keras_transformer.machine import refuse_forked_child
 from keras_transformer.manifests import require_readable
@@ -28,7 +33,7 @@ from keras_transformer.options.model import (
     preset_options,
 )
 
-FORMAT_VERSION = 2  # Of the configuration and the weights in a `.keras` file.
+FORMAT_VERSION = 3  # Of the configuration and the weights in a `.keras` file.
 
 
 @keras.saving.register_keras_serializable("keras_transformer")
@@ -88,10 +93,10 @@ class Transformer(FittingModel):
         learned = "learned" if options.position_encoding == "learned" else None
         self.source_positions = absolute_positions(self, learned, "source_positions")
         self.target_positions = absolute_positions(self, learned, "target_positions")
-        self.embedding_dropout = Dropout(options.dropout, dtype=self.dtype_policy, name="dropout")
+        self.embedding_dropout = Dropout(options.dropout, **inherited(self), name="dropout")
         self.token_dropout = Dropout(options.token_dropout, dtype="float32", name="token_dropout")
 
-        stack = options.values(StackOptions, dtype=self.dtype_policy)
+        stack = options.values(StackOptions, **inherited(self))
         if options.position_encoding in ABSOLUTE_ENCODINGS:  # They are added here, before the dropout.
             stack["position_encoding"] = None
         self.encoder = self.encoder_class(**stack, name="encoder")
@@ -111,8 +116,8 @@ class Transformer(FittingModel):
     def _make_embedding(self, name: str) -> keras.Layer:
         if self.options.position_encoding == "sinusoidal":
             options = self.options.values(SinusoidalEmbeddingOptions)
-            return SinusoidalPositionalEmbedding(**options, dtype=self.dtype_policy, name=name)
-        return TokenEmbedding(**self.options.values(EmbeddingOptions), dtype=self.dtype_policy, name=name)
+            return SinusoidalPositionalEmbedding(**options, **inherited(self), name=name)
+        return TokenEmbedding(**self.options.values(EmbeddingOptions), **inherited(self), name=name)
 
     def build(self, input_shape: Any = None) -> None:
         if self.built:  # No weight depends on the inputs, so the constructor has made them all.
@@ -268,13 +273,17 @@ class Transformer(FittingModel):
         return stored_values(self.options)
 
     def get_config(self) -> dict[str, Any]:
-        return {**keras.Layer.get_config(self), **self.architecture(), "format_version": FORMAT_VERSION}
+        stored = {"frozen": frozen_parts(self), "format_version": FORMAT_VERSION}
+        return {**keras.Layer.get_config(self), **self.architecture(), **stored}
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "Transformer":
         config = dict(config)
         require_readable("The model", config.pop("format_version", FORMAT_VERSION), FORMAT_VERSION)
-        return cls(**config)
+        frozen = config.pop("frozen", ())
+        model = cls(**config)
+        freeze_parts(model, frozen)
+        return model
 
 
 def _positions_in_segments(segments: tf.Tensor) -> tf.Tensor:
