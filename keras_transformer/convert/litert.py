@@ -51,6 +51,8 @@ def export_litert(stored: Stored, folder: StrPath, quantization: str | None = No
     model, tokenizer = plain_model(stored.only_model("An export to LiteRT")), stored.tokenizer
     if not all(np.isfinite(weight.numpy()).all() for weight in model.weights):
         raise InputError("The model has weights that are not finite, so it is not exported.")
+    if model.target_vocabulary_size != model.vocabulary_size:
+        raise _not_convertible("its source and its target have different vocabularies")
     import_litert()
     from keras_transformer.convert.litert_int8 import quantized
 

@@ -25,7 +25,7 @@ class KerasEngine(GraphEngine):
     def __init__(self, models: Sequence[Transformer]) -> None:
         self.models = models
         for model in filter(is_customized, models):
-            require_cacheable(model, sample_ids(model.vocabulary_size), model.vocabulary_size)
+            require_cacheable(model, sample_ids(model.vocabulary_size), model.target_vocabulary_size)
         self.max_length = min(filter(None, (model.max_length for model in models)), default=None)
         self.cache_bytes_per_token = sum(map(_cache_bytes_per_token, models))
         # The members of an ensemble are each normalised over the whole vocabulary.
@@ -157,7 +157,7 @@ def output_layer(model: Transformer, tokens: tf.Tensor) -> Callable[[tf.Tensor],
     """A function from the decoder's output to the logits of `tokens`. Their rows are gathered here, once."""
     rows = tf.cast(tf.gather(model.output_embeddings, tokens), tf.float32)
     if model.output_embeddings.dtype == "int8":
-        rows /= tf.gather(model.source_embedding.embeddings_scale, tokens)[..., None]
+        rows /= tf.gather(model.target_embedding.embeddings_scale, tokens)[..., None]
     kernel = tf.linalg.matrix_transpose(rows)
     bias = None if model.output_bias is None else tf.gather(model.output_bias, tokens)
 

@@ -72,7 +72,7 @@ def float32_copy(model: Transformer, plain: bool = False) -> Transformer:
         if copy.named_weights().keys() != weights.keys():
             raise KeyError(min(copy.named_weights().keys() ^ weights.keys()))
         assign_weights(copy, weights)
-        ids = sample_ids(model.vocabulary_size)
+        ids = sample_ids(min(model.vocabulary_size, model.target_vocabulary_size))
         differs = logits_differ(model((ids, ids)), copy((ids, ids)), model)
     except RebuildError:
         raise

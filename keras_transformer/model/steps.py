@@ -41,6 +41,7 @@ class StepModel(ModelWithoutTrialBatch):
     """`compile`, `train_step` and `test_step` for a model from token ids to logits."""
 
     vocabulary_size: int
+    target_vocabulary_size: int
     hidden_dim: int
     padding_id: int
     options: ModelOptions
@@ -74,12 +75,17 @@ class StepModel(ModelWithoutTrialBatch):
         """What the latest training step measured. Keras's own logs are means over the epoch so far."""
         return StepStatistics(*self._statistics.numpy().tolist())
 
-    def require_vocabulary(self, size: int, padding_id: int) -> None:
-        """Refuse a tokenizer that is not the model's: XLA would silently clamp the ids it lacks."""
+    def require_vocabulary(self, size: int, padding_id: int, target_size: int | None = None) -> None:
+        """Refuse a tokenizer that is not the model's. `target_size` is for one with two vocabularies."""
         if (size, padding_id) != (self.vocabulary_size, self.padding_id):
             raise InputError(
                 f"The tokenizer does not match the model: it has {size} tokens and padding id {padding_id}, "
                 f"but the model has vocabulary_size={self.vocabulary_size} and padding_id={self.padding_id}."
+            )
+        if (target_size or size) != self.target_vocabulary_size:
+            raise InputError(
+                f"The tokenizer does not match the model: it has {target_size or size} tokens for the "
+                f"target, but the model has target_vocabulary_size={self.target_vocabulary_size}."
             )
 
     def require_batches(self, batches: Any) -> None:
@@ -154,7 +160,7 @@ class StepModel(ModelWithoutTrialBatch):
                 self.optimizer.build(self.trainable_variables)
             # Keras creates its metrics in their first update. A weight of zero leaves them as they were.
             labels = tf.zeros((1, 1), tf.int32)
-            logits, weights = tf.zeros((1, 1, self.vocabulary_size)), tf.zeros((1, 1))
+            logits, weights = tf.zeros((1, 1, self.target_vocabulary_size)), tf.zeros((1, 1))
             if self._is_replicated:
                 self.distribute_strategy.run(
                     self.compute_metrics, ((labels, labels), labels, logits, weights)

@@ -40,7 +40,7 @@ FORMAT_VERSION = 3  # Of the configuration and the weights in a `.keras` file.
 class Transformer(FittingModel):
     """The encoder-decoder of "Attention Is All You Need" (Figure 1). The defaults are its base model.
 
-    `model((source_ids, target_ids))` gives logits, `(batch, target_length, vocabulary_size)`, where
+    `model((source_ids, target_ids))` gives logits, `(batch, target_length, target_vocabulary_size)`, where
     `target_ids` begins with the start token and is padded on the right. Packed rows add two inputs,
     `source_segments` and `target_segments`, that number the pairs in each row from 1, with 0 for padding.
 
@@ -83,13 +83,16 @@ class Transformer(FittingModel):
         super().__init__(**others)
         self.options = options = options.spelled_out()
         self.vocabulary_size = options.vocabulary_size
+        self.target_vocabulary_size = options.target_vocabulary_size or options.vocabulary_size
         self.hidden_dim = options.hidden_dim
         self.padding_id = options.padding_id
         self.tie_embeddings = options.tie_embeddings
         self.revision = 0  # Counts the changes that replace weights, after which traced graphs are stale.
 
-        self.source_embedding = self._make_embedding("embedding")
-        self._untied_embedding = None if options.tie_embeddings else self._make_embedding("target_embedding")
+        self.source_embedding = self._make_embedding("embedding", self.vocabulary_size)
+        self._untied_embedding = None
+        if options.target_vocabulary_size or not options.tie_embeddings:
+            self._untied_embedding = self._make_embedding("target_embedding", self.target_vocabulary_size)
         learned = "learned" if options.position_encoding == "learned" else None
         self.source_positions = absolute_positions(self, learned, "source_positions")
         self.target_positions = absolute_positions(self, learned, "target_positions")
@@ -113,11 +116,12 @@ class Transformer(FittingModel):
         """A new model of a named size: "mini", "tiny", "small", "base" or "big"."""
         return cls(vocabulary_size, **preset_options(name, overrides))
 
-    def _make_embedding(self, name: str) -> keras.Layer:
+    def _make_embedding(self, name: str, vocabulary_size: int) -> keras.Layer:
         if self.options.position_encoding == "sinusoidal":
-            options = self.options.values(SinusoidalEmbeddingOptions)
+            options = self.options.values(SinusoidalEmbeddingOptions, vocabulary_size=vocabulary_size)
             return SinusoidalPositionalEmbedding(**options, **inherited(self), name=name)
-        return TokenEmbedding(**self.options.values(EmbeddingOptions), **inherited(self), name=name)
+        options = self.options.values(EmbeddingOptions, vocabulary_size=vocabulary_size)
+        return TokenEmbedding(**options, **inherited(self), name=name)
 
     def build(self, input_shape: Any = None) -> None:
         if self.built:  # No weight depends on the inputs, so the constructor has made them all.
@@ -132,14 +136,14 @@ class Transformer(FittingModel):
         self._untied_output: Any = None
         self.output_bias: Any = None
         if not (self.options.tie_embeddings and self.options.tie_output):
-            shape = (self.vocabulary_size, self.hidden_dim)
+            shape = (self.target_vocabulary_size, self.hidden_dim)
             initializer = embedding_initializer(self.hidden_dim)
             self._untied_output = self.add_weight(
                 shape, initializer, autocast=False, name="output_embeddings"
             )
         if self.options.output_bias:
             self.output_bias = self.add_weight(
-                (self.vocabulary_size,), "zeros", autocast=False, name="output_bias"
+                (self.target_vocabulary_size,), "zeros", autocast=False, name="output_bias"
             )
 
     @property
@@ -157,8 +161,8 @@ class Transformer(FittingModel):
 
     @property
     def output_embeddings(self) -> keras.Variable:
-        """The matrix that turns the decoder's output into logits: `(vocabulary_size, hidden_dim)`."""
-        return self.source_embedding.embeddings if self._untied_output is None else self._untied_output
+        """The matrix that turns the decoder's output into logits: `(target_vocabulary_size, hidden_dim)`."""
+        return self.target_embedding.embeddings if self._untied_output is None else self._untied_output
 
     @property
     def max_length(self) -> int | None:
@@ -198,7 +202,7 @@ class Transformer(FittingModel):
         if self._untied_output is not None:
             logits = active_ops().project(hidden, self._untied_output, transpose_b=True)
         else:
-            logits = self.source_embedding.logits(hidden)
+            logits = self.target_embedding.logits(hidden)
         logits = tf.cast(logits, tf.float32)
         return logits if self.output_bias is None else logits + self.output_bias.value
 
@@ -221,7 +225,7 @@ class Transformer(FittingModel):
         return self.embedding_dropout.call(hidden, training)
 
     def compute_output_spec(self, inputs: Any, training: bool = False) -> keras.KerasTensor:
-        return keras.KerasTensor((*inputs[1].shape, self.vocabulary_size), "float32")
+        return keras.KerasTensor((*inputs[1].shape, self.target_vocabulary_size), "float32")
 
     def require_batches(self, batches: Any) -> None:
         super().require_batches(batches)

@@ -146,6 +146,7 @@ class _ModelSizes(TypedDict, total=False):
 class _PythonOnly(TypedDict, total=False):
     """The options of a model that `train` sets by itself."""
 
+    target_vocabulary_size: int | None
     padding_id: int
     zero_padding_embedding: bool
     recipe: str

@@ -146,6 +146,12 @@ class SinusoidalEmbeddingOptions(SinusoidOptions, EmbeddingOptions):
 
 
 class ModelOptions(StackOptions, EmbeddingOptions):
+    target_vocabulary_size: int | None = option(
+        None,
+        "The number of tokens in the target's own vocabulary, if it has one. vocabulary_size is then the "
+        "source's, and only the target's embedding is tied to the output.",
+        is_flag=False,
+    )
     num_decoder_layers: int | None = option(None, "The decoder's depth, if it is not num_layers.")
     tie_embeddings: bool = option(True, "Use one matrix for source, target and output, and not three.")
     tie_output: bool = option(True, "If this is off, the output has its own matrix despite tie_embeddings.")
@@ -167,6 +173,8 @@ class ModelOptions(StackOptions, EmbeddingOptions):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.head_widths(self.hidden_dim)
+        is_id = self.padding_id < (self.target_vocabulary_size or self.vocabulary_size)
+        require(is_id, "padding_id", "an id of the target's vocabulary too", self.padding_id)
 
     def spelled_out(self) -> "ModelOptions":
         """A copy in which the depth of the decoder and the position encoding have values, and not None."""

@@ -41,11 +41,21 @@ def test_logits_equal_the_paper(model):
 
 
 @pytest.mark.parametrize("leading", [(), (3,), (2, 3)])
-def test_logits_take_any_rank_with_or_without_a_kernel(model, leading):
+def test_logits_take_any_rank(model, leading):
     hidden = np.random.default_rng(0).normal(size=(*leading, model.hidden_dim)).astype("float32")
-    kernel = model.output_embeddings.numpy().T
-    for given in (None, tf.constant(kernel)):
-        assert_allclose(model.logits(tf.constant(hidden), given), hidden @ kernel, atol=1e-4)
+    assert_allclose(model.logits(tf.constant(hidden)), hidden @ model.output_embeddings.numpy().T, atol=1e-4)
+
+
+@pytest.mark.parametrize(("tied", "matrices"), [(True, 1), (False, 2)])
+def test_the_target_may_have_a_vocabulary_of_its_own(tied, matrices, tmp_path):
+    model = toy_model(17, target_vocabulary_size=11, tie_embeddings=tied, output_bias=True)
+    shapes = [tuple(weight.shape) for weight in model.weights]
+    assert (shapes.count((17, 32)), shapes.count((11, 32))) == (1, matrices)
+    assert_equals_the_paper(reference.randomize(model))
+    model.save(tmp_path / "model.keras")
+    assert_equals_the_paper(keras.saving.load_model(tmp_path / "model.keras"))
+    with pytest.raises(InputError, match=r"17 tokens for the target.*target_vocabulary_size=11"):
+        model.require_vocabulary(17, 0)
 
 
 def test_untied_embeddings_output_bias_and_a_deeper_decoder():
