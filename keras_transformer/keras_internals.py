@@ -153,6 +153,20 @@ class ModelWithoutTrialBatch(keras.Model):
             self.build_training_state()
 
 
+class ModelWithStepHook(keras.Model):
+    """A model that sees each batch before its compiled step does. No callback is given the data."""
+
+    def run_step(self, step: Callable[[Any], Any], data: Any) -> Any:
+        """Return `step(data)`, for a step of training, testing or predicting. XLA never compiles this.
+
+        It is traced when predicting, and if one execution has several steps. Otherwise it runs eagerly.
+        """
+        raise NotImplementedError
+
+    def _autoconvert_optionals(self, step: Callable[[Any], Any]) -> Callable[[Any], Any]:
+        return super()._autoconvert_optionals(lambda data: self.run_step(step, data))
+
+
 class MidEpochCallbacks(keras.callbacks.CallbackList):
     """Callbacks for a `fit` that resumes in mid-epoch, although Keras begins every epoch at its first step.
 

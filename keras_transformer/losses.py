@@ -1,11 +1,50 @@
-"""Label-smoothed cross-entropy (section 5.4)."""
+"""Label-smoothed cross-entropy (section 5.4), and any other loss as a mean over real tokens."""
 
+import contextlib
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import keras
+import numpy as np
 import tensorflow as tf
 
-from keras_transformer.errors import require_rate
+from keras_transformer.errors import InputError, require, require_rate
+
+IGNORED_LABEL = -100  # The usual label for "do not score this token". It is treated as padding.
+
+
+@keras.saving.register_keras_serializable("keras_transformer")
+class SmoothedCrossEntropy(keras.losses.Loss):
+    """Cross-entropy of logits against integer labels, averaged over real tokens (section 5.4).
+
+    Args:
+        smoothing: the share of probability, ε_ls, that is spread evenly over the vocabulary.
+        padding_id: the label that does not count. Neither does -100.
+
+    Example:
+        ```python
+        labels, logits = np.array([[4, 2, 0]]), keras.random.normal((1, 3, 10))
+        losses.SmoothedCrossEntropy(smoothing=0.1)(labels, logits)  # The mean over the two real tokens.
+        ```
+    """
+
+    def __init__(self, smoothing: float = 0.1, padding_id: int = 0, name: str = "smoothed_cross_entropy"):
+        super().__init__(name=name, dtype="float32")
+        require_rate(smoothing=smoothing)
+        self.smoothing = smoothing
+        self.padding_id = padding_id
+
+    def call(self, y_true: tf.Tensor, y_pred: tf.Tensor) -> tf.Tensor:
+        return score_tokens(y_pred, y_true, self.smoothing).loss
+
+    def __call__(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> tf.Tensor:
+        labels = ignored_as_padding(y_true, self.padding_id)
+        weights = token_weights(labels, sample_weight, self.padding_id)
+        total = tf.reduce_sum(self.call(labels, tf.convert_to_tensor(y_pred)) * weights)
+        return tf.math.divide_no_nan(total, tf.reduce_sum(weights))
+
+    def get_config(self) -> dict[str, Any]:
+        return {"smoothing": self.smoothing, "padding_id": self.padding_id, "name": self.name}
 
 
 class TokenScores(NamedTuple):
@@ -43,38 +82,9 @@ def score_tokens(logits: tf.Tensor, labels: tf.Tensor, smoothing: float = 0.0) -
     return TokenScores(*(tf.reshape(values, tf.shape(labels)) for values in scores))
 
 
-@keras.saving.register_keras_serializable("keras_transformer")
-class SmoothedCrossEntropy(keras.losses.Loss):
-    """Cross-entropy of logits against integer labels, averaged over real tokens (section 5.4).
-
-    Args:
-        smoothing: the share of probability, ε_ls, that is spread evenly over the vocabulary.
-        padding_id: the label that does not count.
-
-    Example:
-        ```python
-        labels, logits = np.array([[4, 2, 0]]), keras.random.normal((1, 3, 10))
-        losses.SmoothedCrossEntropy(smoothing=0.1)(labels, logits)  # The mean over the two real tokens.
-        ```
-    """
-
-    def __init__(self, smoothing: float = 0.1, padding_id: int = 0, name: str = "smoothed_cross_entropy"):
-        super().__init__(name=name, dtype="float32")
-        require_rate(smoothing=smoothing)
-        self.smoothing = smoothing
-        self.padding_id = padding_id
-
-    def call(self, y_true: tf.Tensor, y_pred: tf.Tensor) -> tf.Tensor:
-        return score_tokens(y_pred, y_true, self.smoothing).loss
-
-    def __call__(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> tf.Tensor:
-        labels = tf.convert_to_tensor(y_true)
-        weights = token_weights(labels, sample_weight, self.padding_id)
-        total = tf.reduce_sum(self.call(labels, tf.convert_to_tensor(y_pred)) * weights)
-        return tf.math.divide_no_nan(total, tf.reduce_sum(weights))
-
-    def get_config(self) -> dict[str, Any]:
-        return {"smoothing": self.smoothing, "padding_id": self.padding_id, "name": self.name}
+def ignored_as_padding(labels: Any, padding_id: int, ignored: int = IGNORED_LABEL) -> tf.Tensor:
+    labels = tf.cast(labels, tf.int32)
+    return tf.where(tf.equal(labels, ignored), padding_id, labels)
 
 
 def token_weights(labels: tf.Tensor, sample_weight: tf.Tensor | None, padding_id: int) -> tf.Tensor:
@@ -85,3 +95,88 @@ def token_weights(labels: tf.Tensor, sample_weight: tf.Tensor | None, padding_id
     sample_weight = tf.cast(sample_weight, tf.float32)
     is_by_row = sample_weight.shape.rank == 1 and weights.shape.rank == 2
     return weights * (sample_weight[:, None] if is_by_row else sample_weight)
+
+
+class TokenFunction:
+    """A loss or a metric function of `(labels, logits)`, made to give a value for each token.
+
+    Some functions give one number for the whole batch. If that number is a mean over tokens, the function is
+    applied to each token alone. So weights, parts of a batch and replicas all add up to the exact mean.
+
+    Attributes:
+        can_be_weighted: false if it gives one number that is no mean over tokens, as a perplexity is.
+    """
+
+    def __init__(self, function: Callable[..., Any], vocabulary_size: int, padding_id: int) -> None:
+        self._function = function.call if isinstance(function, keras.losses.Loss) else function
+        self._padding_id = padding_id
+        self._is_mean, self.can_be_weighted = False, True
+        # It is tried on three tokens that are not padding, of which the logits favour only the first.
+        labels = tf.fill((1, 3), vocabulary_size - 1 if padding_id < vocabulary_size - 1 else 0)
+        logits = tf.one_hot(labels, vocabulary_size) * [[3.0], [-1.0], [-2.0]]
+        with contextlib.suppress(
+            Exception
+        ):  # It may need the real batch's shape, or ops that cannot be mapped.
+            if tf.rank(whole := self._function(labels, logits)) == 0:
+                self.can_be_weighted = False
+                mean = tf.reduce_mean(self._of_each_token(labels, logits))
+                self._is_mean = self.can_be_weighted = bool(np.isclose(mean, whole, rtol=1e-3))
+
+    def __call__(
+        self, labels: tf.Tensor, logits: tf.Tensor, weights: tf.Tensor
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """The values and their weights, which both have the labels' shape."""
+        if self.can_be_weighted and not self._is_mean:
+            values = tf.cast(self._function(labels, logits), tf.float32)
+            is_by_row = values.shape.rank == 1 and labels.shape.rank == 2
+            return (values[:, None] if is_by_row else values), weights
+
+        # A masked mean is 0 / 0 where all its tokens are masked. Such a value does not count.
+        labels, logits = tf.where(weights > 0, labels, self._padding_id), _without_nan_gradients(logits)
+        values = (self._of_each_token if self._is_mean else self._function)(labels, logits)
+        values = tf.cast(values, tf.float32) + tf.zeros_like(weights)
+        is_masked = tf.math.is_nan(values) & tf.math.is_finite(logits[..., 0])
+        return tf.where(is_masked, 0.0, values), tf.where(is_masked, 0.0, weights)
+
+    def _of_each_token(self, labels: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
+        tokens = tf.reshape(labels, (-1, 1, 1)), tf.reshape(logits, (-1, 1, 1, logits.shape[-1]))
+        values = tf.vectorized_map(lambda token: self._function(*token), tokens, fallback_to_while_loop=False)
+        return tf.reshape(tf.cast(values, tf.float32), tf.shape(labels))
+
+
+def _without_nan_gradients(logits: tf.Tensor) -> tf.Tensor:
+    @tf.custom_gradient
+    def identity(logits: tf.Tensor) -> Any:
+        return tf.identity(logits), lambda gradient: tf.where(tf.math.is_nan(gradient), 0.0, gradient)
+
+    return identity(logits)
+
+
+def loss_for_logits(loss: Any) -> Any:
+    """The loss that `compile` was given, as one that takes integer labels and logits."""
+    if name := keras_name(loss):
+        rule = "sparse_categorical_crossentropy, since the model gives logits for integer labels, or your own"
+        require(name in CROSS_ENTROPY_NAMES, "loss", rule, loss)
+        return keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+    loss = keras.losses.get(loss)
+    if setting_of(loss, "from_logits") is False:
+        raise InputError("The model gives logits, so the loss needs `from_logits=True`.")
+    return loss
+
+
+# Keras takes these for a function of probabilities. They are spelt as `keras_name` spells them.
+CROSS_ENTROPY_NAMES = ("sparsecategoricalcrossentropy", "crossentropy", "ce")
+
+
+def keras_name(identifier: Any) -> str | None:
+    """For a string, or one of Keras's own functions or classes, its name in small letters without `_`."""
+    if not isinstance(identifier, str):
+        is_from_keras = str(getattr(identifier, "__module__", "")).startswith("keras.")
+        identifier = getattr(identifier, "__name__", None) if is_from_keras else None
+    return identifier and identifier.lower().replace("_", "")
+
+
+def setting_of(loss: Any, name: str) -> Any:
+    """An argument of a loss or a metric, or None. Keras's losses keep theirs only in their configuration."""
+    configuration = loss.get_config() if isinstance(loss, keras.losses.Loss) else {}
+    return configuration.get(name, getattr(loss, name, None))

@@ -216,9 +216,10 @@ class Transformer(Stack):
             return self.drop(embed(table, ids, self.encoding, self.layout, learned))
 
         memory = self.blocks(under(weights, "encoder"), inputs(shared, source, "source"))
-        hidden = inputs(weights.get("target_embedding/embeddings", shared), target, "target")
+        table = weights.get("target_embedding/embeddings", shared)
+        hidden = inputs(table, target, "target")
         hidden = self.blocks(under(weights, "decoder"), hidden, memory)
-        return hidden @ weights.get("output_embeddings", shared).T + weights.get("output_bias", 0)
+        return hidden @ weights.get("output_embeddings", table).T + weights.get("output_bias", 0)
 
 
 def smoothed_cross_entropy(logits, labels, smoothing=0.1):

@@ -36,6 +36,24 @@ def test_zero_weights_never_run_their_initializers():
     assert internals.with_zero_weights(make_layer).kernel.numpy().tolist() == [[0] * 3] * 2
 
 
+def test_the_step_hook_sees_every_batch_outside_xla():
+    seen = []
+
+    class Hooked(internals.ModelWithStepHook):
+        def call(self, inputs):
+            return inputs[:, :1]
+
+        def run_step(self, step, data):
+            tf.numpy_function(seen.append, [tf.shape(data[0])[0]], [])  # XLA could not compile this.
+            return step(data)
+
+    model = Hooked()
+    model.compile(loss="mse", jit_compile=True)
+    model.evaluate(*DATA, batch_size=5, verbose=0)
+    model.predict_on_batch(DATA[0])
+    assert seen == [5, 3, 8]
+
+
 def test_the_kernel_without_lora_is_the_stored_variable():
     dense = keras.layers.Dense(3)
     dense.build((None, 2))

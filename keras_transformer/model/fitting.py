@@ -1,23 +1,42 @@
-"""`fit`, with the checks before it, the length of its schedule and its place in the data."""
+"""`fit`, `evaluate` and `predict`: their checks, the length of the schedule, and the place in the data."""
 
 import contextlib
 import inspect
 import logging
 import math
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterator
 from typing import Any, Unpack
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from keras_transformer.errors import InputError
-from keras_transformer.keras_internals import MidEpochCallbacks, learning_rate_schedule, upstream_datasets
+from keras_transformer.keras_internals import (
+    MidEpochCallbacks,
+    ModelWithStepHook,
+    learning_rate_schedule,
+    upstream_datasets,
+)
 from keras_transformer.machine import refuse_forked_child, release_freed_memory
+from keras_transformer.model.inputs import dense_batch, dense_inputs, require_ids, with_few_lengths
 from keras_transformer.model.steps import StepModel
 from keras_transformer.options.keywords import EvaluateKeywords, FitKeywords, PredictKeywords
 from keras_transformer.schedules import FittedSchedule
 
 logger = logging.getLogger(__name__)
+
+
+@contextlib.contextmanager
+def _with_input_errors() -> Iterator[None]:
+    """An `InputError` from inside a graph reaches Python as TensorFlow's error. Raise it as ours again."""
+    try:
+        yield
+    except tf.errors.OpError as error:
+        if ours := re.search(r"InputError: (.*)", error.message):
+            raise InputError(ours[1]) from None
+        raise
 
 
 class Resuming(keras.callbacks.Callback):
@@ -33,9 +52,17 @@ class Resuming(keras.callbacks.Callback):
         raise NotImplementedError
 
 
-class FittingModel(StepModel):
+class FittingModel(StepModel, ModelWithStepHook):
     """`fit`, `evaluate` and `predict` for a model from token ids to logits."""
 
+    jit_compile: bool
+
+    @property
+    def max_length(self) -> int | None:
+        """The longest sequence that the model can read, if there is a limit."""
+        return None
+
+    @_with_input_errors()
     def fit(self, *args: Any, **kwargs: Unpack[FitKeywords]) -> keras.callbacks.History:
         """As in Keras. With a dataset from `make_dataset`, each replica takes a whole batch a step."""
         refuse_forked_child()
@@ -47,6 +74,10 @@ class FittingModel(StepModel):
         arguments = bound.arguments
         callbacks = tf.nest.flatten(arguments["callbacks"] or [])
         resuming = [callback for callback in callbacks if isinstance(callback, Resuming)]
+        arguments |= self._prepared(arguments["x"], arguments["y"], arguments["sample_weight"])
+        if (validation := arguments["validation_data"]) is not None:
+            parts = self._prepared(*keras.utils.unpack_x_y_sample_weight(validation))
+            arguments["validation_data"] = tuple(parts.values())
         steps_per_epoch = self._steps_per_epoch(arguments)
         _check_model(self)
         _check_callbacks(self, callbacks)
@@ -73,15 +104,84 @@ class FittingModel(StepModel):
         )
         return super().fit(**arguments)
 
+    @_with_input_errors()
     def evaluate(self, x: Any = None, *args: Any, **kwargs: Unpack[EvaluateKeywords]) -> Any:
         refuse_forked_child()
         if (batches := _source_batches(x)) is not None:
             self.require_batches(batches)
-        return super().evaluate(x, *args, **kwargs)
+        bound = inspect.signature(super().evaluate).bind(x, *args, **kwargs)
+        bound.apply_defaults()
+        if not bound.arguments["kwargs"]:  # Only `fit` gives further keywords, and its data is prepared.
+            bound.arguments.update(self._prepared(x, bound.arguments["y"], bound.arguments["sample_weight"]))
+        return super().evaluate(*bound.args, **bound.kwargs)
 
+    @_with_input_errors()
     def predict(self, x: Any, *args: Any, **kwargs: Unpack[PredictKeywords]) -> Any:
         refuse_forked_child()
-        return super().predict(x, *args, **kwargs)
+        return super().predict(dense_inputs(x, self.padding_id) if _is_in_memory(x) else x, *args, **kwargs)
+
+    def make_predict_function(self, force: bool = False) -> None:
+        """Predictions keep each batch's own length, so they do without XLA, which would compile for each."""
+        jit_compile, self.jit_compile = self.jit_compile, False
+        super().make_predict_function(force)
+        self.jit_compile = jit_compile
+
+    def run_step(self, step: Callable[[Any], Any], data: Any) -> Any:
+        """Check every batch, wherever it comes from. A compiled step cannot, since XLA drops assertions."""
+        data = dense_batch(data, self.padding_id)
+        replicas = self.distribute_strategy.experimental_local_results(data)
+        if tf.executing_eagerly():
+            self._check_batches(*replicas)
+            return step(data)
+
+        def check(*arrays: np.ndarray) -> bool:
+            self._check_batches(*tf.nest.pack_sequence_as(replicas, arrays))
+            return True
+
+        with tf.control_dependencies([tf.numpy_function(check, tf.nest.flatten(replicas), tf.bool)]):
+            return step(data)
+
+    def _prepared(self, x: Any, y: Any, sample_weight: Any) -> dict[str, Any]:
+        """The data in a form for which XLA compiles few steps. What is in memory is checked at once."""
+        if _is_in_memory(x):
+            data = dense_batch((x, y, sample_weight), self.padding_id)
+            self._check_batches(data)
+            x, y, sample_weight = keras.utils.unpack_x_y_sample_weight(data)
+        elif (
+            isinstance(x, tf.data.Dataset) and _source_batches(x) is None and self.compiled and self._use_xla
+        ):
+            x = with_few_lengths(x, self.padding_id, self.max_length)
+        return {"x": x, "y": y, "sample_weight": sample_weight}
+
+    def _check_batches(self, *batches: Any) -> None:
+        for inputs, labels, weights in map(keras.utils.unpack_x_y_sample_weight, batches):
+            if len(inputs) not in (2, 4):  # Only a subclass can know what these inputs are.
+                return
+            source_ids, target_ids = map(np.asarray, inputs[:2])
+            if target_ids.ndim < 2:
+                raise InputError("`target_ids` must be (batch, length). A dataset must be in batches.")
+            if source_ids.ndim == 2:  # A subclass may encode something else than ids.
+                require_ids("source_ids", source_ids, self.vocabulary_size)
+            require_ids("target_ids", target_ids, self.target_vocabulary_size)
+            if labels is not None and self.compiled:
+                self._check_labels(np.asarray(labels), target_ids.shape, weights)
+
+    def _check_labels(self, labels: np.ndarray, shape: tuple[int, ...], weights: Any) -> None:
+        if labels.shape != shape:
+            raise InputError(
+                f"The labels have the shape {labels.shape}, but `target_ids` has {shape}. For a target that "
+                "runs from its start token to its end token, they are target[:, 1:] and target[:, :-1]."
+            )
+        require_ids("y", labels, self.target_vocabulary_size, self._ignored_labels)
+        if (
+            weights is not None
+            and not self._token_loss.can_be_weighted
+            and not np.isin(weights, (0, 1)).all()
+        ):
+            raise InputError(
+                "The loss gives one number for the batch, which cannot be taken apart into tokens, so it "
+                "cannot follow `sample_weight`. Make it return a value for each token, as (batch, length)."
+            )
 
     def _fit_schedule(self, first_step: int, steps_per_epoch: int | None, epochs: int) -> None:
         """Tell a schedule that fits itself to the run where the run starts, and how many steps it has."""
@@ -201,6 +301,11 @@ def _check_dataset(model: StepModel, data: Any, steps_per_epoch: int | None) -> 
             "This dataset was derived from that of `make_dataset` and has lost its length, so the learning "
             "rate cannot fall towards the end of the run. Give `fit` the original, or `steps_per_epoch`."
         )
+
+
+def _is_in_memory(x: Any) -> bool:
+    """Whether `x` holds the arrays themselves, and is not a dataset or a generator of batches."""
+    return isinstance(x, tuple | list | dict | np.ndarray | tf.Tensor | tf.RaggedTensor)
 
 
 def _source_batches(data: Any) -> Any:

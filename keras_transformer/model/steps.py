@@ -11,8 +11,17 @@ import tensorflow as tf
 from keras_transformer.errors import InputError, require, require_positive
 from keras_transformer.keras_internals import ModelWithoutTrialBatch, all_layers, apply_summed
 from keras_transformer.layers.residual import dropout_keys
-from keras_transformer.losses import SmoothedCrossEntropy, score_tokens, token_weights
-from keras_transformer.metrics import TokenAccuracy
+from keras_transformer.losses import (
+    IGNORED_LABEL,
+    SmoothedCrossEntropy,
+    TokenFunction,
+    ignored_as_padding,
+    loss_for_logits,
+    score_tokens,
+    setting_of,
+    token_weights,
+)
+from keras_transformer.metrics import TokenAccuracy, metric_for_logits
 from keras_transformer.optimizers import recipe_for
 from keras_transformer.options.model import ModelOptions
 from keras_transformer.tensors import sizes
@@ -108,7 +117,8 @@ class StepModel(ModelWithoutTrialBatch):
     ) -> None:
         """As in Keras, with the model's recipe for whatever is left out, and XLA also on a CPU.
 
-        Losses and metrics receive logits, and are averaged over real tokens.
+        Losses and metrics receive logits, and are averaged over real tokens. So is a function of yours that
+        returns its own mean over the batch's tokens.
 
         Args:
             accumulation_steps: work through each batch in this many parts, to save memory. The update
@@ -119,8 +129,12 @@ class StepModel(ModelWithoutTrialBatch):
         self.build_added_layers()
         if optimizer is None:
             optimizer = recipe_for(self.options).make_optimizer(self.hidden_dim)
-        loss = SmoothedCrossEntropy(padding_id=self.padding_id) if loss is None else _for_logits(loss)
-        metrics = [*tf.nest.flatten(metrics or []), *tf.nest.flatten(weighted_metrics or [])]
+        loss = SmoothedCrossEntropy(padding_id=self.padding_id) if loss is None else loss_for_logits(loss)
+        vocabulary = self.target_vocabulary_size, self.padding_id
+        self._token_loss = TokenFunction(loss, *vocabulary)
+        self._ignored_labels = tuple({IGNORED_LABEL, setting_of(loss, "ignore_class")} - {None})
+        metrics = tf.nest.flatten([metrics or [], weighted_metrics or []])
+        metrics = [metric_for_logits(metric, *vocabulary) for metric in metrics]
         if not metrics and isinstance(loss, SmoothedCrossEntropy):
             metrics = [TokenAccuracy(self.padding_id)]
         self._use_xla = bool(jit_compile) and not run_eagerly
@@ -179,11 +193,11 @@ class StepModel(ModelWithoutTrialBatch):
         An override must return such a mean too. In `fit`, `sample_weight` has a weight for each label, which
         is 0 for padding.
         """
-        labels = tf.cast(y, tf.int32)
-        weights = token_weights(labels, sample_weight, self.padding_id)
-        loss = keras.losses.get(self.loss)
-        losses = (loss.call if isinstance(loss, keras.losses.Loss) else loss)(labels, y_pred)
-        total = tf.reduce_sum(tf.cast(losses, tf.float32) * weights)
+        labels = ignored_as_padding(y, self.padding_id)
+        losses, weights = self._token_loss(
+            labels, y_pred, token_weights(labels, sample_weight, self.padding_id)
+        )
+        total = tf.reduce_sum(losses * weights)
         penalty = sum(tf.cast(value, tf.float32) for value in self.losses)
         return tf.math.divide_no_nan(total, tf.reduce_sum(weights)) + penalty
 
@@ -241,9 +255,8 @@ class StepModel(ModelWithoutTrialBatch):
     def _batch(self, data: Any) -> LabelledBatch:
         inputs, labels, weights = keras.utils.unpack_x_y_sample_weight(data)
         require(labels is not None, "y", "the target ids, one step ahead of the decoder's input", labels)
-        labels = tf.cast(labels, tf.int32)
-        if (ignored := _setting(self.loss, "ignore_class")) is not None:
-            labels = tf.where(tf.equal(labels, ignored), self.padding_id, labels)
+        for ignored in self._ignored_labels:
+            labels = ignored_as_padding(labels, self.padding_id, ignored)
         return LabelledBatch(tuple(inputs), labels, token_weights(labels, weights, self.padding_id))
 
     def _gradients(self, batch: LabelledBatch, scale: tf.Tensor, keys: tuple[tf.Tensor, ...]) -> Any:
@@ -295,21 +308,6 @@ class StepModel(ModelWithoutTrialBatch):
         self.compute_metrics(batch.inputs, batch.labels, logits, batch.weights)
         _, *scores = score_tokens(logits, batch.labels)
         return tf.stack([loss * tokens, *(tf.reduce_sum(values * batch.weights) for values in scores)])
-
-
-def _for_logits(loss: Any) -> Any:
-    """Keras's cross-entropy takes its input for probabilities unless it is told otherwise."""
-    if keras.losses.get(loss) is keras.losses.sparse_categorical_crossentropy:
-        return keras.losses.SparseCategoricalCrossentropy(from_logits=True)
-    if _setting(loss, "from_logits") is False:
-        raise InputError("The model gives logits, so the loss needs `from_logits=True`.")
-    return loss
-
-
-def _setting(loss: Any, name: str) -> Any:
-    """An argument of a loss object, or None. Keras's own keep theirs only in their configuration."""
-    configuration = loss.get_config() if isinstance(loss, keras.losses.Loss) else {}
-    return configuration.get(name, getattr(loss, name, None))
 
 
 def _state(value: tf.Tensor) -> tf.Variable:

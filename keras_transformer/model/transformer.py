@@ -23,6 +23,7 @@ from keras_transformer.layers.residual import Dropout
 from keras_transformer.machine import refuse_forked_child
 from keras_transformer.manifests import require_readable
 from keras_transformer.model.fitting import FittingModel
+from keras_transformer.model.inputs import dense_inputs
 from keras_transformer.options.keywords import ModelKeywords, PresetKeywords
 from keras_transformer.options.model import (
     ABSOLUTE_ENCODINGS,
@@ -43,6 +44,7 @@ class Transformer(FittingModel):
     `model((source_ids, target_ids))` gives logits, `(batch, target_length, target_vocabulary_size)`, where
     `target_ids` begins with the start token and is padded on the right. Packed rows add two inputs,
     `source_segments` and `target_segments`, that number the pairs in each row from 1, with 0 for padding.
+    The inputs may also be ragged, and may come in a dictionary under those names.
 
     This one forward pass is also what searches and what is exported. A subclass may override any part of
     it, or name another `encoder_class` or `decoder_class`.
@@ -169,7 +171,7 @@ class Transformer(FittingModel):
         """The longest sequence that the model can read. Only learned positions set a limit."""
         return None if self.source_positions is None else self.options.max_positions
 
-    def call(self, inputs: tuple[tf.Tensor, ...], training: bool = False) -> tf.Tensor:
+    def call(self, inputs: Any, training: bool = False) -> tf.Tensor:
         return self.logits(self.decode(inputs, training))
 
     def encode(
@@ -180,10 +182,11 @@ class Transformer(FittingModel):
         mask = self.padding_mask(source_ids) if segments is None else segment_mask(segments, segments)
         return self.encoder(source, attention_mask=mask, training=training)
 
-    def decode(self, inputs: tuple[tf.Tensor, ...], training: bool = False) -> tf.Tensor:
+    def decode(self, inputs: Any, training: bool = False) -> tf.Tensor:
         """The decoder's output for the model's inputs, `(batch, target_length, hidden_dim)`."""
+        inputs = dense_inputs(inputs, self.padding_id)
         rule = "(source_ids, target_ids), followed in packed rows by their segments"
-        require(isinstance(inputs, tuple | list) and len(inputs) in (2, 4), "inputs", rule, inputs)
+        require(len(inputs) in (2, 4), "inputs", rule, inputs)
         source_ids, target_ids, source_segments, target_segments = (*inputs, None, None)[:4]
         if source_segments is None:
             # The causal mask already hides the target's padding, which is on the right.
@@ -225,7 +228,9 @@ class Transformer(FittingModel):
         return self.embedding_dropout.call(hidden, training)
 
     def compute_output_spec(self, inputs: Any, training: bool = False) -> keras.KerasTensor:
-        return keras.KerasTensor((*inputs[1].shape, self.target_vocabulary_size), "float32")
+        return keras.KerasTensor(
+            (*dense_inputs(inputs, self.padding_id)[1].shape, self.target_vocabulary_size), "float32"
+        )
 
     def require_batches(self, batches: Any) -> None:
         super().require_batches(batches)

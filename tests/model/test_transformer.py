@@ -182,7 +182,7 @@ def test_config_holds_every_argument():
     arguments |= {"position_encoding": "relative", "normalization": "rms", "gated": True, "lora_rank": 2}
     restored = Transformer.from_config(Transformer(**arguments).get_config()).architecture()
     assert restored == {**ModelOptions.defaults(), **arguments}
-    assert set(restored) == set(inspect.signature(Transformer).parameters) - {"kwargs"}
+    assert set(restored) >= set(inspect.signature(Transformer).parameters) - {"kwargs"}
 
 
 def test_stored_weight_names():

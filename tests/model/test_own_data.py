@@ -1,0 +1,223 @@
+"""A user's own batches, losses and metrics, against NumPy and against plain padded arrays."""
+
+import keras
+import numpy as np
+import pytest
+import reference
+import tensorflow as tf
+from numpy.testing import assert_allclose
+from toys import toy_model
+
+from keras_transformer import InputError, Transformer
+from keras_transformer.losses import SmoothedCrossEntropy
+from keras_transformer.metrics import TokenAccuracy
+
+SOURCE = np.array([[5, 6, 12, 3], [9, 3, 0, 0], [4, 3, 0, 0]])
+TARGET = np.array([[2, 7, 0, 0, 0], [2, 10, 4, 6, 5], [2, 0, 0, 0, 0]])
+LABELS = np.array([[7, 3, 0, 0, 0], [10, 4, 6, 5, 3], [3, 0, 0, 0, 0]])
+IS_REAL = LABELS > 0
+
+
+def new_model(*arguments, **options):
+    model = toy_model(13, target_vocabulary_size=11)
+    model.compile(*arguments, **{"run_eagerly": True, **options})
+    return model
+
+
+def each_loss(model):
+    return reference.smoothed_cross_entropy(model((SOURCE, TARGET)), LABELS, 0)
+
+
+def ragged(rows):
+    return tf.RaggedTensor.from_tensor(rows, padding=0)
+
+
+@keras.saving.register_keras_serializable("tests")
+def masked_loss(labels, logits):
+    each = keras.losses.SparseCategoricalCrossentropy(from_logits=True, reduction="none")(labels, logits)
+    mask = tf.cast(labels != 0, each.dtype)
+    return tf.reduce_sum(each * mask) / tf.reduce_sum(mask)
+
+
+def unmasked_loss(labels, logits):
+    return tf.reduce_mean(tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits))
+
+
+@keras.saving.register_keras_serializable("tests")
+def masked_accuracy(labels, logits):
+    is_right = (tf.cast(labels, tf.int64) == tf.argmax(logits, 2)) & (labels != 0)
+    return tf.reduce_sum(tf.cast(is_right, tf.float32)) / tf.reduce_sum(tf.cast(labels != 0, tf.float32))
+
+
+def perplexity(labels, logits):
+    return tf.exp(masked_loss(labels, logits))
+
+
+@pytest.mark.parametrize(
+    ("place", "name", "bad", "size"), [(0, "source_ids", 13, 13), (1, "target_ids", 11, 11), (2, "y", -1, 11)]
+)
+def test_an_id_outside_the_vocabulary_is_refused_wherever_it_is(place, name, bad, size):
+    *inputs, labels = arrays = [SOURCE.copy(), TARGET.copy(), LABELS.copy()]
+    arrays[place][2, 0] = bad
+    model, batches = new_model(), tf.data.Dataset.from_tensor_slices((tuple(inputs), labels)).batch(2)
+    refused = pytest.raises(
+        InputError, match=f"`{name}` has the id {bad}, but its vocabulary has {size} tokens"
+    )
+    with refused:
+        model.fit((SOURCE, TARGET), LABELS, validation_data=(inputs, labels), verbose=0)
+    assert model.step == 0
+    for run in (
+        lambda: model.fit(batches, verbose=0),
+        lambda: model.evaluate((batch for batch in batches), verbose=0),
+        lambda: model.train_on_batch(inputs, labels),
+        lambda: model.predict(batches, verbose=0),
+    )[: 3 if name == "y" else 4]:
+        with refused:
+            run()
+    assert model.step == 1
+
+
+def test_ids_are_checked_inside_graphs_too():
+    model, source = new_model(run_eagerly=False, jit_compile=False, steps_per_execution=2), SOURCE.copy()
+    source[2, 0] = 99
+    batches = tf.data.Dataset.from_tensor_slices(((source, TARGET), LABELS)).batch(1)
+    for run in (model.evaluate, model.predict):
+        with pytest.raises(InputError, match=r"^`source_ids` has the id 99.*vocabulary\.$"):
+            run(batches, verbose=0)
+
+
+def test_a_label_of_minus_100_is_padding():
+    model, ignoring = new_model(), np.where(IS_REAL, LABELS, -100)
+    logits = model((SOURCE, TARGET))
+    expected = reference.smoothed_cross_entropy(logits, LABELS)[IS_REAL].mean()
+    best = np.where(IS_REAL, np.argmax(logits[..., 1:], -1) + 1, -100)
+    assert_allclose(model.evaluate((SOURCE, TARGET), ignoring, verbose=0)[0], expected, 1e-5)
+    assert_allclose(SmoothedCrossEntropy()(ignoring, logits), expected, 1e-5)
+    assert TokenAccuracy()(best, logits - 99 * np.eye(11, dtype="float32")[0]) == 1
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        "sparse_categorical_crossentropy",
+        "SparseCategoricalCrossentropy",
+        "crossentropy",
+        keras.losses.sparse_categorical_crossentropy,
+    ],
+)
+def test_cross_entropy_by_name_reads_logits_as_a_loss_and_as_a_metric(given):
+    model = new_model("sgd", given, metrics=[given, keras.metrics.SparseCategoricalCrossentropy("object")])
+    expected = each_loss(model)[IS_REAL].mean()
+    assert_allclose(model.evaluate((SOURCE, TARGET), LABELS, batch_size=2, verbose=0), [expected] * 3, 1e-5)
+
+
+@pytest.mark.parametrize(
+    "options", [{"loss": "categorical_crossentropy"}, {"loss": "mse"}, {"metrics": ["categorical_accuracy"]}]
+)
+def test_a_name_that_cannot_read_integer_labels_and_logits_is_refused(options):
+    with pytest.raises(InputError, match="logits for integer labels"):
+        new_model(**options)
+
+
+@pytest.mark.parametrize(
+    ("loss", "weights", "options"),
+    [
+        (masked_loss, np.linspace(0, 2, 15).reshape(3, 5), {"accumulation_steps": 2, "run_eagerly": False}),
+        (masked_loss, np.array([1.0, 0.0, 3.0]), {"accumulation_steps": 4}),
+        (unmasked_loss, np.ones(3), {}),
+    ],
+)
+def test_a_loss_that_is_one_mean_follows_the_weighted_gradient(loss, weights, options):
+    model = new_model(keras.optimizers.SGD(1.0), loss, metrics=[masked_accuracy], **options)
+    shares = np.float32(IS_REAL * weights.reshape(3, -1))
+    with tf.GradientTape() as tape:
+        logits = model((SOURCE, TARGET))
+        each = tf.nn.softmax_cross_entropy_with_logits(np.eye(11)[LABELS], logits)
+        mean = tf.reduce_sum(each * shares) / shares.sum()
+    gradients = map(tf.convert_to_tensor, tape.gradient(mean, model.weights))
+    expected = [weight.numpy() - gradient for weight, gradient in zip(model.weights, gradients, strict=True)]
+    accuracy = np.average(np.argmax(logits, -1) == LABELS, weights=shares)
+
+    assert_allclose(model.train_on_batch((SOURCE, TARGET), LABELS, weights), [mean, accuracy], 1e-5)
+    for actual, wanted in zip(model.get_weights(), expected, strict=True):
+        assert_allclose(actual, wanted, atol=1e-5)
+
+
+def test_one_number_that_is_no_mean_is_taken_as_it_is_and_refuses_weights():
+    model = new_model("sgd", perplexity, metrics=[perplexity])
+    expected = np.exp(each_loss(model)[IS_REAL].mean())
+    assert_allclose(model.evaluate((SOURCE, TARGET), LABELS, verbose=0), [expected] * 2, 1e-5)
+    with pytest.raises(InputError, match="cannot follow `sample_weight`"):
+        model.fit((SOURCE, TARGET), LABELS, sample_weight=np.array([1, 2, 3]))
+
+
+def test_a_model_with_functions_of_ones_own_reloads_with_them(tmp_path):
+    model = new_model("sgd", masked_loss, metrics=[masked_accuracy, "sparse_categorical_crossentropy"])
+    model.train_on_batch((SOURCE, TARGET), LABELS)
+    model.save(tmp_path / "model.keras")
+    copy = keras.saving.load_model(tmp_path / "model.keras")
+    logs = [each.test_on_batch((SOURCE, TARGET), LABELS, return_dict=True) for each in (model, copy)]
+    assert logs[0] == logs[1] and set(logs[0]) == {
+        "loss",
+        "masked_accuracy",
+        "sparse_categorical_crossentropy",
+    }
+
+
+@pytest.mark.parametrize("names", [("source_ids", "target_ids"), ("encoder_inputs", "decoder_inputs")])
+def test_ragged_rows_in_a_dictionary_equal_padded_arrays(names):
+    model = new_model()
+    inputs, labels = dict(zip(names, map(ragged, (SOURCE, TARGET)), strict=True)), ragged(LABELS)
+    expected = model.evaluate((SOURCE, TARGET), LABELS, verbose=0)
+    batches = tf.data.Dataset.from_tensor_slices((inputs, labels)).ragged_batch(2)
+    assert_allclose(model.evaluate(batches, verbose=0), expected, 1e-5)
+    assert_allclose(model.fit(inputs, labels, verbose=0).history["loss"], expected[:1], 1e-5)
+    for logits in (model(inputs), model.predict(inputs, verbose=0)):
+        assert_allclose(logits, model((SOURCE, TARGET)), atol=1e-5)
+
+
+def test_batches_of_many_lengths_have_few_shapes_and_the_same_means():
+    shapes = set()
+
+    class Watched(Transformer):
+        def run_step(self, step, data):
+            shapes.add(tuple(part.shape[1] for part in tf.nest.flatten(data)))
+            return super().run_step(step, data)
+
+    keras.utils.set_random_seed(0)
+    model = Watched(11, 1, 8, 2, 8, position_encoding="learned", max_positions=20)
+    model.compile(metrics=["accuracy", TokenAccuracy(name="ours")])
+    rows = [np.random.default_rng(length).integers(1, 11, length) for length in range(3, 21)]
+    ids = tf.ragged.constant(rows)
+    weights = tf.cast(ids, tf.float32)
+    batches = tf.data.Dataset.from_tensor_slices(({"source_ids": ids, "target_ids": ids}, ids, weights))
+    logs = model.evaluate(batches.ragged_batch(2), verbose=0)
+    assert shapes == {(16,) * 4, (20,) * 4}
+
+    padded = ids.to_tensor().numpy()
+    logits = model((padded, padded))
+    loss = np.average(reference.smoothed_cross_entropy(logits, padded), weights=padded)
+    accuracy = np.average(np.argmax(logits, -1) == padded, weights=padded)
+    assert 0 < accuracy < 1
+    assert_allclose(logs, [loss, accuracy, accuracy], 1e-4)
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        (({"english": SOURCE, "german": TARGET}, LABELS), r"which of the inputs \['english', 'german'\]"),
+        ((SOURCE, TARGET), r"must give \(\(source_ids, target_ids\), labels\)"),
+        (((SOURCE, TARGET), LABELS[:, 1:]), r"target\[:, 1:\] and target\[:, :-1\]"),
+        (((SOURCE.astype(str), TARGET), LABELS), "was given text"),
+    ],
+)
+def test_a_mistake_in_the_data_is_named(data, message):
+    model = new_model(run_eagerly=False)
+    for arguments in (data, [tf.data.Dataset.from_tensor_slices(data).batch(2)]):
+        with pytest.raises(InputError, match=message):
+            model.fit(*arguments, verbose=0)
+
+
+def test_a_dataset_without_batches_is_named():
+    with pytest.raises(InputError, match="must be in batches"):
+        new_model(run_eagerly=False).fit(tf.data.Dataset.from_tensor_slices(((SOURCE, TARGET), LABELS)))
