@@ -119,7 +119,10 @@ class TokenFunction:
         ):  # It may need the real batch's shape, or ops that cannot be mapped.
             if tf.rank(whole := self._function(labels, logits)) == 0:
                 self.can_be_weighted = False
-                mean = tf.reduce_mean(self._of_each_token(labels, logits))
+                traced = tf.function(self._of_each_token, autograph=False).get_concrete_function(
+                    labels, logits
+                )
+                mean = tf.reduce_mean(traced(labels, logits))
                 self._is_mean = self.can_be_weighted = bool(np.isclose(mean, whole, rtol=1e-3))
 
     def __call__(

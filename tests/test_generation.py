@@ -79,6 +79,8 @@ def test_a_transformer_takes_its_source_as_the_context():
         plain_search(model, prompt, 4, 1, row[None]) for prompt, row in zip(PROMPTS, sources, strict=True)
     ]
     assert generate(model, PROMPTS, 4, context=sources, end_id=END) == expected
+    with pytest.raises(InputError, match="one row for each of the 3 prompts"):
+        generate(model, PROMPTS, 4, context=sources[:2])
 
 
 @pytest.mark.parametrize(
@@ -101,10 +103,10 @@ def test_sampling_has_the_exact_distribution(model, options):
 
 def test_a_seed_fixes_each_row_whatever_the_others_are_and_new_values_need_no_trace(model):
     first = generate(model, PROMPTS, 12, end_id=END, temperature=3.0, seed=5)
-    trace = generation._last_traces[model][1]
+    trace = generation._last_searches[model]
     assert generate(model, PROMPTS[:2], 12, end_id=END, temperature=3.0, seed=5) == first[:2]
     assert generate(model, PROMPTS, 12, end_id=END, temperature=3.0, top_k=6, seed=6) != first
-    assert generation._last_traces[model][1] is trace
+    assert generation._last_searches[model] is trace
 
 
 def test_banned_ids_are_never_sampled(model):
@@ -112,10 +114,64 @@ def test_banned_ids_are_never_sampled(model):
     assert {token for row in drawn for token in row} == {1, 3, 4, 5, 6}
 
 
-def test_a_model_whose_tokens_see_each_other_outside_attention_is_refused():
-    model = language_model(keras.layers.SimpleRNN(8, return_sequences=True))
-    with pytest.raises(InputError, match="other logits token by token"):
-        generate(model, PROMPTS, 3)
+def stock_language_model(length=None, activation=None, use_causal_mask=True):
+    """Keras's own layers, with a table of 12 positions."""
+
+    class Positions(keras.layers.Embedding):
+        def call(self, ids):
+            return super().call(tf.range(tf.shape(ids)[1])[None])
+
+    keras.utils.set_random_seed(0)
+    ids = keras.Input((length,), dtype="int32")
+    hidden = keras.layers.Embedding(SIZE, 8)(ids) + Positions(12, 8)(ids)
+    hidden += keras.layers.MultiHeadAttention(2, 4)(hidden, hidden, use_causal_mask=use_causal_mask)
+    model = keras.Model(ids, keras.layers.Dense(SIZE, activation)(hidden))
+    return reference.randomize(model, deviation=0.6)
+
+
+@pytest.mark.parametrize("options", [{}, {"length": 12, "activation": "softmax"}])
+def test_keras_own_layers_rerun_the_prefix_up_to_their_last_position(options):
+    plain, model = stock_language_model(), stock_language_model(**options)
+    expected = [plain_search(plain, prompt, 9, 3) for prompt in PROMPTS]
+    assert generate(model, PROMPTS, 9, end_id=END, beam_size=3) == expected
+    with pytest.raises(InputError, match="reads at most 12 tokens"):
+        generate(model, PROMPTS, 10, beam_size=3)
+
+
+def test_a_model_whose_tokens_see_each_other_outside_attention_reruns_the_prefix(caplog):
+    model = language_model(keras.layers.Conv1D(8, 2, padding="causal"))
+    assert generate(model, PROMPTS, 5, end_id=END) == [plain_search(model, ids, 5, 1) for ids in PROMPTS]
+    assert "reads the whole prefix again" in caplog.text
+
+
+def test_a_model_that_sees_later_tokens_is_refused():
+    with pytest.raises(InputError, match=r"depend on later tokens.*use_causal_mask"):
+        generate(stock_language_model(use_causal_mask=False), PROMPTS, 3)
+
+
+def test_probabilities_give_the_samples_of_their_logits(model):
+    softmax = keras.Model(model.input, keras.layers.Activation("softmax")(model.output))
+    drawn = [generate(each, PROMPTS * 10, 6, temperature=0.7, seed=3) for each in (model, softmax)]
+    assert drawn[0] == drawn[1]
+
+
+def test_generating_inside_a_graph_can_be_exported(tmp_path):
+    module, sources = tf.Module(), np.array([[4, 5, 3], [6, 3, 0], [3, 0, 0]], "int32")
+    module.model = model = reference.randomize(toy_model(SIZE), deviation=0.2)
+    specs = tf.TensorSpec((None, None), tf.int32), tf.RaggedTensorSpec((None, None), tf.int32)
+
+    @tf.function(input_signature=(*specs, tf.TensorSpec((), tf.int32), tf.TensorSpec(())))
+    def sample(sources, prompts, count, temperature):
+        return generate(model, prompts, count, context=sources, end_id=END, temperature=temperature)
+
+    module.sample = sample
+    tf.saved_model.save(module, tmp_path)
+    loaded, prompts = tf.saved_model.load(tmp_path), tf.ragged.constant(PROMPTS)
+    expected = [plain_search(model, ids, 5, 1, row[None]) for ids, row in zip(PROMPTS, sources, strict=True)]
+    assert loaded.sample(sources, prompts, 5, 1e-4).to_list() == expected
+    assert len({str(loaded.sample(sources, prompts, 9, 9.0).to_list()) for _ in range(3)}) == 3
+    with pytest.raises(tf.errors.InvalidArgumentError, match="`prompts` has an id outside"):
+        loaded.sample(sources, prompts + SIZE, 5, 1.0)
 
 
 def test_a_trace_does_not_keep_its_model_alive():
@@ -139,7 +195,7 @@ def test_a_trace_does_not_keep_its_model_alive():
         ({"temperature": 1, "beam_size": 2}, "temperature=1 samples and beam_size=2"),
         ({"temprature": 1}, "no option 'temprature'"),
         ({"context": [[1, 2], [1], [1]]}, "differ in shape"),
-        ({"context": np.zeros((2, 3))}, "one row for each of the 3 prompts"),
+        ({"context": np.zeros((2, 3))}, "has 1 inputs, but it gets 2"),
     ],
 )
 def test_bad_arguments(model, arguments, message):
@@ -150,5 +206,5 @@ def test_bad_arguments(model, arguments, message):
 def test_learned_positions_limit_the_length():
     model = language_model(**VARIANTS["learned"])
     assert np.shape(generate(model, PROMPTS, 37)) == (3, 37)
-    with pytest.raises(InputError, match=r"41 tokens.*max_positions=40"):
+    with pytest.raises(InputError, match=r"reads at most 40 tokens.*together be at most 41"):
         generate(model, PROMPTS, 38)

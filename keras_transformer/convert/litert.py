@@ -70,7 +70,11 @@ def export_litert(stored: Stored, folder: StrPath, quantization: str | None = No
 
 def _convert(model: Transformer, shortlist: np.ndarray | None = None) -> LiteModel:
     shortlist = shortlist if has_stock_output(model) else None
-    engine = KerasEngine([model])  # It refuses a model that cannot be read token by token.
+    engine = KerasEngine([model])
+    if not engine.is_cacheable:
+        raise _not_convertible("it gives other logits token by token than for a whole sequence")
+    if not engine.gives_logits:
+        raise _not_convertible("it ends in a softmax")
     owner = tf.Module()
     owner.weights = [variable.value for variable in model.variables]
     try:

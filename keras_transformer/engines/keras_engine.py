@@ -2,32 +2,48 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
+import keras
 import tensorflow as tf
 
 from keras_transformer.engines.beam_cache import BeamCache, BeamTensors
 from keras_transformer.engines.engine import Decoding, GraphEngine, Start
+from keras_transformer.engines.probing import LogitsFunction, ProbedModel, call_on
 from keras_transformer.errors import InputError
-from keras_transformer.layers import Cache
+from keras_transformer.keras_internals import all_layers
+from keras_transformer.layers import Cache, DecoderBlock
 from keras_transformer.layers.cache import Ops, WeightsByLayer, active_ops, record_attention
 from keras_transformer.model import Transformer
-from keras_transformer.model.copies import is_customized, logits_differ, overridden, sample_ids
+from keras_transformer.model.copies import is_customized, overridden, sample_ids
 from keras_transformer.search.step import Rows, Step
-
-# From `ids`, or from `(context, ids)`, to logits: `(batch, length, vocabulary_size)`.
-LogitsFunction = Callable[[Any], tf.Tensor]
 
 
 class KerasEngine(GraphEngine):
-    """Runs one model or an ensemble. It reads the models' own variables, so it follows their training."""
+    """Runs one model or an ensemble. It reads the models' own variables, so it follows their training.
 
-    def __init__(self, models: Sequence[Transformer]) -> None:
+    A model is a `Transformer`, or any Keras model from `(source_ids, target_ids)` to logits or probabilities.
+
+    Attributes:
+        vocabulary_size: that of the targets.
+        is_cacheable: false if each step has to read the whole prefix again, as with Keras's own attention.
+        gives_logits: false if a model ends in a softmax.
+    """
+
+    def __init__(self, models: Sequence[keras.Model]) -> None:
         self.models = models
-        for model in filter(is_customized, models):
-            require_cacheable(model, sample_ids(model.vocabulary_size), model.target_vocabulary_size)
-        self.max_length = min(filter(None, (model.max_length for model in models)), default=None)
-        self.cache_bytes_per_token = sum(map(_cache_bytes_per_token, models))
+        self._transformers = [model for model in models if isinstance(model, Transformer)]
+        with tf.init_scope():
+            members = list(map(_member, models))
+        self._functions = [member.logits for member in members]
+        self.vocabulary_size = members[0].vocabulary_size
+        if any(member.vocabulary_size != self.vocabulary_size for member in members):
+            raise InputError("The models of an ensemble must have one vocabulary, but their sizes differ.")
+        self.is_cacheable = all(member.is_cacheable for member in members)
+        self.gives_logits = all(member.gives_logits for member in members)
+        self.max_length = min(filter(None, (member.max_length for member in members)), default=None)
+        self.cache_bytes_per_token = sum(member.bytes_per_token for member in members)
+        self._is_stock = not any(map(is_customized, models))
         # The members of an ensemble are each normalised over the whole vocabulary.
         self._can_skip_logits = len(models) == 1 and has_stock_output(models[0])
 
@@ -35,15 +51,18 @@ class KerasEngine(GraphEngine):
         """The transposed output matrices, if the steps multiply by the whole of them."""
         if has_shortlist and self._can_skip_logits:
             return ()
-        return tuple(tf.transpose(tf.cast(model.output_embeddings, tf.float32)) for model in self.models)
+        matrices = (model.output_embeddings for model in self._transformers)
+        return tuple(tf.transpose(tf.cast(matrix, tf.float32)) for matrix in matrices)
 
     def start(self, batch: Start, prepared: tuple[tf.Tensor, ...]) -> Decoding:
-        transposed = dict(zip((id(model.output_embeddings) for model in self.models), prepared, strict=False))
+        model = self._model_for(batch.tokens)
+        if not self.is_cacheable:
+            return PrefixStepper(model, batch.source_ids, batch.start_ids).decoding(batch.beam_size)
+        matrices = (id(model.output_embeddings) for model in self._transformers)
         # Projections skip the sources' padding, unless a user's code might read it or project other things.
-        is_real = tf.not_equal(batch.source_ids, self.models[0].padding_id)
-        ops = StepOps(transposed, None if any(map(is_customized, self.models)) else Rows.of(is_real))
-        stepper = Stepper(self._model_for(batch.tokens), batch.source_ids, batch.start_ids, ops=ops)
-        return Decoding(stepper.logits, BeamCache.first_tensors(stepper.prompts, batch.beam_size), stepper)
+        rows = Rows.of(tf.not_equal(batch.source_ids, self.models[0].padding_id)) if self._is_stock else None
+        ops = StepOps(dict(zip(matrices, prepared, strict=False)), rows)
+        return Stepper(model, batch.source_ids, batch.start_ids, ops=ops).decoding(batch.beam_size)
 
     def _model_for(self, tokens: tf.Tensor | None) -> LogitsFunction:
         if tokens is None:
@@ -55,17 +74,45 @@ class KerasEngine(GraphEngine):
 
     def logits(self, source_ids: tf.Tensor, target_ids: tf.Tensor) -> tf.Tensor:
         """An ensemble's logits are the logarithm of the mean of its members' probabilities."""
-        each = [model((source_ids, target_ids)) for model in self.models]
+        each = [function((source_ids, target_ids)) for function in self._functions]
         if len(each) == 1:
             return each[0]
         return tf.reduce_logsumexp(tf.nn.log_softmax(tf.stack(each)), 0) - math.log(len(each))
 
     def cross_attention(self, source_ids: tf.Tensor, target_ids: tf.Tensor) -> tf.Tensor | None:
-        model = self.models[0]
         with record_attention() as recorded:
-            model((source_ids, target_ids))
-        weights = upper_cross_attention(model, recorded)
-        return tf.reduce_mean(tf.cast(tf.concat(weights, 1)[0], tf.float32), 0) if weights else None
+            self._functions[0]((source_ids, target_ids))
+        if not (weights := upper_cross_attention(self.models[0], recorded)):
+            return None
+        mean = tf.reduce_mean(tf.cast(tf.concat(weights, 1)[0], tf.float32), 0)
+        # A model that takes only one length has read padding too.
+        return mean if self._is_stock else mean[: tf.shape(target_ids)[1], : tf.shape(source_ids)[1]]
+
+
+class _Member(NamedTuple):
+    """What the engine knows of one of its models. `ProbedModel` describes the fields."""
+
+    logits: LogitsFunction
+    vocabulary_size: int
+    max_length: int | None
+    bytes_per_token: int
+    is_cacheable: bool = True
+    gives_logits: bool = True
+
+
+def _member(model: keras.Model) -> _Member:
+    """A stock `Transformer` is known from its options. Any other model is tried on a few tokens."""
+    if not is_customized(model):
+        options = model.options
+        floats = len(model.decoder.blocks) * options.num_heads * sum(options.head_widths(options.hidden_dim))
+        return _Member(model, model.target_vocabulary_size, model.max_length, 4 * floats)
+    if isinstance(model, Transformer):
+        probed, max_length = ProbedModel(model, sample_ids(model.vocabulary_size)), model.max_length
+    else:
+        probed = ProbedModel(model, tf.constant([[2, 1, 3, 1]]))
+        max_length = min(filter(None, (probed.longest_source(), probed.longest_ids())), default=None)
+    facts = probed.bytes_per_token, probed.is_cacheable, not probed.gives_probabilities
+    return _Member(probed, probed.vocabulary_size, max_length, *facts)
 
 
 class Stepper:
@@ -91,15 +138,47 @@ class Stepper:
     ) -> None:
         self._model, self._context = model, context
         with Cache(lengths, ops=ops or StepOps({})) as self.prompts:
-            logits = _logits(model, context, prompts)
+            logits = call_on(model, context, prompts)
         self.logits = logits[:, -1] if lengths is None else tf.gather(logits, lengths - 1, batch_dims=1)
 
     def __call__(self, step: Step, tensors: BeamTensors) -> tuple[tf.Tensor, BeamTensors]:
         # The model gets its context again, but attention has cached it, so a graph drops those ops.
-        context = None if self._context is None else tf.nest.map_structure(step.rows_of, self._context)
+        context = _rows_of(self._context, step)
         with BeamCache(self.prompts, step, tensors) as cache:
-            logits = _logits(self._model, context, step.rows.from_places(step.tokens)[:, None])
+            logits = call_on(self._model, context, step.rows.from_places(step.tokens)[:, None])
         return tf.squeeze(logits, 1), cache.tensors()
+
+    def decoding(self, beam_size: int) -> Decoding:
+        return Decoding(self.logits, BeamCache.first_tensors(self.prompts, beam_size), self)
+
+
+class PrefixStepper:
+    """A `Stepper` for a model without a cache. Each step runs it on every hypothesis's whole sequence."""
+
+    def __init__(
+        self, model: LogitsFunction, context: Any, prompts: tf.Tensor, lengths: tf.Tensor | None = None
+    ) -> None:
+        self._model, self._context, self._prompts = model, context, prompts
+        self._lengths = tf.shape(prompts)[1] + tf.zeros_like(prompts[:, 0]) if lengths is None else lengths
+        self.logits = tf.gather(call_on(model, context, prompts), self._lengths - 1, batch_dims=1)
+
+    def __call__(self, step: Step, no_tensors: tuple[()]) -> tuple[tf.Tensor, tuple[()]]:
+        prompts, lengths = step.rows_of(self._prompts), step.rows_of(self._lengths)
+        width, last = tf.shape(prompts)[1], lengths + step.index - 1
+        # The new tokens follow each prompt directly. A shorter row repeats its last token to the end, which
+        # changes no earlier logits.
+        columns = tf.minimum(tf.range(tf.reduce_max(last) + 1), last[:, None])
+        columns += tf.where(columns < lengths[:, None], 0, width - lengths[:, None])
+        ids = tf.gather(tf.concat([prompts, step.ids], 1), columns, batch_dims=1)
+        logits = call_on(self._model, _rows_of(self._context, step), ids)
+        return tf.gather(logits, last, batch_dims=1), no_tensors
+
+    def decoding(self, beam_size: int) -> Decoding:
+        return Decoding(self.logits, (), self)
+
+
+def _rows_of(context: Any, step: Step) -> Any:
+    return None if context is None else tf.nest.map_structure(step.rows_of, context)
 
 
 class StepOps(Ops):
@@ -148,9 +227,9 @@ def swap_middle_axes(tensor: tf.Tensor) -> tf.Tensor:
     return tf.transpose(tensor, (0, 2, 1, 3))
 
 
-def has_stock_output(model: Transformer) -> bool:
+def has_stock_output(model: keras.Model) -> bool:
     """Whether the logits are the decoder's output times the output matrix, as no subclass has changed it."""
-    return not overridden(model, "call", "logits")
+    return isinstance(model, Transformer) and not overridden(model, "call", "logits")
 
 
 def output_layer(model: Transformer, tokens: tf.Tensor) -> Callable[[tf.Tensor], tf.Tensor]:
@@ -168,51 +247,9 @@ def output_layer(model: Transformer, tokens: tf.Tensor) -> Callable[[tf.Tensor],
     return logits
 
 
-def upper_cross_attention(model: Transformer, recorded: WeightsByLayer) -> list[tf.Tensor]:
+def upper_cross_attention(model: keras.Model, recorded: WeightsByLayer) -> list[tf.Tensor]:
     """The recorded weights of the upper two thirds of the decoder's layers."""
-    blocks = model.decoder.blocks
-    layers = [block.cross_attention.sublayer for block in blocks[len(blocks) // 3 :]]
-    return [recorded[layer] for layer in layers if layer in recorded]
-
-
-def _cache_bytes_per_token(model: Transformer) -> int:
-    options = model.options
-    return 4 * len(model.decoder.blocks) * options.num_heads * sum(options.head_widths(options.hidden_dim))
-
-
-def vocabulary_size_of(model: LogitsFunction, context: Any) -> int:
-    """The width of the model's logits, found by calling it. `context` has one row."""
-    return _logits(model, context, tf.zeros((1, 1), tf.int32)).shape[-1]
-
-
-def require_cacheable(model: LogitsFunction, context: Any, vocabulary_size: int) -> None:
-    """Refuse a model whose steps differ from its whole sequences. `context` has one row."""
-    ids = sample_ids(vocabulary_size)
-    whole = _logits(model, context, ids)
-    cache, steps = Cache(), []
-    for column in range(ids.shape[1]):
-        with cache:
-            steps.append(_logits(model, context, ids[:, column : column + 1]))
-    if not cache.histories or logits_differ(whole, tf.concat(steps, 1), model):
-        raise InputError(
-            "This model gives other logits token by token than for a whole sequence, so it cannot be "
-            "searched with a cache. Tokens may see each other only through a Decoder, a DecoderBlock or "
-            "attention with use_causal_mask=True, and a layer that needs positions must ask "
-            "`layers.Cache.active()` for them."
-        )
-
-
-def require_room(model: LogitsFunction, context: Any, length: int) -> None:
-    """Run a step at the last of `length` positions, so that too few learned positions are refused."""
-    token = tf.zeros((1, 1), tf.int32)
-    cache = Cache(lengths=[length - 1])
-    for _ in range(2):
-        with cache:
-            _logits(model, context, token)
-
-
-def _logits(model: LogitsFunction, context: Any, ids: tf.Tensor) -> tf.Tensor:
-    logits = model(ids if context is None else (context, ids))
-    if getattr(getattr(logits, "shape", None), "rank", None) != 3:
-        raise InputError("The model must return one tensor of logits: (batch, length, vocabulary_size).")
-    return tf.cast(logits, tf.float32)
+    blocks = [layer for layer in all_layers(model) if isinstance(layer, DecoderBlock)]
+    cross = {block.cross_attention.sublayer for block in blocks if block.cross_attention is not None}
+    weights = [weights for layer, weights in recorded.items() if layer in cross]
+    return weights[len(weights) // 3 :]

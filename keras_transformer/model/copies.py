@@ -113,7 +113,7 @@ def overridden(model: Transformer, *methods: str) -> list[str]:
     return [name for name in methods if getattr(type(model), name) is not getattr(Transformer, name)]
 
 
-def is_customized(model: Transformer) -> bool:
+def is_customized(model: keras.Model) -> bool:
     """Whether any of the model's code is a user's."""
     return type(model) is not Transformer or bool(custom_layers(model))
 

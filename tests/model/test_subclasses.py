@@ -146,13 +146,22 @@ def test_ctranslate2_refuses_code_that_it_cannot_run(changed, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-def test_a_change_that_no_cache_can_follow_is_refused(tokenizer):
+def test_a_change_that_no_cache_can_follow_is_searched_without_one(tokenizer, tmp_path):
     class Summing(Transformer):
         def logits(self, hidden):
             return super().logits(tf.cumsum(hidden, 1))
 
-    with pytest.raises(InputError, match="other logits token by token"):
-        Translator(Summing(tokenizer.vocabulary_size, **SIZES), tokenizer).translate(["Dog."])
+    model = Summing(tokenizer.vocabulary_size, **SIZES)
+    translator = Translator(model, tokenizer, length_penalty=0.0, max_output_tokens=4, stop_loops=False)
+    source = np.array([[*tokenizer.encode("Dog."), tokenizer.end_id]])
+
+    def next_logits(prefix):
+        return model((source, np.array([[tokenizer.start_id, *prefix]])))[0, -1]
+
+    (score, _), *_ = reference.beam_search(next_logits, tokenizer.end_id, tokenizer.banned_ids, 4, 4, 0.0)
+    assert translator.translate_nbest(["Dog."], 1)[0][0].score == pytest.approx(score, abs=1e-3)
+    with pytest.raises(InputError, match=r"LiteRT cannot run.*other logits token by token"):
+        translator.export(tmp_path / "export", "litert")
 
 
 def test_a_subclass_validates_and_resumes_as_itself(tokenizer, tmp_path):
