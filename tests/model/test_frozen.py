@@ -49,6 +49,6 @@ def test_frozen_layers_in_a_model_of_ones_own_stay_frozen_and_can_thaw(tmp_path)
 
     copy = reloaded(model, tmp_path)
     assert flags(copy) == flags(model)
-    for layer in copy.layers:
+    for layer in (*copy.layers, copy.layers[-1].blocks[0]):
         layer.trainable = True
     assert all(flags(copy))
