@@ -27,11 +27,21 @@ from keras_transformer.tensors import Shape, sizes
 
 def sinusoids(positions: tf.Tensor, hidden_dim: int, layout: str = "interleaved") -> tf.Tensor:
     """`sin` and `cos` of `position / 10000^(2i / hidden_dim)`: `(..., hidden_dim)` in float32."""
+    if layout == "fairseq":
+        return _fairseq_sinusoids(positions, hidden_dim)
     columns = np.arange(hidden_dim)
     if layout == "halves":
         columns = np.concatenate([columns[0::2], columns[1::2]])
     angles = _angles(positions, columns // 2, hidden_dim, 10000.0)
     return tf.where(columns % 2 == 0, tf.sin(angles), tf.cos(angles))
+
+
+def _fairseq_sinusoids(positions: tf.Tensor, hidden_dim: int) -> tf.Tensor:
+    """Positions count from 2, the last frequency is exactly 1 / 10000, and an odd width ends in zeros."""
+    half = hidden_dim // 2
+    angles = _angles(positions + 2, np.arange(half), 2 * max(half - 1, 1), 10000.0)
+    zeros = [tf.zeros_like(angles[..., :1])] if hidden_dim % 2 else []
+    return tf.concat([tf.sin(angles), tf.cos(angles), *zeros], -1)
 
 
 def add_sinusoids(inputs: tf.Tensor, positions: tf.Tensor | None, layout: str) -> tf.Tensor:

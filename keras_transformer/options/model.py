@@ -21,8 +21,9 @@ class SinusoidOptions(Options):
     position_layout: str = option(
         "interleaved",
         "Which columns form a pair in sinusoids and in rotary positions: neighbours, as in the paper, "
-        "or one from each half, as in Marian and Llama.",
-        choices=("interleaved", "halves"),
+        "or one from each half, as in Marian and Llama. fairseq is the sinusoids of M2M-100 and NLLB: "
+        "halves whose wavelengths are spaced a little differently, with positions that count from 2.",
+        choices=("interleaved", "halves", "fairseq"),
     )
 
 
@@ -71,6 +72,10 @@ class AttentionOptions(ProjectionOptions, SinusoidOptions):
         if (shared := self.num_key_value_heads) is not None:
             rule = f"a divisor of num_heads={self.num_heads}"
             require(self.num_heads % shared == 0, "num_key_value_heads", rule, shared)
+        if (self.position_encoding, self.position_layout) == ("rotary", "fairseq"):
+            raise InputError(
+                "position_layout='fairseq' is only for sinusoids. For rotary ones, use 'halves'."
+            )
         rule, distance = f"above half of relative_buckets={self.relative_buckets}", self.relative_max_distance
         require(distance > self.relative_buckets // 2, "relative_max_distance", rule, distance)
 

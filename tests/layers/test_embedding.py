@@ -20,6 +20,15 @@ def test_equals_the_paper(hidden_dim):
     assert_allclose(layer(IDS), [reference.embed(table, row) for row in IDS], atol=1e-5)
 
 
+@pytest.mark.parametrize("hidden_dim", [8, 9])
+def test_fairseq_layout(hidden_dim):
+    layer = SinusoidalPositionalEmbedding(9, hidden_dim, position_layout="fairseq")
+    tokens = table_of(layer)[IDS] * hidden_dim**0.5
+    angles = np.outer([2, 3, 4, 5], np.geomspace(1, 1e-4, 4))
+    signal = np.hstack([np.sin(angles), np.cos(angles), np.zeros((4, hidden_dim - 8))])
+    assert_allclose(layer(IDS), tokens + signal, atol=1e-5)
+
+
 def test_marian_layout_and_zero_padding():
     layer = SinusoidalPositionalEmbedding(9, 8, 6, "halves", zero_padding_embedding=True)
     tokens = table_of(layer)[IDS] * 8**0.5 * (IDS != 6)[..., None]
