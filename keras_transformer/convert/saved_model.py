@@ -1,19 +1,23 @@
 """Writing a model as a numbered SavedModel that stock TF Serving can run, and checking it."""
 
+import contextlib
 import functools
+import gc
 import inspect
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.core.protobuf import saved_model_pb2
 
+from keras_transformer.convert.slimming import slim
 from keras_transformer.engines.keras_engine import KerasEngine
 from keras_transformer.errors import InputError
 from keras_transformer.files import StrPath, plain_name, publish, staging_folder
-from keras_transformer.machine import SMALL_MACHINE
+from keras_transformer.machine import SMALL_MACHINE, Machine
 from keras_transformer.model.copies import plain_model, weights_of
 from keras_transformer.protection.glossary import Glossary, RowTerms
 from keras_transformer.search import Rule, Strategy
@@ -37,26 +41,36 @@ from keras_transformer.translation.scoring import score_pairs
 from keras_transformer.translation.searching import TextModel
 
 Outputs = dict[str, tf.Tensor]
+_GRAPH_FILE, _INIT_OP = "saved_model.pb", "__saved_model_init_op"
 
 
 class Service:
     """What an export computes. It has a method for each signature, from `(batch,)` strings to the outputs."""
 
-    def __init__(self, stored: Stored, rules: Sequence[Rule] = (), strategy: Strategy | None = None) -> None:
+    def __init__(
+        self,
+        stored: Stored,
+        rules: Sequence[Rule] = (),
+        strategy: Strategy | None = None,
+        machine: Machine = SMALL_MACHINE,
+    ) -> None:
         options, engine = stored.options, KerasEngine(stored.models)
-        self._options, self._runner = options, Runner(engine, SMALL_MACHINE)
+        self._options, self._runner = options, Runner(engine, machine)
         self._model = TextModel(
             engine,
             stored.tokenizer,
-            SMALL_MACHINE,
+            machine,
             rules,
             strategy,
             options.shortlist,
             options.max_row_tokens,
         )
         self._glossary = Glossary.of(options.glossary or {})
-        # All the signatures that translate share this one trace.
-        self._translate = traced_on_first_call(self._run_pipeline)
+        # The signatures are thin callers of these functions, so the graph holds the search only once.
+        self._translate = traced_on_first_call(self._run_pipeline, inline=False)
+        self._read_requests = traced_on_first_call(lambda texts: read_requests(texts, options), inline=False)
+        score = functools.partial(score_pairs, self._model, runner=self._runner)
+        self._score = traced_on_first_call(score, inline=False)
 
     def translate(self, text: tf.Tensor) -> Outputs:
         return _best(self._translate(text, self._defaults(text), RowTerms.none(), tf.constant(1)))
@@ -69,12 +83,12 @@ class Service:
 
     def translate_with_options(self, text: tf.Tensor, options: tf.Tensor) -> Outputs:
         """A row whose options are wrong gets an `error`, and is not translated."""
-        rows, terms, errors = read_requests(options, self._options)
+        rows, terms, errors = self._read_requests(options)
         found = self._translate(tf.where(tf.equal(errors, ""), text, ""), rows, terms, tf.constant(1))
         return {**_best(found), "error": errors}
 
     def score(self, source: tf.Tensor, target: tf.Tensor) -> Outputs:
-        return score_pairs(self._model, source, target, self._defaults(source), self._runner)._asdict()
+        return self._score(source, target, self._defaults(source))._asdict()
 
     def _run_pipeline(
         self, texts: tf.Tensor, rows: RowOptions, terms: RowTerms, n: tf.Tensor
@@ -167,6 +181,71 @@ class ServedModel(tf.Module):
         return {name: getattr(self, name).__call__ for name in SIGNATURES}
 
 
+def export(
+    stored: Stored, folder: StrPath, rules: Sequence[Rule] = (), strategy: Strategy | None = None
+) -> Path:
+    """Write the next version in `folder`, and return its path. It appears only once it has been checked."""
+    folder = Path(folder)
+    check_destination(folder)
+    if stored.options.temperature is not None:
+        raise InputError("An export does not sample by default. Leave `temperature` to each request.")
+    stored = stored._replace(model=plain_model(stored.model), others=tuple(map(plain_model, stored.others)))
+    weights = weights_of(stored)
+    if not all(np.isfinite(value).all() for value in weights.values()):
+        raise InputError("The model has weights that are not finite, so it is not exported.")
+
+    with staging_folder(folder) as staging, plain_name(staging) as for_tensorflow, _rare_collections():
+        module = ServedModel(stored, Service(stored, rules, strategy))
+        options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
+        with writing_to(folder):
+            tf.saved_model.save(module, for_tensorflow, module.signature_functions(), options)
+            _make_quick_to_load(staging / _GRAPH_FILE)
+            describe_export(staging, stored, weights)
+            write_warmup(Path(for_tensorflow, EXTRA), folder.resolve().name)
+        # Op by op, lanes would only take turns, so the expected answers are computed in one.
+        check_agreement(
+            Path(for_tensorflow), Service(stored, rules, strategy, SMALL_MACHINE._replace(cores=1))
+        )
+
+        for number in itertools.count(max(versions(folder), default=0) + 1):
+            try:
+                publish(staging, folder / str(number))
+                break
+            except OSError:
+                if not (folder / str(number)).exists():  # Otherwise another export has just taken it.
+                    raise
+    return folder / str(number)
+
+
+def check_destination(folder: Path) -> None:
+    """Refuse a place that cannot take a new version."""
+    existing = next(path for path in (folder, *folder.parents) if path.exists())
+    if not existing.is_dir():
+        raise InputError(f"{existing} is a file; an export needs a folder.")
+    if is_version(folder):
+        raise InputError(f"{folder} is one version of an export. Export to the folder that holds it.")
+
+
+@contextlib.contextmanager
+def _rare_collections() -> Iterator[None]:
+    """Tracing makes millions of objects that live on, which Python would keep searching for garbage."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(100_000)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
+
+
+def _make_quick_to_load(path: Path) -> None:
+    saved_model = saved_model_pb2.SavedModel.FromString(path.read_bytes())
+    (meta_graph,) = saved_model.meta_graphs
+    slim(meta_graph)
+    # A server prepares the graph once for each set of tensors, so two names for one signature share theirs.
+    meta_graph.signature_def["translate"].CopyFrom(meta_graph.signature_def["serving_default"])
+    path.write_bytes(saved_model.SerializeToString(deterministic=True))
+
+
 def write_warmup(folder: Path, model_name: str) -> None:
     """Write one request for each signature.
 
@@ -196,10 +275,19 @@ def _varint(value: int) -> bytes:
 
 def check_agreement(version: Path, service: Service) -> None:
     """Reload `version`, and raise unless every signature answers as `service`, with its Keras model, does."""
-    with tf.device("CPU:0"):  # A GPU may multiply in TF32, whose rounding exceeds the tolerance.
-        loaded = tf.saved_model.load(str(version))
+    # Both run on the CPU, since a GPU may multiply in TF32, whose rounding exceeds the tolerance.
+    with _reloaded(version) as ask, tf.device("CPU:0"):
         for samples in SAMPLES:
-            if not (differing := _differing(loaded.signatures, service, samples)):
+            # These are computed op by op, so the check also covers the tracing and the slimming.
+            expected = {
+                signature: signature(service, *(as_strings(samples[name]) for name in signature.inputs))
+                for signature in dict.fromkeys(SIGNATURES.values())
+            }
+            served = ask(samples)
+            differing = [
+                name for name, each in SIGNATURES.items() if not _agree(served[name], expected[each])
+            ]
+            if not differing:
                 return
     raise RuntimeError(
         f"The reloaded export disagrees with the Keras model in {', '.join(differing)}, "
@@ -207,66 +295,46 @@ def check_agreement(version: Path, service: Service) -> None:
     )
 
 
-def _differing(
-    loaded: Mapping[str, Any], service: Service, samples: Mapping[str, Sequence[str]]
-) -> list[str]:
-    def inputs(signature: Signature) -> dict[str, tf.Tensor]:
-        return {name: as_strings(samples[name]) for name in signature.inputs}
+@contextlib.contextmanager
+def _reloaded(version: Path) -> Iterator[Callable[[Mapping[str, Sequence[str]]], dict[str, Outputs]]]:
+    """Load an export into a session, as a server does. The result asks every signature about some rows.
 
-    # The expected results are computed op by op, so this also checks the tracing and the graph's optimiser.
-    expected = {each: each(service, *inputs(each).values()) for each in dict.fromkeys(SIGNATURES.values())}
-    return [
-        name for name, each in SIGNATURES.items() if not _agree(loaded[name](**inputs(each)), expected[each])
-    ]
+    They are all asked in one call and on one thread, so that the function that they share is prepared once.
+    """
+    (meta_graph,) = saved_model_pb2.SavedModel.FromString((version / _GRAPH_FILE).read_bytes()).meta_graphs
+    signatures, saver, graph = meta_graph.signature_def, meta_graph.saver_def, tf.Graph()
+    with graph.as_default():
+        tf.import_graph_def(meta_graph.graph_def, name="")
+    config = tf.compat.v1.ConfigProto(
+        device_count={"GPU": 0}, use_per_session_threads=True, inter_op_parallelism_threads=1
+    )
+
+    def ask(rows: Mapping[str, Sequence[str]]) -> dict[str, Outputs]:
+        asked = {name: signatures[name] for name in SIGNATURES}
+        outputs = {
+            name: {key: info.name for key, info in each.outputs.items()} for name, each in asked.items()
+        }
+        inputs = {info.name: rows[key] for each in asked.values() for key, info in each.inputs.items()}
+        return session.run(outputs, inputs)
+
+    with contextlib.closing(tf.compat.v1.Session(graph=graph, config=config)) as session:
+        assets = {
+            each.tensor_info.name: str(version / "assets" / each.filename)
+            for each in meta_graph.asset_file_def
+        }
+        session.run(
+            saver.restore_op_name,
+            {saver.filename_tensor_name: str(version / "variables/variables"), **assets},
+        )
+        session.run(signatures[_INIT_OP].outputs[_INIT_OP].name, assets)
+        yield ask
 
 
 def _agree(served: Mapping[str, tf.Tensor], expected: Mapping[str, tf.Tensor]) -> bool:
     return served.keys() == expected.keys() and all(_same(served[name], expected[name]) for name in expected)
 
 
-def _same(first: tf.Tensor, second: tf.Tensor) -> bool:
-    if first.dtype.is_floating and first.shape == second.shape:
+def _same(first: np.ndarray, second: tf.Tensor) -> bool:
+    if second.dtype.is_floating and first.shape == second.shape:
         return bool(np.isfinite(first).all() and np.allclose(first, second, rtol=1e-3, atol=1e-3))
     return np.array_equal(first, second)
-
-
-def export(
-    stored: Stored, folder: StrPath, rules: Sequence[Rule] = (), strategy: Strategy | None = None
-) -> Path:
-    """Write the next version in `folder`, and return its path. It appears only once it has been checked."""
-    folder = Path(folder)
-    check_destination(folder)
-    if stored.options.temperature is not None:
-        raise InputError("An export does not sample by default. Leave `temperature` to each request.")
-    stored = stored._replace(model=plain_model(stored.model), others=tuple(map(plain_model, stored.others)))
-    weights = weights_of(stored)
-    if not all(np.isfinite(value).all() for value in weights.values()):
-        raise InputError("The model has weights that are not finite, so it is not exported.")
-    service = Service(stored, rules, strategy)
-
-    with staging_folder(folder) as staging, plain_name(staging) as for_tensorflow:
-        module = ServedModel(stored, service)
-        options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
-        with writing_to(folder):
-            tf.saved_model.save(module, for_tensorflow, module.signature_functions(), options)
-            describe_export(staging, stored, weights)
-            write_warmup(Path(for_tensorflow, EXTRA), folder.resolve().name)
-        check_agreement(Path(for_tensorflow), service)
-
-        for number in itertools.count(max(versions(folder), default=0) + 1):
-            try:
-                publish(staging, folder / str(number))
-                break
-            except OSError:
-                if not (folder / str(number)).exists():  # Otherwise another export has just taken it.
-                    raise
-    return folder / str(number)
-
-
-def check_destination(folder: Path) -> None:
-    """Refuse a place that cannot take a new version."""
-    existing = next(path for path in (folder, *folder.parents) if path.exists())
-    if not existing.is_dir():
-        raise InputError(f"{existing} is a file; an export needs a folder.")
-    if is_version(folder):
-        raise InputError(f"{folder} is one version of an export. Export to the folder that holds it.")

@@ -1,3 +1,4 @@
+import contextlib
 import errno
 import gc
 import json
@@ -5,7 +6,6 @@ import resource
 import shutil
 import subprocess
 import sys
-import types
 
 import numpy as np
 import pytest
@@ -14,6 +14,7 @@ from mixtures import assert_holds, mixture
 from toys import toy_model
 
 from keras_transformer import InputError, Transformer, Translator
+from keras_transformer.convert import saved_model
 from keras_transformer.convert.saved_model import Service, check_agreement
 
 # Exports twice, unchecked to save time, and waits for a line on standard input just before each rename.
@@ -130,23 +131,29 @@ def test_an_export_that_disagrees_with_the_model_is_not_published(model_folder, 
     assert list(tmp_path.iterdir()) == []
 
 
+@pytest.fixture(scope="module")
+def ask(export_folder):
+    with saved_model._reloaded(export_folder / "1") as ask:
+        yield ask
+
+
 @pytest.mark.parametrize(
     ("signature", "output", "change"),
     [
-        ("serving_default", "translation", lambda texts: texts + "!"),
-        ("translate", "truncated", tf.logical_not),
+        ("serving_default", "translation", lambda texts: texts + b"!"),
+        ("translate", "truncated", np.logical_not),
         ("translate_nbest", "scores", lambda scores: scores - [0, 0, 0, 0.1]),
-        ("translate_with_options", "error", lambda errors: errors[::-1] + "!"),
+        ("translate_with_options", "error", lambda errors: errors[::-1] + b"!"),
         ("score", "log_probability", lambda values: values * np.nan),
     ],
 )
-def test_the_check_compares_every_signature(reloaded, translator, monkeypatch, signature, output, change):
-    def changed(**inputs):
-        outputs = reloaded.signatures[signature](**inputs)
-        return {**outputs, output: change(outputs[output])}
+def test_the_check_compares_every_signature(ask, translator, monkeypatch, signature, output, change):
+    def tampered(rows):
+        answers = ask(rows)
+        answers[signature][output] = change(answers[signature][output])
+        return answers
 
-    tampered = types.SimpleNamespace(signatures={**reloaded.signatures, signature: changed})
-    monkeypatch.setattr(tf.saved_model, "load", lambda path: tampered)
+    monkeypatch.setattr(saved_model, "_reloaded", lambda path: contextlib.nullcontext(tampered))
     service = Service(translator._stored(translator.options))
     with pytest.raises(RuntimeError, match=f"Keras model in {signature}, so"):
         check_agreement("unused", service)
@@ -179,11 +186,18 @@ def test_short_rows_are_not_padded_to_a_long_neighbour(translator, monkeypatch):
     assert sum(batch * length for batch, length in shapes) == 2 * (20 * 5 + 1025)
 
 
-def test_the_check_runs_on_the_cpu(monkeypatch):
-    def report_the_device(path):
+def test_the_check_runs_on_the_cpu(export_folder, monkeypatch):
+    def report_the_device(*arguments):
         raise LookupError(tf.constant(0).device)
 
-    monkeypatch.setattr(tf.saved_model, "load", report_the_device)
+    def report_the_gpus(graph, config):
+        raise LookupError(dict(config.device_count))
+
+    monkeypatch.setattr(tf.compat.v1, "Session", report_the_gpus)
+    with pytest.raises(LookupError, match="'GPU': 0"):
+        check_agreement(export_folder / "1", None)
+    monkeypatch.setattr(saved_model, "_reloaded", contextlib.nullcontext)
+    monkeypatch.setattr(saved_model, "as_strings", report_the_device)
     with tf.Graph().as_default(), pytest.raises(LookupError, match="CPU:0"):  # A graph leaves ops unplaced.
         check_agreement("unused", None)
 

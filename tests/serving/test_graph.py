@@ -68,6 +68,17 @@ def test_no_lane_waits_for_another(nodes):
         assert [name for name in lane.input if name.startswith("^") and "lane" in name] == []
 
 
+def test_the_search_is_held_once_and_two_names_for_a_signature_share_their_tensors(meta_graph, nodes):
+    assert sum(node.op == "SentencepieceDetokenizeOp" for node in nodes) == 1
+    assert meta_graph.signature_def["translate"] == meta_graph.signature_def["serving_default"]
+
+
+def test_the_optimiser_is_left_only_thin_callers(meta_graph):
+    functions = meta_graph.graph_def.library.function
+    left = {node.op for item in functions if "_tf_data_function" not in item.attr for node in item.node_def}
+    assert "StatefulPartitionedCall" in left and not left & {"While", "StatelessWhile", "If", "MatMul"}
+
+
 def test_no_custom_gradient_is_left_to_warn_about(nodes):
     assert [node.name for node in nodes if "_gradient_op_type" in node.attr] == []
 

@@ -1,0 +1,37 @@
+"""A slimmed graph computes what it did before, with fewer ops."""
+
+import tensorflow as tf
+from tensorflow.core.protobuf import saved_model_pb2
+
+from keras_transformer.convert.slimming import slim
+from keras_transformer.tensors import for_each, traced_on_first_call
+
+
+def test_equal_ops_are_merged_but_effects_and_random_draws_are_all_kept(tmp_path):
+    def compute(values):
+        tf.tan(values)  # Nothing uses it.
+        module.calls.assign_add(1)
+        module.calls.assign_add(1)
+        total = for_each(values, lambda value, total: total + tf.square(value) * tf.square(value), 0.0)
+        return total + tf.reduce_sum(values + 1.0) * tf.reduce_sum(values + 2.0), *map(
+            tf.random.uniform, [(8,)] * 2
+        )
+
+    module = tf.Module()
+    module.calls = tf.Variable(0)
+    module.compute = tf.function(
+        traced_on_first_call(compute, inline=False), [tf.TensorSpec((None,))], autograph=False
+    )
+    tf.saved_model.save(module, tmp_path)
+    saved = saved_model_pb2.SavedModel.FromString((tmp_path / "saved_model.pb").read_bytes())
+    slim(saved.meta_graphs[0])
+    (tmp_path / "saved_model.pb").write_bytes(saved.SerializeToString())
+
+    ops = [
+        node.op for function in saved.meta_graphs[0].graph_def.library.function for node in function.node_def
+    ]
+    assert (ops.count("Square"), ops.count("Tan")) == (1, 0)
+    loaded = tf.saved_model.load(tmp_path)
+    total, first, second = loaded.compute(tf.constant([1.0, 2.0]))
+    assert (float(total), int(loaded.calls)) == (1 + 16 + 5 * 7, 2)
+    assert first.numpy().tolist() != second.numpy().tolist()
