@@ -303,6 +303,9 @@ def _reloaded(version: Path) -> Iterator[Callable[[Mapping[str, Sequence[str]]],
     """
     (meta_graph,) = saved_model_pb2.SavedModel.FromString((version / _GRAPH_FILE).read_bytes()).meta_graphs
     signatures, saver, graph = meta_graph.signature_def, meta_graph.saver_def, tf.Graph()
+    for function in meta_graph.graph_def.library.function:
+        # TensorFlow would copy it for each caller's constants. Python's loader refuses a file with this mark.
+        function.attr["_nospecialize"].b = True
     with graph.as_default():
         tf.import_graph_def(meta_graph.graph_def, name="")
     config = tf.compat.v1.ConfigProto(

@@ -25,8 +25,6 @@ def slim(meta_graph: Any) -> None:
         _shorten_names(function)
         # The optimiser of the whole graph skips a function with this mark, which tf.data sets on its own.
         function.attr["_tf_data_function"].b = True
-        # Without this one, it would make a copy of the function for each caller's constants.
-        function.attr["_nospecialize"].b = True
 
     # A call would run the optimiser on its function by itself, unless its configuration forbids that.
     config = tf.compat.v1.ConfigProto(allow_soft_placement=True)

@@ -122,6 +122,7 @@ class Runner:
 
     def __init__(self, engine: Engine, machine: Machine) -> None:
         self.engine, self.machine = engine, machine
+        self._shared: dict[tuple, Callable[..., Any]] = {}
 
     def run(self, step: Callable[..., Result], *tensors: Any, **fixed: Any) -> Result:
         return step(*tensors, **fixed)
@@ -134,8 +135,9 @@ class Runner:
         self, step: Callable[..., Any], plan: Plan, dtypes: Sequence[tf.DType], *tensors: Any, **fixed: Any
     ) -> list[tf.Tensor]:
         """Call `step(indices, *tensors, **fixed)` on each batch. The result is that of `map_batches`."""
-        # Inlined, the search would be optimised once for each lane as an export is loaded.
-        shared = traced_on_first_call(functools.partial(step, **fixed), inline=False)
+        # A graph holds the step once, however many lanes and other steps call it.
+        traced = traced_on_first_call(functools.partial(step, **fixed), inline=False)
+        shared = self._shared.setdefault((step, *fixed.items()), traced)
         return map_batches(lambda chosen: shared(chosen, *tensors), plan, self.machine.decoding_lanes, dtypes)
 
     def run_python_batches(
