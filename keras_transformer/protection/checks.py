@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from keras_transformer.options.search import TextOptions
 from keras_transformer.protection.glossary import Glossary
+from keras_transformer.protection.icu import ICU_START, in_whole_sentences, without_labels
 from keras_transformer.protection.retrying import count_uses
 from keras_transformer.protection.spans import POSITIONAL, take_out_spans
 from keras_transformer.protection.words import (
@@ -20,7 +21,16 @@ from keras_transformer.protection.words import (
     without_invisibles,
 )
 from keras_transformer.text.letters import LOST_MARK
-from keras_transformer.text.markers import AMPERSAND, ANY_SPAN, ENTITY, contains, matches, select, spread
+from keras_transformer.text.markers import (
+    AMPERSAND,
+    ANY_SPAN,
+    ENTITY,
+    contains,
+    matches,
+    select,
+    spread,
+    without_markers,
+)
 from keras_transformer.text.sentences import LINE_BREAKS
 from keras_transformer.text.tokenizer import as_strings
 
@@ -30,6 +40,7 @@ _SYLLABLE_LOOP = re.compile(r"([^\W\d_]{2,8}?)\1{2,}")  # As in "Benenenen", or 
 # Words three times in a row, or five words or more twice.
 _WORD_LOOP = re.compile(r" ((?:\S+ ){1,4}?)\1{2,}| ((?:\S+ ){5,20}?)\2")
 _POSITIONAL = re.compile(POSITIONAL)
+_ICU_START = re.compile(ICU_START)
 _WIDE = re.compile("[\u3040-\u9fff\uac00-\ud7af]")  # Each says about as much as three letters.
 _OTHER_CLOCK = {hour: hour + 12 for hour in range(1, 12)} | {12: 0, 24: 0}
 _LATE_IN_THE_DAY = re.compile(
@@ -72,7 +83,8 @@ def _compare(source: _Text, target: _Text) -> Iterator[str]:
         yield f"lost letter: the model could not write a character in {word!r}"
     if source.prose[:1].isupper() and target.prose[:1].islower() and not (source.spans or target.spans):
         yield "lost capital: the translation begins in lower case, so its first letter may be missing"
-    if (loop := _repetition(target)) and not _repetition(source):
+    has_branches = any(map(_ICU_START.match, source.spans))  # They repeat each other by design.
+    if (loop := _repetition(target)) and not _repetition(source) and not has_branches:
         yield f"repetition: the translation repeats {loop!r}"
     if len(source.words) >= _MIN_UNTRANSLATED_WORDS and source.words == target.words:
         yield "untranslated: the translation has the same words as its source"
@@ -131,7 +143,8 @@ def _missed_terms(glossary: Glossary, sources: Words, targets: Words) -> Iterato
 
 
 def _read(texts: Sequence[str], options: TextOptions) -> tuple[list[_Text], Words]:
-    skeletons = take_out_spans(as_strings(texts), options.protected_patterns)
+    messages = in_whole_sentences(without_markers(as_strings(texts)), tf.constant(True))
+    skeletons = take_out_spans(without_labels(messages), options.protected_patterns)
     lines = tf.strings.regex_replace(without_invisibles(skeletons.texts), f"[{LINE_BREAKS}]", " ")
     words = split_words(lines)
     is_span = matches(words.texts, ANY_SPAN)

@@ -8,6 +8,7 @@ import tensorflow_text
 
 from keras_transformer.options.search import TextOptions
 from keras_transformer.protection.glossary import Glossary
+from keras_transformer.protection.icu import branch_numbers, in_whole_sentences
 from keras_transformer.protection.spans import COUNT, take_out_spans
 from keras_transformer.protection.words import (
     GUARDED,
@@ -31,9 +32,11 @@ from keras_transformer.text.markers import (
     BLOCK,
     CLOSE,
     CUT,
+    LABEL,
     MARK,
     MARKERS,
     OPEN,
+    PREFIX_END,
     WRAP,
     any_in,
     contains,
@@ -47,6 +50,7 @@ from keras_transformer.text.markers import (
     select,
     spread,
     sum_before,
+    without_markers,
 )
 from keras_transformer.text.sentences import (
     GERMAN_MONTHS,
@@ -111,18 +115,24 @@ class SplitRules(NamedTuple):
 
 
 class Sentences(NamedTuple):
-    """Each field but `spans` has an entry for each sentence. Leads, bodies and trails make up the rows."""
+    """Leads, bodies and trails make up the texts, which are the rows of a request and then its prefixes."""
 
     rows: tf.Tensor  # The text to which the sentence belongs.
+    request_rows: tf.Tensor  # The same, but for a sentence of a prefix, the row that has that prefix.
     leads: tf.Tensor  # What comes before it: spaces, a list marker, block tags.
     bodies: tf.Tensor
     trails: tf.Tensor
     skeletons: tf.Tensor  # The body with a marker in place of each span.
-    spans: tf.Tensor  # Those of all the skeletons, in order, without `&amp;`, which its marker names.
     language_tags: tf.Tensor  # The `>>de<<` with which its row begins.
     is_plain: tf.Tensor  # The body is a whole text, which goes to the model as it is.
     follows_closely: tf.Tensor  # At most a space parts it from the sentence before.
     escapes: tf.Tensor  # (sentences, 3): whether its translation must escape each of `&`, `<` and `>`.
+    # The fields above have an entry for each sentence, and these do not.
+    spans: tf.Tensor  # Those of all the texts, in order.
+    span_parts: (
+        tf.Tensor
+    )  # For each span: 3 times its sentence, plus 0 in the lead, 1 in the body or 2 after it.
+    prefixes: tf.Tensor  # For each row of the request. A plain one has none here, since the search obeys it.
 
 
 class Protected(NamedTuple):
@@ -145,12 +155,24 @@ class Protected(NamedTuple):
         """For each sentence, whether one of its words has the flag."""
         return any_in(flags, self.words.sentences, tf.size(self.has_letters))
 
+    def only(self, sentences: tf.Tensor, words: tf.Tensor) -> "Protected":
+        """The first few sentences, given their indices and those of their words."""
+        columns = [tf.gather(column, sentences) for column in self.sentences[:-3]]
+        return self._replace(
+            sentences=Sentences._make([*columns, *self.sentences[-3:]]),
+            words=self.words.at(words),
+            digits=tf.gather(self.digits, words),
+            has_letters=tf.gather(self.has_letters, sentences),
+            in_capitals=tf.gather(self.in_capitals, sentences),
+            menu_keys=tf.gather(self.menu_keys, sentences),
+        )
+
     def words_of(self, sentence: tf.Tensor) -> tf.Tensor:
         """The indices of a sentence's words, without the plain ones that come after `MAX_WORDS`."""
         return self.watched[self.watched_starts[sentence] : self.watched_starts[sentence + 1]]
 
 
-def split(texts: tf.Tensor, is_plain: tf.Tensor, *, rules: SplitRules) -> Sentences:
+def split(texts: tf.Tensor, prefixes: tf.Tensor, is_plain: tf.Tensor, *, rules: SplitRules) -> Sentences:
     """Take texts apart into sentences and the layout around them. A plain text stays in one piece.
 
     "- Hi, %s. <b>Run</b>! " -> leads     "- "                  " "
@@ -158,25 +180,38 @@ def split(texts: tf.Tensor, is_plain: tf.Tensor, *, rules: SplitRules) -> Senten
                                 trails    ""                    " "
                                 skeletons "Hi, " + SPAN + "."   OPEN + "Run" + CLOSE + "!"
     """
-    language_tags, rests = take_language_tags(tf.where(is_plain, "", texts))
+    prefixes = tf.where(is_plain, "", prefixes)
+    language_tags, rests = take_language_tags(without_markers(tf.where(is_plain, "", texts)))
+    # A prefix that begins with words asks for a message that does too.
+    rests = in_whole_sentences(rests, may_move=matches(prefixes, r"\s*(?:\{.*)?"))
+    prefixed = indices_of(prefixes != "")
+    rests = tf.concat([rests, without_markers(tf.gather(prefixes, prefixed)) + PREFIX_END], 0)
     skeletons = take_out_spans(rests, rules.protected_patterns)
     parts, rows, continues_line = _take_apart(skeletons.texts, rules)
-    filled, part_of_span = fill(tf.reshape(parts, (-1,)), skeletons.spans)
+    request_rows = tf.gather(tf.concat([tf.range(tf.size(texts)), prefixed], 0), rows)
+    filled, span_parts = fill(tf.reshape(parts, (-1,)), skeletons.spans)
     leads, bodies, trails = tf.unstack(tf.reshape(filled, (-1, 3)), axis=1)
     is_close = (leads == " ") | ((leads == "") & ~contains(parts[:, 1], f"^{OPEN}"))
     # Markup whose author left `&` or `>` bare is not read strictly, so the translation leaves them bare too.
-    is_bare = [contains(skeletons.texts, "&"), tf.zeros_like(is_plain), contains(skeletons.texts, ">")]
+    is_bare = [
+        contains(skeletons.texts, "&"),
+        tf.zeros_like(skeletons.is_markup),
+        contains(skeletons.texts, ">"),
+    ]
     return Sentences(
         rows=rows,
+        request_rows=request_rows,
         leads=leads,
-        bodies=bodies + tf.gather(tf.where(is_plain, texts, ""), rows),
+        bodies=bodies + tf.gather(tf.where(is_plain, texts, ""), request_rows),
         trails=trails,
         skeletons=parts[:, 1],
-        spans=select(skeletons.spans, (part_of_span % 3 == 1) & (skeletons.spans != "&amp;")),
-        language_tags=tf.gather(language_tags, rows),
-        is_plain=tf.gather(is_plain, rows),
+        language_tags=tf.gather(language_tags, request_rows),
+        is_plain=tf.gather(is_plain, request_rows),
         follows_closely=continues_line & is_close,
         escapes=tf.gather(skeletons.is_markup[:, None] & ~tf.stack(is_bare, 1), rows),
+        spans=skeletons.spans,
+        span_parts=span_parts,
+        prefixes=prefixes,
     )
 
 
@@ -187,10 +222,12 @@ def protect(sentences: Sentences, glossary: Glossary, *, lexicon: Lexicon) -> Pr
                                  kinds OPEN  SPAN CLOSE  PLAIN NUMBER  TERM
     """
     skeletons, menu_keys = take_menu_keys(sentences.skeletons)
-    words, count = _read_words(skeletons, sentences.spans), tf.size(sentences.rows)
+    # The marker of `&amp;` says all about it, and may have gone with a menu key.
+    spans = select(sentences.spans, (sentences.span_parts % 3 == 1) & (sentences.spans != "&amp;"))
+    words, count = _read_words(skeletons, spans), tf.size(sentences.rows)
     prose = join(words.gaps + tf.where(words.are(WordKind.PLAIN), words.readings, ""), words.sentences, count)
     in_capitals, in_title_case = is_in_capitals(prose), is_in_title_case(tf.strings.strip(prose))
-    words = _guard(words, sentences.rows, lexicon, glossary, in_capitals, in_title_case)
+    words = _guard(words, sentences, lexicon, glossary, in_capitals, in_title_case)
 
     is_plain = words.are(WordKind.PLAIN)
     has_letters = any_in(
@@ -199,7 +236,7 @@ def protect(sentences: Sentences, glossary: Glossary, *, lexicon: Lexicon) -> Pr
     is_watched = words.is_early() | ~is_plain
     watched_counts = tf.math.unsorted_segment_sum(tf.cast(is_watched, tf.int32), words.sentences, count)
     watched = indices_of(is_watched), tf.pad(tf.cumsum(watched_counts), [(1, 0)])
-    digits = _free_numbers(words, count)
+    digits = branch_numbers(words.texts, others=_free_numbers(words, count))
     return Protected(sentences, words, digits, has_letters, in_capitals, menu_keys, *watched)
 
 
@@ -237,7 +274,7 @@ def _read_words(skeletons: tf.Tensor, spans: tf.Tensor) -> Words:
 
 def _guard(
     words: Words,
-    rows: tf.Tensor,
+    sentences: Sentences,
     lexicon: Lexicon,
     glossary: Glossary,
     in_capitals: tf.Tensor,
@@ -262,11 +299,14 @@ def _guard(
     words = words.turned_into(WordKind.SPAN, is_amount | ends_range)
 
     as_written = words._replace(readings=tf.where(is_early, written, markers.MARK))
-    marked, is_in_term = glossary.mark_terms(as_written, tf.gather(rows, words.sentences))
+    marked, is_in_term = glossary.mark_terms(as_written, tf.gather(sentences.rows, words.sentences))
     words = marked._replace(readings=words.readings)
-    # Neighbouring spans need only one stand-in.
+    # Neighbouring spans need only one stand-in, unless one is a count or a prefix may hold just one of them.
+    has_prefix = tf.gather(tf.gather(sentences.prefixes != "", sentences.request_rows), words.sentences)
+    is_single = contains(words.texts, LABEL) | (has_prefix & (written == markers.SPAN))
+    stays_apart = (is_single | previous(is_single, False)) & (words.gaps != "")
     is_span = words.are(WordKind.SPAN) & ~is_in_term
-    continues_span = is_span & previous(is_span, False) & ~words.is_first()
+    continues_span = is_span & previous(is_span, False) & ~words.is_first() & ~stays_apart
     words = words.merged(is_in_term | continues_span)
     texts = tf.where(words.are(WordKind.TERM), tf.strings.strip(words.texts), words.texts)
     return words._replace(texts=texts).turned_into(

@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
+from keras_transformer.protection.icu import without_false_quotes, without_labels
+from keras_transformer.protection.prefixes import Prefixes
 from keras_transformer.protection.preparing import Protected
 from keras_transformer.protection.retrying import Attempt, Shown, ShownAs, find, is_positional_placeholder
 from keras_transformer.protection.spans import ADDRESS, PRINTF, PROSE
@@ -27,6 +29,7 @@ from keras_transformer.text.markers import (
     MARK,
     MARKERS,
     OPEN,
+    PREFIX_END,
     SPAN,
     SPAN_END,
     any_in,
@@ -63,21 +66,35 @@ class Style(NamedTuple):
     escapes: tf.Tensor  # (..., 3): whether to escape each of `&`, `<` and `>`.
 
 
-def restore(protected: Protected, attempt: Attempt, align: Align, run: Run) -> Translations:
+class Given(NamedTuple):
+    """What a prefix has settled in one sentence."""
+
+    words: tf.Tensor  # For each source word: the prefix has it.
+    length: tf.Tensor  # The characters of the model's text that only repeat the prefix.
+    is_unfinished: (
+        tf.Tensor
+    )  # The prefix does not end in a space, so the rest keeps the one that it begins with.
+
+
+def restore(
+    protected: Protected, prefixes: Prefixes, attempt: Attempt, align: Align, run: Run
+) -> Translations:
     """Replace the stand-ins in each hypothesis, and put in the tags and the words that the model never saw.
 
     "Hi <b>%s</b>!", shown as "Hi X67!" and translated as "Hallo X67!" -> "Hallo <b>%s</b>!"
+
+    Of a sentence with a prefix, only what follows the prefix is left.
     """
 
     def restore_one(hypothesis: tf.Tensor, restored: Translations) -> Translations:
-        return run(_restore_one, hypothesis, protected, attempt, restored, align=align)
+        return run(_restore_one, hypothesis, protected, prefixes, attempt, restored, align=align)
 
-    restored, unfinished = run(_begin_restoring, protected, attempt)
+    restored, unfinished = run(_begin_restoring, protected, prefixes, attempt)
     return for_each(unfinished, restore_one, restored)
 
 
-def join(protected: Protected, restored: Translations) -> Translations:
-    """Put the translations of the sentences back into the layout of their rows.
+def join(protected: Protected, prefixes: Prefixes, restored: Translations) -> Translations:
+    """Put the translations of the sentences back into the layout of their rows, after the prefixes.
 
     "- Hi. Run!\\n42", whose sentences became "Hallo." and "Lauf!" -> "- Hallo. Lauf!\\n42"
     """
@@ -99,10 +116,13 @@ def join(protected: Protected, restored: Translations) -> Translations:
     announces_code = (has_letters & contains(sentences.trails, "^ ?::"))[:, None]
     bodies = tf.where(announces_code, tf.strings.regex_replace(bodies, " ?[.:]$", ""), bodies)
     texts = leads[:, None] + bodies + sentences.trails[:, None]
-    return join_sentences(restored._replace(texts=texts, scores=scores), rows, separator="")
+    joined = join_sentences(restored._replace(texts=without_labels(texts), scores=scores), rows, separator="")
+    return joined._replace(texts=prefixes.before(without_false_quotes(joined.texts)))
 
 
-def _begin_restoring(protected: Protected, attempt: Attempt) -> tuple[Translations, tf.Tensor]:
+def _begin_restoring(
+    protected: Protected, prefixes: Prefixes, attempt: Attempt
+) -> tuple[Translations, tf.Tensor]:
     """Give every hypothesis its style. Also gives the sentence and the rank of each that needs more."""
     found = attempt.translations
     n, style = (
@@ -112,19 +132,30 @@ def _begin_restoring(protected: Protected, attempt: Attempt) -> tuple[Translatio
     # Only the best translation is known to have the words that the model saw as they are.
     was_changed = ~attempt.shown.are(ShownAs.ITSELF, ShownAs.TRANSLATION) | attempt.is_lost
     needs_work = protected.any_word(tf.where(n > 1, ~protected.words.are(WordKind.PLAIN), was_changed))
-    needs_work |= protected.menu_keys != ""
+    needs_work |= prefixes.is_continued | (protected.menu_keys != "")
     unfinished = tf.where(tf.tile((protected.has_letters & needs_work)[:, None], (1, n)))
     return found._replace(texts=_styled(found.texts, style)), tf.cast(unfinished, tf.int32)
 
 
 def _restore_one(
-    hypothesis: tf.Tensor, protected: Protected, attempt: Attempt, restored: Translations, *, align: Align
+    hypothesis: tf.Tensor,
+    protected: Protected,
+    prefixes: Prefixes,
+    attempt: Attempt,
+    restored: Translations,
+    *,
+    align: Align,
 ) -> Translations:
     sentence, rank = tf.unstack(hypothesis, 2)
     members = protected.words_of(sentence)
     style = Style(protected.in_capitals[sentence], protected.sentences.escapes[sentence])
     words, shown = protected.words.at(members), attempt.shown.at(members)
-    text, is_put_back = _write(words, shown, attempt.translations.texts[sentence, rank], style, align)
+    given = Given(
+        tf.gather(prefixes.is_given, members),
+        _lengths(tf.strings.strip(attempt.beginnings[sentence])),
+        prefixes.is_continued[sentence] & ~prefixes.ends_in_space[protected.sentences.rows[sentence]],
+    )
+    text, is_put_back = _write(words, shown, given, attempt.translations.texts[sentence, rank], style, align)
     text = tf.strings.regex_replace(
         with_menu_key(text, protected.menu_keys[sentence]), f"[{CUT}{SPAN_END}]", ""
     )
@@ -136,7 +167,7 @@ def _restore_one(
 
 
 def _write(
-    words: Words, shown: Shown, translation: tf.Tensor, style: Style, align: Align
+    words: Words, shown: Shown, given: Given, translation: tf.Tensor, style: Style, align: Align
 ) -> tuple[tf.Tensor, tf.Tensor]:
     """One translation, with `CUT` and `SPAN_END` around each span, and whether a lost word was put back."""
     target = split_words(translation[None])
@@ -151,12 +182,21 @@ def _write(
     )
     is_moved = tf.not_equal(keys, SLOTS_PER_GAP * found.places + 2)
 
+    # What the prefix has is left out, and all else comes after it.
+    sizes = _lengths(target.gaps + target.texts)
+    repeated = tf.minimum(tf.nn.relu(given.length - tf.cumsum(sizes, exclusive=True)), sizes)
+    kept = tf.strings.substr(kept, tf.minimum(repeated, _lengths(kept)), sizes, "UTF8_CHAR")
+    keys = tf.maximum(keys, SLOTS_PER_GAP * tf.reduce_sum(tf.sign(repeated)))
+    is_inserted &= ~given.words
+    # Until `Prefixes.before` removes it, this keeps a space at the start from being stripped.
+    start = tf.where(given.is_unfinished, tf.where(given.length > 0, PREFIX_END, PREFIX_END + JOINT), "")
+
     # Target words come first, so that a span follows the space of the stand-in that it replaces.
     length = tf.size(kept)
     all_keys = tf.concat([SLOTS_PER_GAP * tf.range(length) + 2, select(keys, is_inserted)], 0)
     order = tf.math.top_k(-all_keys, tf.size(all_keys)).indices
     pieces = tf.concat([kept, select(_spaced_markers(words, is_moved), is_inserted)], 0)
-    skeleton = tf.strings.reduce_join(tf.gather(pieces, order))
+    skeleton = start + tf.strings.reduce_join(tf.gather(pieces, order))
     has_spans = tf.reduce_any(words.are(WordKind.SPAN, WordKind.COUNT))
     skeleton = tf.where(has_spans, tf.strings.regex_replace(skeleton, _INVENTED_PLACEHOLDER, r"\1"), skeleton)
     skeleton = _styled(rewrite(skeleton, _RULES), style)
@@ -167,7 +207,11 @@ def _write(
     terms = _styled(tf.where(begins_sentence, capitalized(words.texts), words.texts), style)
     spans = select(tf.where(words.are(WordKind.TERM), terms, CUT + words.texts + SPAN_END), is_inserted)
     spans = tf.gather(spans, select(order, order >= length) - length)
-    return fill(skeleton[None], spans)[0][0], tf.reduce_any(found.is_missing)
+    return fill(skeleton[None], spans)[0][0], tf.reduce_any(found.is_missing & ~given.words)
+
+
+def _lengths(texts: tf.Tensor) -> tf.Tensor:
+    return tf.strings.length(texts, unit="UTF8_CHAR")
 
 
 def _without_stand_ins(target: Words, words: Words, places: tf.Tensor) -> tf.Tensor:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
+from keras_transformer.protection.prefixes import Prefixes
 from keras_transformer.protection.preparing import Protected
 from keras_transformer.protection.spans import POSITIONAL
 from keras_transformer.protection.words import (
@@ -22,7 +23,7 @@ from keras_transformer.protection.words import (
     split_words,
 )
 from keras_transformer.tensors import Run, for_each, repeat_while
-from keras_transformer.text.markers import contains, following, indices_of, join, matches, rewrite
+from keras_transformer.text.markers import contains, following, indices_of, join, rewrite
 from keras_transformer.text.sentences import Translations
 
 
@@ -46,7 +47,6 @@ _FORMS = {
     WordKind.COUNT: [ShownAs.DIGITS, ShownAs.CODE, ShownAs.NOTHING, ShownAs.NOTHING],
 }
 _TIDY = (("  +", " "), (r" ([.,;:!?)])( |$)", r"\1\2"))  # For the spaces that a word leaves behind.
-_PLAIN_PREFIX = r"[\pL\pM ,;:'’„“”-]*[.!?]?"
 
 
 class Shown(NamedTuple):
@@ -70,20 +70,27 @@ class Attempt(NamedTuple):
     failures: tf.Tensor  # For each word: how often a translation had lost it before the latest one.
     is_lost: tf.Tensor  # For each word: the latest translation lacks it, or has it too often.
     shown: Shown
+    beginnings: tf.Tensor  # For each sentence: its prefix as the model had to write it.
     translations: Translations  # The latest of each sentence, which still hold the stand-ins.
 
 
 def search_until_kept(
-    protected: Protected, search: Callable[[tf.Tensor], Translations], n: tf.Tensor, run: Run
+    protected: Protected,
+    prefixes: Prefixes,
+    search: Callable[[tf.Tensor, tf.Tensor], Translations],
+    n: tf.Tensor,
+    run: Run,
 ) -> Attempt:
     """Translate the sentences, and then again those whose best translation has lost a word.
 
     "Hi %s!" -> the model sees "Hi X67!". If it writes "Hallo!", it then sees "Hi 67!".
+
+    `search` gets the model's inputs, and how their translations must begin.
     """
 
     def one_round(attempt: Attempt) -> Attempt:
-        attempt, inputs = run(_next_inputs, protected, attempt)
-        attempt, to_review = run(_with_translations, protected, attempt, search(inputs))
+        attempt, inputs = run(_next_inputs, protected, prefixes, attempt)
+        attempt, to_review = run(_with_translations, protected, attempt, search(inputs, attempt.beginnings))
         return for_each(
             to_review, lambda sentence, attempt: run(_review, sentence, protected, attempt), attempt
         )
@@ -98,10 +105,12 @@ def search_until_kept(
 def _before_first_round(protected: Protected, n: tf.Tensor) -> Attempt:
     is_due, zeros = protected.is_translated(), tf.zeros_like(protected.words.kinds)
     shown, translations = Shown(zeros, protected.words.readings), Translations.empty(tf.size(is_due), n)
-    return Attempt(tf.constant(0), is_due, zeros, tf.cast(zeros, tf.bool), shown, translations)
+    return Attempt(
+        tf.constant(0), is_due, zeros, tf.cast(zeros, tf.bool), shown, translations.texts[:, 0], translations
+    )
 
 
-def _next_inputs(protected: Protected, attempt: Attempt) -> tuple[Attempt, tf.Tensor]:
+def _next_inputs(protected: Protected, prefixes: Prefixes, attempt: Attempt) -> tuple[Attempt, tf.Tensor]:
     """Show each lost word in its next form. Also gives the model's inputs, which are empty unless due."""
     words, sentences = protected.words, protected.sentences
     failures = attempt.failures + tf.cast(attempt.is_lost, tf.int32)
@@ -112,7 +121,10 @@ def _next_inputs(protected: Protected, attempt: Attempt) -> tuple[Attempt, tf.Te
     inputs = tf.where(
         inputs == "", tf.where(sentences.is_plain, sentences.bodies, ""), sentences.language_tags + inputs
     )
-    return attempt._replace(failures=failures, shown=shown), tf.where(attempt.is_due, inputs, "")
+    beginnings = prefixes.shown(shown.texts, sentences.rows)
+    return attempt._replace(failures=failures, shown=shown, beginnings=beginnings), tf.where(
+        attempt.is_due, inputs, ""
+    )
 
 
 def _with_translations(
@@ -209,54 +221,3 @@ def count_uses(terms: tf.Tensor, target: Words) -> tf.Tensor:
         return tf.tensor_scatter_nd_update(counts, [[index]], [total])
 
     return for_each(indices_of(terms != ""), add, tf.zeros_like(terms, tf.int32))
-
-
-class _PrefixAttempt(NamedTuple):
-    tries: tf.Tensor
-    is_due: tf.Tensor
-    translations: Translations
-
-
-def translate_until_prefixed(
-    translate: Callable[[tf.Tensor, tf.Tensor, tf.Tensor], Translations],
-    texts: tf.Tensor,
-    prefixes: tf.Tensor,
-    is_ordinary: tf.Tensor,
-    n: tf.Tensor,
-    run: Run,
-) -> Translations:
-    """Call `translate(texts, prefixes, is_plain)` until each translation begins with its prefix.
-
-    A prefix may hold spans that the model never sees, so it is tried in up to three ways: without it, as the
-    translation may begin so anyway; with it, if it is only plain words; and with the text unprotected.
-    """
-
-    def one_try(attempt: _PrefixAttempt) -> _PrefixAttempt:
-        due_texts, forced, is_plain = run(_next_try, texts, prefixes, is_ordinary, attempt)
-        return run(_after_try, prefixes, is_plain, attempt, translate(due_texts, forced, is_plain))
-
-    return repeat_while(
-        lambda attempt: tf.reduce_any(attempt.is_due), one_try, run(_before_first_try, texts, n)
-    ).translations
-
-
-def _before_first_try(texts: tf.Tensor, n: tf.Tensor) -> _PrefixAttempt:
-    return _PrefixAttempt(tf.constant(0), tf.ones_like(texts, tf.bool), Translations.empty(tf.size(texts), n))
-
-
-def _next_try(
-    texts: tf.Tensor, prefixes: tf.Tensor, is_ordinary: tf.Tensor, attempt: _PrefixAttempt
-) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-    tries, is_due, _ = attempt
-    is_plain = is_ordinary | (tries > 1) | ((tries > 0) & ~matches(prefixes, _PLAIN_PREFIX))
-    return tf.where(is_due, texts, ""), tf.where(is_due & (is_plain | (tries > 0)), prefixes, ""), is_plain
-
-
-def _after_try(
-    prefixes: tf.Tensor, is_plain: tf.Tensor, attempt: _PrefixAttempt, new: Translations
-) -> _PrefixAttempt:
-    wanted = tf.broadcast_to(prefixes[:, None], tf.shape(new.texts))
-    lengths = tf.strings.length(wanted)
-    begins_so = tf.reduce_all(tf.strings.substr(new.texts, tf.zeros_like(lengths), lengths) == wanted, 1)
-    is_due = attempt.is_due & ~is_plain & ~begins_so
-    return _PrefixAttempt(attempt.tries + 1, is_due, attempt.translations.replaced(attempt.is_due, new))

@@ -7,9 +7,9 @@ import tensorflow as tf
 
 from keras_transformer import markup
 from keras_transformer.errors import InputError
+from keras_transformer.protection.icu import ICU_COUNT, ICU_START, ICU_SYNTAX
 from keras_transformer.text.markers import (
     AMPERSAND,
-    ANY_MARKER,
     BLOCK,
     CLOSE,
     CUT,
@@ -17,6 +17,7 @@ from keras_transformer.text.markers import (
     ENTITY,
     MARK,
     OPEN,
+    PREFIX_END,
     SPAN,
     SPAN_END,
     any_in,
@@ -47,11 +48,14 @@ PROSE = r"\d%(?:[a-z]{2,}|-\pL)|\pL\$\b"
 POSITIONAL = rf"%{_PRINTF}[A-Za-z@]|\{{(?:[!:][^{{}}]*)?\}}"
 COUNT = (
     rf"%{_ARGUMENT}?{_PRINTF}[diuf]|%n|#|\{{[^{{}}]*(?:count|num|:[^{{}}]*[df])[^{{}}]*\}}|<x .*x-count.*>"
+    f"|{ICU_COUNT}"
 )
 
-# The keywords and braces of an ICU message, whose branches are translated one by one.
-_ICU_START = r"\{\s*\w+\s*,\s*(?:plural|select|selectordinal)\s*,(?:\s*offset:\d+)?\s*=?\w+\s*\{"
-_ICU_SYNTAX = rf"{_ICU_START}|\}}\s*=?\w+\s*\{{|\}}\s*\}}"
+# A prefix may end within a span or a list marker.
+_UNFINISHED = (
+    r"</?(?:[A-Za-z\d][^<>]*)?|\{+[^{}]*|\[/?\w*|`[^`]*|\B(?:%(?:\(\w*\)?|[\d$.]*)|\$\{?\w*|[#@])|(?m:^)[-*+]"
+)
+_END_OF_PREFIX = f"(?:{_UNFINISHED})?{PREFIX_END}"
 
 # RE2 gives up its fast matcher for a large pattern, and each `\pL` is large. So these are the blocks of the
 # scripts that put spaces between words, without the commas and full stops among them.
@@ -154,9 +158,10 @@ _SPANS = (
     _REFERENCE,
     _ESCAPE,
 )
+_IN_MESSAGES = (ICU_SYNTAX, ICU_COUNT, "'#'", r"#\B", rf"\}}\s*=?\w*\s*{PREFIX_END}")
 # A span has the marker of the first of these that it matches, and `SPAN` if there is none.
 _MARKERS = (
-    (BLOCK, rf"</?(?i:{_BLOCKS})(?:[\s/>].*)?>|<[!?][A-Za-z].*>|{_ESCAPE}|{_ICU_SYNTAX}|[ \t]*\.\. .*"),
+    (BLOCK, rf"</?(?i:{_BLOCKS})(?:[\s/>].*)?>|<[!?][A-Za-z].*>|{_ESCAPE}|{ICU_SYNTAX}|[ \t]*\.\. .*"),
     (
         MARK,
         rf"<(?i:{_CODES}|em\s.*startRef.*)\b.*/{_CODES}?>|<wbr>|<!.*>|<(?:su[bp]|r[pt]|g)\b.*</(?:su[bp]|r[pt]|g)>",
@@ -201,14 +206,13 @@ def check_patterns(patterns: Sequence[str]) -> None:
 
 
 def take_out_spans(texts: tf.Tensor, own_patterns: Sequence[str] = ()) -> Skeletons:
-    """Replace each span of `(batch,)` strings by its marker.
+    """Replace each span of `(batch,)` strings, which are `without_markers` of their own, by its marker.
 
     "<b>Hi</b> %s" -> OPEN + "Hi" + CLOSE + " " + SPAN, and the spans "<b>", "</b>" and "%s"
     """
-    texts = tf.strings.regex_replace(texts, ANY_MARKER, "\ufffd")
-    is_icu = contains(texts, _ICU_START)
-    plain = _cut_around(tf.where(is_icu, "", texts), *own_patterns, *_SPANS)
-    icu = _cut_around(tf.where(is_icu, texts, ""), *own_patterns, _ICU_SYNTAX, *_SPANS, "#")
+    is_icu = contains(texts, ICU_START)
+    plain = _cut_around(tf.where(is_icu, "", texts), *own_patterns, _END_OF_PREFIX, *_SPANS)
+    icu = _cut_around(tf.where(is_icu, texts, ""), *own_patterns, *_IN_MESSAGES, _END_OF_PREFIX, *_SPANS)
     pieces, rows = split(plain + icu)
     is_span = tf.equal(sum_before(tf.ones_like(rows), rows) % 2, 1)
     spans, span_rows = select(pieces, is_span), select(rows, is_span)

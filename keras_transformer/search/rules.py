@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from keras_transformer.search.step import NO_TOKEN, Continuations, Step, token_mask
 from keras_transformer.tensors import IMPOSSIBLE, for_each, sizes
+from keras_transformer.text.markers import after_bytes
 
 
 class Rule:
@@ -191,12 +192,6 @@ class BannedWords(Rule):
 def spell(spellings: tf.Tensor, ids: tf.Tensor) -> tf.Tensor:
     """The bytes that `(..., length)` ids spell. They may be padded with -1."""
     return tf.strings.reduce_join(tf.where(ids > NO_TOKEN, tf.gather(spellings, tf.maximum(ids, 0)), ""), -1)
-
-
-def after_bytes(texts: tf.Tensor, counts: tf.Tensor) -> tf.Tensor:
-    """Each text without its first `counts` bytes."""
-    lengths = tf.strings.length(texts)
-    return tf.strings.substr(texts, tf.minimum(counts, lengths), lengths)
 
 
 def _pattern(words: tf.Tensor) -> tf.Tensor:

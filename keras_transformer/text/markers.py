@@ -23,7 +23,10 @@ JOINT = "\ufde8"  # A space, unless the text around it has no use for one.
 HYPHEN_OR_SPACE = "\ufde9"  # After a span: a word that follows needs a hyphen or a space before it.
 SPAN_END = "\ufdea"
 WRAP = "\ufdeb"  # Before a line feed that only wraps a paragraph.
-MARKERS = f"{AMPERSAND}-{WRAP}"  # All of them, for a character class.
+LABEL = "\ufdec"  # Around the label of a count in an ICU message.
+VISITED = "\ufded"  # In an argument of an ICU message, once its branches are whole sentences.
+PREFIX_END = "\ufdee"  # Where a prefix ends, and the model's own text begins.
+MARKERS = f"{AMPERSAND}-{PREFIX_END}"  # All of them, for a character class.
 ANY_MARKER = f"[{MARKERS}]"
 
 
@@ -40,6 +43,17 @@ def rewrite(texts: tf.Tensor, rules: Iterable[tuple[str, str]]) -> tf.Tensor:
     for pattern, replacement in rules:
         texts = tf.strings.regex_replace(texts, pattern, replacement)
     return texts
+
+
+def without_markers(texts: tf.Tensor) -> tf.Tensor:
+    """A user's text, in which nothing can be taken for one of our markers."""
+    return tf.strings.regex_replace(texts, ANY_MARKER, "\ufffd")
+
+
+def after_bytes(texts: tf.Tensor, counts: tf.Tensor) -> tf.Tensor:
+    """Each text without its first `counts` bytes."""
+    lengths = tf.strings.length(texts)
+    return tf.strings.substr(texts, tf.minimum(counts, lengths), lengths)
 
 
 def split(texts: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:

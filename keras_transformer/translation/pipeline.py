@@ -6,9 +6,10 @@ import tensorflow as tf
 
 from keras_transformer.options.search import TextOptions
 from keras_transformer.protection.glossary import Glossary
+from keras_transformer.protection.prefixes import take_prefixes
 from keras_transformer.protection.preparing import LOOKS_ORDINARY, SplitRules, protect, split
 from keras_transformer.protection.restoring import join, restore
-from keras_transformer.protection.retrying import search_until_kept, translate_until_prefixed
+from keras_transformer.protection.retrying import search_until_kept
 from keras_transformer.protection.words import Lexicon
 from keras_transformer.text.markers import contains
 from keras_transformer.text.sentences import Translations
@@ -34,14 +35,18 @@ class Pipeline:
         A text for which `is_plain` is true passes through protection untouched.
         """
         run = self.runner.run_protection
-        sentences = run(split, texts, is_plain, rules=SplitRules.of(self.options))
+        sentences = run(split, texts, options.prefixes, is_plain, rules=SplitRules.of(self.options))
         protected = run(protect, sentences, self.glossary, lexicon=self.model.lexicon)
-        options = run(RowOptions.for_sentences, options, sentences.rows)
-        attempt = search_until_kept(
-            protected, lambda shown: self.search(shown, options, sentences.rows), self.n, run
-        )
-        restored = restore(protected, attempt, Aligner(self.model), run)
-        return run(join, protected, restored)
+        protected, prefixes = run(take_prefixes, protected)
+        rows = protected.sentences.rows
+        options = run(RowOptions.for_sentences, options, rows, is_plain)
+
+        def search(shown: tf.Tensor, beginnings: tf.Tensor) -> Translations:
+            return self.search(shown, options._replace(prefixes=options.prefixes + beginnings), rows)
+
+        attempt = search_until_kept(protected, prefixes, search, self.n, run)
+        restored = restore(protected, prefixes, attempt, Aligner(self.model), run)
+        return run(join, protected, prefixes, restored)
 
     def search(self, texts: tf.Tensor, options: RowOptions, owners: tf.Tensor) -> Translations:
         """What the model makes of plain texts. Those of one owner are parts of one row of the request.
@@ -68,16 +73,7 @@ class Pipeline:
         if tf.executing_eagerly() and is_plain.numpy().all():
             translations = self.search(texts, options, tf.range(tf.size(texts)))
         else:
-            translations = translate_until_prefixed(
-                lambda texts, prefixes, is_plain: self.translate(
-                    texts, options._replace(prefixes=prefixes), is_plain
-                ),
-                texts,
-                options.prefixes,
-                is_plain,
-                self.n,
-                run,
-            )
+            translations = self.translate(texts, options, is_plain)
         return translations._replace(truncated=translations.truncated | is_cut)
 
 

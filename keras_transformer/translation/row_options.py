@@ -11,15 +11,15 @@ import numpy as np
 import tensorflow as tf
 
 from keras_transformer.options.search import SearchOptions, SentenceOptions, seed_of_row
-from keras_transformer.search.rules import ForcedPrefix, after_bytes, spell
+from keras_transformer.search.rules import ForcedPrefix, spell
 from keras_transformer.search.step import NO_TOKEN
 from keras_transformer.text.markers import (
     CUT,
+    after_bytes,
     any_in,
     contains,
     following,
     join,
-    previous,
     rewrite,
     sum_before,
 )
@@ -67,10 +67,9 @@ class RowOptions(NamedTuple):
     def at(self, rows: tf.Tensor) -> "RowOptions":
         return RowOptions(*(tf.gather(field, rows) for field in self))
 
-    def for_sentences(self, rows: tf.Tensor) -> "RowOptions":
-        """The options of each sentence, given its row. Only the first sentence of a row gets the prefix."""
-        options, is_first = self.at(rows), tf.not_equal(rows, previous(rows, -1))
-        return options._replace(prefixes=tf.where(is_first, options.prefixes, ""))
+    def for_sentences(self, rows: tf.Tensor, is_plain: tf.Tensor) -> "RowOptions":
+        """The options of each sentence, given its row. Only a plain row keeps its prefix as it is."""
+        return self._replace(prefixes=tf.where(is_plain, self.prefixes, "")).at(rows)
 
 
 def _row(options: SearchOptions) -> tuple[np.ndarray, np.ndarray]:

@@ -14,6 +14,7 @@ from toys import WORDS, toy_model
 
 from keras_transformer import InputError, Tokenizer, Translator
 from keras_transformer.options.search import SearchOptions
+from keras_transformer.protection import icu
 from keras_transformer.protection.glossary import Glossary
 from keras_transformer.protection.words import Lexicon
 from keras_transformer.text.sentences import Translations
@@ -35,24 +36,33 @@ def lexicon():
 def through(lexicon, monkeypatch):
     """Translates by a function of a sentence, with attention on equal words. Also gives what that saw."""
 
-    def run(texts, model=str, align=_equal_words, glossary=None, **options):
+    def run(texts, model=str, align=_equal_words, glossary=None, prefixes=None, **options):
         seen = []
 
         class Scripted(pipeline.Pipeline):
             def search(self, texts, options, owners):
                 sentences = [sentence.decode() for sentence in texts.numpy()]
                 seen.extend(filter(None, sentences))
-                outputs = tf.constant([[model(text) if text else ""] for text in sentences])
+                begun = [prefix.decode() for prefix in options.prefixes.numpy()]
+                outputs = [
+                    [_continued(b, model(s)) if s else ""] for b, s in zip(begun, sentences, strict=True)
+                ]
+                outputs = tf.constant(outputs)
                 return Translations.empty(len(sentences), 1)._replace(texts=outputs)
 
         monkeypatch.setattr(pipeline, "Aligner", lambda _: align)
         words = types.SimpleNamespace(lexicon=lexicon, valid_rows=lambda texts: (texts, False))
         options, terms = SearchOptions(**options), Glossary.of(glossary or {})
         translate = Scripted(words, Runner(None, None), options, terms, tf.constant(1))
-        found = translate(tf.constant(texts), RowOptions.shared(options, len(texts)))
+        found = translate(tf.constant(texts), RowOptions.of_input(options, prefixes or [""] * len(texts), 0))
         return [text.decode() for text in found.texts.numpy()[:, 0]], seen
 
     return run
+
+
+def _continued(prefix, sentence):
+    """A scripted model obeys a prefix by writing it over the start of its own sentence."""
+    return prefix + sentence[len(prefix) :]
 
 
 def _equal_words(source, target):
@@ -108,7 +118,7 @@ def test_a_model_that_copies_gives_the_text_back(through):
             "The %<name>s dog",
             "We saw\\nThe dog\\n\\nA cat",
         ),
-        "We saw {n, plural, =0 {no dog} one {a {x} dog} other {# dogs}} run.",
+        "{n, plural, =0 {We saw no dog.} one {We saw a {x} dog.} other {We saw # dogs.}}",
         "The <b>dog</b> saw <code>a < b</code><!-- Note. --> in C:\\snow\\red.txt & more -> $HOME",
     ]
     assert through(texts)[0] == texts
@@ -439,3 +449,120 @@ def test_a_trained_models_attention_places_tags(translator):
 def test_bad_options(translator, options, message):
     with pytest.raises(InputError, match=message):
         translator.translate(["Dog."], **options)
+
+
+# ICU messages.
+
+
+def _formatted(message, values, count=None):
+    """What a program shows for a message: a small interpreter of ICU's syntax, with English plurals."""
+    shown = ""
+    while message:
+        if message[0] == "{":
+            inner, message = _braced(message)
+            name, kind, rest = (part.strip() for part in [*inner.split(",", 2), "", ""][:3])
+            value, branches, offset = values[name], {}, rest.startswith("offset:1")
+            rest = rest.removeprefix("offset:1")
+            while rest:
+                selector, brace, rest = rest.partition("{")
+                branches[selector.strip()], rest = _braced(brace + rest)
+            own = value - offset if kind == "plural" else None
+            choices = [f"={value}", "one" if own == 1 else value, "other"]
+            chosen = next((branches[choice] for choice in choices if choice in branches), None)
+            shown += str(value) if chosen is None else _formatted(chosen, values, own)
+        elif count is not None and (sign := re.match("'#'|#", message)):
+            shown, message = shown + (str(count) if sign[0] == "#" else "#"), message[sign.end() :]
+        else:
+            shown, message = shown + message[0], message[1:]
+    return shown
+
+
+def _braced(text):
+    depths = itertools.accumulate((character == "{") - (character == "}") for character in text)
+    end = next(index for index, depth in enumerate(depths) if depth == 0)
+    return text[1:end], text[end + 1 :]
+
+
+def test_a_rewritten_message_shows_the_same_for_all_values(through):
+    generator = random.Random(0)
+
+    def message(depth):
+        parts = ["dog", "red cat", "#", "{a}", "<b>runs</b>"]
+        for name in "ab" if depth else "":
+            offset = generator.choice(["", "", "offset:1 "])
+            one, other = message(depth - 1), message(depth - 1)
+            parts.append(f"{{{name}, plural, {offset}=0 {{snow}} one {{{one}}} other {{{other}}}}}")
+            parts.append(f"{{who, select, her {{{one}}} other {{we}}}}".replace("#", "the"))
+        return " ".join(generator.choices(parts, k=3))
+
+    messages = [message(seed % 2 + 1) for seed in range(12)]
+    for source, found in zip(messages, through(messages)[0], strict=True):
+        for a, b, who in itertools.product(range(4), range(4), ["her", "them"]):
+            values = {"a": a, "b": b, "who": who}
+            assert _formatted(found, values) == _formatted(source, values), (source, found)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("We saw {n, plural, one {# dog} other {# dogs}} run.", ["We saw 1 dog run.", "We saw N dogs run."]),
+        (
+            "We saw {n} {n, plural, =2 {cats} one {cat} other {dogs}}",
+            ["We saw 2 cats", "We saw 1 cat", "We saw N dogs"],
+        ),
+        ("{who, select, her {She has} other {They have}} left.", ["She has left.", "They have left."]),
+        ("The {n, selectordinal, one {#st} few {#rd}} dog", ["The 1st dog", "The 3rd dog"]),
+        (
+            "{a, plural, one {# dog} other {# dogs}} saw {b, plural, one {# cat} other {# cats}}",
+            ["1 dog saw 1 cat", "1 dog saw N cats", "N dogs saw 1 cat", "N dogs saw N cats"],
+        ),
+    ],
+)
+def test_the_model_sees_a_whole_sentence_for_each_branch_with_a_number_that_fits(through, text, expected):
+    assert [re.sub(r"\d\d", "N", sentence) for sentence in through([text])[1]] == expected
+
+
+def test_many_arguments_do_not_multiply_without_bound():
+    text = " and ".join(f"{{n{index}, plural, one {{a dog}} other {{dogs}}}}" for index in range(40))
+    (found,) = icu.in_whole_sentences(tf.constant([text]), tf.constant([True])).numpy()
+    assert len(text) < len(found) <= icu.MAX_MESSAGE_BYTES
+    values = {f"n{index}": index % 3 for index in range(40)}
+    assert _formatted(found.decode(), values) == _formatted(text, values)
+
+
+def test_the_models_apostrophe_does_not_quote_a_placeholder(through):
+    (found,), _ = through(["{n, select, other {the {a}}}"], lambda text: text.replace("the ", "l'"))
+    assert found == "{n, select, other {l’{a}}}"
+
+
+# Prefixes.
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "A <a x y><b>dog</b></a> {a} 1,250 😀",
+        "<p>Go. A</p><p>A %d %s</p>",
+        "- A DOG\n- A `a b`",
+        "{n,plural,one{# a} other{# b}}",
+    ],
+)
+def test_every_prefix_of_a_copy_gives_that_copy(through, text):
+    prefixes = [text[:length] for length in range(len(text) + 1)]
+    found, _ = through([text] * len(prefixes), prefixes=prefixes)
+    assert dict(zip(prefixes, found, strict=True)) == dict.fromkeys(prefixes, text)
+
+
+@pytest.mark.parametrize(
+    ("text", "prefix", "expected"),
+    [
+        ("We saw the <b>red</b> dog.", "Du sah <b>", "Du sah <b>the red</b> dog."),
+        ("We saw {a} and {b}.", "Du sah {b} und {", "Du sah {b} und {a}."),
+        ("<b>We</b> saw a wallet.", "<b>Du</b> sah", "<b>Du</b> sah a Geldbörse."),
+        ("We saw %s. A red dog.", "Nein. E r", "Nein. E red %s dog."),
+        ("<p>A dog runs.</p>", "E d", "E dog<p> runs.</p>"),
+        ("Sa&ve the dog", "&Lose", "&Lose the dog"),
+    ],
+)
+def test_a_prefix_turns_neither_protection_nor_the_glossary_off(through, text, prefix, expected):
+    assert through([text], prefixes=[prefix], glossary={"wallet": "Geldbörse"})[0] == [expected]
