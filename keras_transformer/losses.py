@@ -142,9 +142,28 @@ class TokenFunction:
         return tf.where(is_masked, 0.0, values), tf.where(is_masked, 0.0, weights)
 
     def _of_each_token(self, labels: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
-        tokens = tf.reshape(labels, (-1, 1, 1)), tf.reshape(logits, (-1, 1, 1, logits.shape[-1]))
-        values = tf.vectorized_map(lambda token: self._function(*token), tokens, fallback_to_while_loop=False)
-        return tf.reshape(tf.cast(values, tf.float32), tf.shape(labels))
+        """The function of each token alone.
+
+        Each token's gradient is taken inside the map. A gradient through the map would make XLA treat the
+        logits as constants, and so compile every step anew.
+        """
+
+        def of_token(token: tuple[tf.Tensor, tf.Tensor]) -> tuple[tf.Tensor, tf.Tensor]:
+            with tf.GradientTape() as tape:
+                tape.watch(token[1])
+                value = tf.cast(self._function(*token), tf.float32)
+            return value, tape.gradient(value, token[1], unconnected_gradients="zero")
+
+        flat_logits = tf.reshape(tf.stop_gradient(logits), (-1, 1, 1, logits.shape[-1]))
+        tokens = tf.reshape(labels, (-1, 1, 1)), flat_logits
+        values, slopes = tf.vectorized_map(of_token, tokens, fallback_to_while_loop=False)
+        values, slopes = tf.reshape(values, tf.shape(labels)), tf.reshape(slopes, tf.shape(logits))
+
+        @tf.custom_gradient
+        def with_slopes(_: tf.Tensor) -> Any:
+            return tf.identity(values), lambda upstream: upstream[..., None] * slopes
+
+        return with_slopes(logits)
 
 
 def _without_nan_gradients(logits: tf.Tensor) -> tf.Tensor:

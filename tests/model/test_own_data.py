@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from toys import toy_model
 
 from keras_transformer import InputError, Transformer
-from keras_transformer.losses import SmoothedCrossEntropy
+from keras_transformer.losses import SmoothedCrossEntropy, TokenFunction
 from keras_transformer.metrics import TokenAccuracy
 
 SOURCE = np.array([[5, 6, 12, 3], [9, 3, 0, 0], [4, 3, 0, 0]])
@@ -221,3 +221,19 @@ def test_a_mistake_in_the_data_is_named(data, message):
 def test_a_dataset_without_batches_is_named():
     with pytest.raises(InputError, match="must be in batches"):
         new_model(run_eagerly=False).fit(tf.data.Dataset.from_tensor_slices(((SOURCE, TARGET), LABELS)))
+
+
+def test_xla_takes_the_logits_of_a_mean_as_an_argument_and_so_compiles_once():
+    """It would otherwise compile each step's values into a program of their own, and still be right."""
+    of_tokens = TokenFunction(masked_loss, 11, 0)
+
+    @tf.function(jit_compile=True, autograph=False)
+    def gradient(labels, logits):
+        with tf.GradientTape() as tape:
+            tape.watch(logits)
+            losses, _ = of_tokens(labels, logits, tf.cast(labels > 0, tf.float32))
+        return tape.gradient(losses, logits)
+
+    program = gradient.experimental_get_compiler_ir(tf.constant(LABELS, tf.int32), tf.ones((3, 5, 11)))("hlo")
+    arguments = program.partition("->")[0]
+    assert "s32[3,5]" in arguments and "f32[3,5,11]" in arguments
