@@ -4,6 +4,7 @@ import collections
 import itertools
 import logging
 import pickle
+import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Unpack
@@ -24,7 +25,7 @@ from keras_transformer.options.keywords import LoadKeywords, SearchKeywords
 from keras_transformer.options.search import SearchOptions
 from keras_transformer.plots.attention import Attention
 from keras_transformer.plots.recording import record
-from keras_transformer.protection.checks import PUT_BACK, warnings_for
+from keras_transformer.protection.checks import LEFT_UNTRANSLATED, PUT_BACK, warnings_for
 from keras_transformer.protection.glossary import Glossary
 from keras_transformer.protection.spans import check_patterns
 from keras_transformer.search import Rule, Strategy
@@ -33,15 +34,17 @@ from keras_transformer.storage.model_folder import Stored, save_model_folder, wi
 from keras_transformer.text.shortlists import most_needed_pieces, shortlist_ids
 from keras_transformer.text.tokenizer import Tokenizer, as_strings
 from keras_transformer.text.vocabulary import checked_pair
+from keras_transformer.translation.explaining import Explanation
 from keras_transformer.translation.pipeline import Pipeline
 from keras_transformer.translation.row_options import RowOptions
 from keras_transformer.translation.running import Traces
 from keras_transformer.translation.scoring import expected_counts, score_pairs
 from keras_transformer.translation.searching import TextModel
+from keras_transformer.translation.verifying import invented_sentences
 
 _ROWS_PER_CALL = 2000
 _REMEMBERED_PAIRS = 100_000
-_CACHES = ("_traced", "_latest_glossary", "_put_back")
+_CACHES = ("_traced", "_latest_glossary", "_origins")
 
 logger = logging.getLogger(__name__)
 
@@ -56,6 +59,14 @@ class PairScore(NamedTuple):
     log_probability: float
     token_count: int  # The target's tokens and the end token.
     truncated: bool
+
+
+class _Origin(NamedTuple):
+    """How a translation came about, which its text does not show."""
+
+    is_verified: bool = False
+    put_back: bool = False
+    untranslated: bool = False
 
 
 class _TraceKey(NamedTuple):
@@ -154,17 +165,22 @@ class Translator:
         prefixes: Iterable[str] | None = None,
         **options: Unpack[SearchKeywords],
     ) -> list[str]:
-        """One translation for each text. One that hits a length limit is cut, with a warning.
+        """One translation for each text. A warning tells of any that is cut at a limit, or left untranslated.
 
         Args:
             prefixes: for each text, how its translation must begin. A prefix may end inside a word.
         """
-        results = [best for (best,) in self.translate_nbest(texts, 1, prefixes=prefixes, **options)]
-        if cut := [index for index, result in enumerate(results) if result.truncated]:
-            logger.warning(
-                f"{len(cut):,} of {len(results):,} texts hit a length limit, first at index {cut[0]}."
-            )
-        return [result.translation for result in results]
+        results = self._translate(texts, 1, prefixes, self._options(options))
+        faults = {
+            "hit a length limit": [best.truncated for (best,), _ in results],
+            "have a sentence that is left untranslated": [origin.untranslated for _, origin in results],
+        }
+        for fault, flags in faults.items():
+            if any(flags):
+                logger.warning(
+                    f"{sum(flags):,} of {len(flags):,} texts {fault}, first at index {flags.index(True)}."
+                )
+        return [best.translation for (best,), _ in results]
 
     def translate_nbest(
         self,
@@ -178,29 +194,11 @@ class Translator:
 
         With a `temperature` they are `n` samples, which may repeat each other.
         """
-        require(not isinstance(texts, str | bytes), "texts", "a list of strings, not one string", texts)
         chosen = self._options(options)
         beam_size = chosen.beam_size
         n = beam_size if n is None else n
         require(isinstance(n, int) and 1 <= n <= beam_size, "n", f"from 1 to beam_size={beam_size}", n)
-        rows = zip(texts, itertools.repeat("")) if prefixes is None else _pairs(texts, prefixes, "prefixes")
-        results: list[list[Hypothesis]] = []
-        for chunk in _chunks(rows):
-            sources, beginnings = zip(*chunk, strict=True)
-            for text in sources:
-                require(isinstance(text, str), "texts", "strings", text)
-            require_target_language(self.tokenizer, sources)
-            model, traces = self._text_model(chosen)
-            runner = traces.runner_for(sources, chosen.engine)
-            pipeline = Pipeline(model, runner, chosen, self._glossary(chosen), tf.constant(n))
-            found = pipeline(as_strings(sources), RowOptions.of_input(chosen, beginnings, len(results)))
-            columns = (column.numpy().tolist() for column in found)
-            for source, translations, scores, truncated, put_back in zip(sources, *columns, strict=True):
-                pairs = zip(translations, scores, strict=True)
-                results.append([Hypothesis(text.decode(), score, truncated) for text, score in pairs])
-                if put_back:
-                    self._put_back.append(hash((source, results[-1][0].translation)))
-        return results
+        return [hypotheses for hypotheses, _ in self._translate(texts, n, prefixes, chosen)]
 
     def score(
         self, sources: Iterable[str], targets: Iterable[str], **options: Unpack[SearchKeywords]
@@ -218,17 +216,25 @@ class Translator:
     ) -> list[list[str]]:
         """For each pair, the reasons to distrust the translation. Each begins with its kind and a colon.
 
-        The manual's page on real text lists the kinds, such as "changed number" and "missed term". Only the
-        translator that made a translation knows whether a lost span was "put back".
+        The manual's page on real text lists the kinds, such as "invented" and "changed number". Only the
+        translator that made a translation knows whether a lost span was "put back", or one of its sentences
+        was left "untranslated".
         """
         pairs, chosen = _pairs(sources, translations, "translations"), self._options(options)
         results: list[list[str]] = []
-        put_back = set(self._put_back)
         for chunk in _chunks(pairs):
             sources, translations = zip(*chunk, strict=True)
             found = warnings_for(sources, translations, chosen, self._glossary(chosen))
-            for pair, warnings in zip(chunk, found, strict=True):
-                results.append([*warnings, PUT_BACK] if hash(pair) in put_back else warnings)
+            origins = [self._origins.get(hash(pair), _Origin()) for pair in chunk]
+            unverified = [pair for pair, origin in zip(chunk, origins, strict=True) if not origin.is_verified]
+            invented = self._invented(unverified, chosen) if unverified and chosen.verify else {}
+            for pair, warnings, origin in zip(chunk, found, origins, strict=True):
+                if origin.untranslated:
+                    warnings = [each for each in warnings if not each.startswith("untranslated:")]
+                warnings += [LEFT_UNTRANSLATED] * origin.untranslated + [PUT_BACK] * origin.put_back
+                for sentence in invented.get(pair, ()):
+                    warnings.append(f"invented: the source does not account for {sentence!r}")
+                results.append(warnings)
         return results
 
     def attention(self, sentence: str, **options: Unpack[SearchKeywords]) -> Attention:
@@ -299,13 +305,59 @@ class Translator:
     def _clear_caches(self) -> None:
         self._traced: tuple[_TraceKey, TextModel, Traces] | None = None
         self._latest_glossary: tuple[dict[str, str], Glossary] | None = None
-        # A finished translation does not show that a word was put back, so `check` looks its hash up here.
-        self._put_back: collections.deque[int] = collections.deque(maxlen=_REMEMBERED_PAIRS)
+        # For `check`: the latest translations, by the hash of their source and their text.
+        self._origins: collections.OrderedDict[int, _Origin] = collections.OrderedDict()
+
+    def _translate(
+        self, texts: Iterable[str], n: int, prefixes: Iterable[str] | None, options: SearchOptions
+    ) -> list[tuple[list[Hypothesis], _Origin]]:
+        """The `n` best translations of each text, and how the best one came about."""
+        require(not isinstance(texts, str | bytes), "texts", "a list of strings, not one string", texts)
+        rows = zip(texts, itertools.repeat("")) if prefixes is None else _pairs(texts, prefixes, "prefixes")
+        results: list[tuple[list[Hypothesis], _Origin]] = []
+        for chunk in _chunks(rows):
+            sources, beginnings = zip(*chunk, strict=True)
+            for text in sources:
+                require(isinstance(text, str), "texts", "strings", text)
+            require_target_language(self.tokenizer, sources)
+            model, traces = self._text_model(options)
+            runner, explanation = (
+                traces.runner_for(sources, options.engine),
+                Explanation() if options.explain else None,
+            )
+            pipeline = Pipeline(model, runner, options, self._glossary(options), tf.constant(n), explanation)
+            found = pipeline(as_strings(sources), RowOptions.of_input(options, beginnings, len(results)))
+            columns = (column.numpy().tolist() for column in found)
+            for (source, prefix), translations, scores, truncated, *flags in zip(
+                chunk, *columns, strict=True
+            ):
+                pairs = zip(translations, scores, strict=True)
+                hypotheses = [Hypothesis(text.decode(), score, truncated) for text, score in pairs]
+                origin = _Origin(
+                    options.verifies and not (truncated or prefix or options.temperature), *flags
+                )
+                results.append((hypotheses, origin))
+                self._origins[hash((source, hypotheses[0].translation))] = origin
+                if len(self._origins) > _REMEMBERED_PAIRS:
+                    self._origins.popitem(last=False)
+            if explanation:
+                print(*explanation.lines(sources, found), sep="\n", file=sys.stderr)
+        return results
+
+    def _invented(
+        self, pairs: list[tuple[str, str]], options: SearchOptions
+    ) -> dict[tuple[str, str], list[str]]:
+        """The sentences of each pair's translation that seem to be invented."""
+        (model, traces), (sources, translations) = self._text_model(), zip(*pairs, strict=True)
+        runner = traces.runner_for(sources, options.engine)
+        return dict(
+            zip(pairs, invented_sentences(sources, translations, model, options, runner), strict=True)
+        )
 
     def _stored(self, options: SearchOptions) -> Stored:
         if isinstance(self.model, LiteModel):
             raise InputError(f"This translator runs a LiteRT export. {LIMITS}")
-        return Stored(self.model, self.tokenizer, options, tuple(self._others))
+        return Stored(self.model, self.tokenizer, options.replace(explain=False), tuple(self._others))
 
     def _options(self, overrides: Mapping[str, Any]) -> SearchOptions:
         """The options for one call, checked, and with the content of their files."""

@@ -22,6 +22,7 @@ from keras_transformer.formats.text import LineStyle, open_file, read_line_batch
 from keras_transformer.options.corpora import DocumentOptions
 from keras_transformer.options.search import SearchOptions, seed_of_row
 from keras_transformer.plots.attention import picture_format
+from keras_transformer.protection.checks import LEFT_UNTRANSLATED
 from keras_transformer.translator import Hypothesis
 from keras_transformer_cli.common import json_line, load_translator, open_output, progress_bar
 from keras_transformer_cli.parser import given_flags
@@ -125,7 +126,10 @@ def _paragraphs(batches: Iterable[list[str]]) -> Iterator[list[str]]:
 
 def _output_line(hypotheses: list[Hypothesis], warnings: list[str], arguments: argparse.Namespace) -> str:
     """The JSON has the names of an export's outputs. With `--json` it also has the best one's warnings."""
-    extra = {"warnings": warnings} if arguments.json else {}
+    extra = {
+        "untranslated": LEFT_UNTRANSLATED in warnings,
+        **({"warnings": warnings} if arguments.json else {}),
+    }
     if arguments.n_best is None:
         return json_line(**hypotheses[0]._asdict(), **extra) if arguments.json else hypotheses[0].translation
     translations, scores, truncated = zip(*hypotheses, strict=True)

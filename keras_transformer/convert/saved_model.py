@@ -79,7 +79,7 @@ class Service:
         n = self._options.beam_size
         found = self._translate(text, self._defaults(text), RowTerms.none(), tf.constant(n))
         texts, scores = (tf.ensure_shape(field, (None, n)) for field in (found.texts, found.scores))
-        return {"translations": texts, "scores": scores, "truncated": found.truncated}
+        return {"translations": texts, "scores": scores, **_flags(found)}
 
     def translate_with_options(self, text: tf.Tensor, options: tf.Tensor) -> Outputs:
         """A row whose options are wrong gets an `error`, and is not translated."""
@@ -101,7 +101,11 @@ class Service:
 
 
 def _best(found: Translations) -> Outputs:
-    return {"translation": found.texts[:, 0], "score": found.scores[:, 0], "truncated": found.truncated}
+    return {"translation": found.texts[:, 0], "score": found.scores[:, 0], **_flags(found)}
+
+
+def _flags(found: Translations) -> Outputs:
+    return {"truncated": found.truncated, "untranslated": found.untranslated}
 
 
 class Signature(NamedTuple):

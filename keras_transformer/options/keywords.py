@@ -211,10 +211,12 @@ class SearchKeywords(GenerationKeywords, total=False):
     protected_patterns: Sequence[str]
     glossary: StrPath | Mapping[str, str] | None
     join_lines: bool
+    verify: bool
     shortlist: StrPath | Sequence[str] | None
     engine: str | None
     batch_size: int | None
     split_sentences: bool
+    explain: bool
     max_row_tokens: int
 
 

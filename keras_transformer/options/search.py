@@ -140,10 +140,20 @@ class ProtectionOptions(Options):
         metavar="FILE",
     )
     join_lines: bool = option(False, "Join the hard-wrapped lines of each paragraph into one.")
+    verify: bool = option(
+        True,
+        "Translate a sentence again if the model invented its translation, and give the source if that "
+        "fails. It needs `protect`.",
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
         object.__setattr__(self, "protected_patterns", tuple(self.protected_patterns))
+
+    @property
+    def verifies(self) -> bool:
+        """Without `protect`, a translation is the model's own output."""
+        return self.protect and self.verify
 
 
 class ShortlistOptions(Options):
@@ -171,6 +181,9 @@ class TextOptions(SegmentOptions):
     """The options for running text, which may have several sentences."""
 
     split_sentences: bool = option(True, "Translate the sentences of a text one by one.")
+    explain: bool = option(
+        False, "Write to stderr what the model read and wrote for each sentence, and why it was tried again."
+    )
 
 
 class SearchOptions(TextOptions):

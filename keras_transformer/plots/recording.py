@@ -14,6 +14,7 @@ from keras_transformer.model import Transformer
 from keras_transformer.options.search import SearchOptions
 from keras_transformer.plots.attention import Attention
 from keras_transformer.plots.view import KINDS
+from keras_transformer.text.sentences import join_sentences
 from keras_transformer.text.tokenizer import Tokenizer, as_strings
 from keras_transformer.translation.row_options import RowOptions
 from keras_transformer.translation.running import Runner
@@ -26,9 +27,8 @@ def record(text_model: TextModel, model: Transformer, sentence: str, options: Se
     If the search splits the text, so does this: no sentence attends to another.
     """
     texts, rows, one = as_strings([sentence]), RowOptions.of_input(options, [""], 0), tf.constant(1)
-    sentences, plan = text_model.tokenize(
-        texts, rows, tf.range(1), beam_size=options.beam_size, splits=options.split_sentences
-    )
+    plain = text_model.split(texts, rows, tf.range(1), splits=options.split_sentences)
+    sentences, plan = text_model.tokenize(plain, beam_size=options.beam_size)
     runner = Runner(text_model.engine, text_model.machine)
     indices, found = text_model.search(sentences, plan, one, options.beam_size, runner)
     require(len(indices), "sentence", "a string with text", sentence)
@@ -39,8 +39,9 @@ def record(text_model: TextModel, model: Transformer, sentence: str, options: Se
         parts.append(
             _record_one(text_model, model, source_ids, np.array([[*targets[place], *ending]], np.int32))
         )
+    translation = join_sentences(text_model.detokenize(sentences, indices, found, one), plain.rows)
     return Attention(
-        text_model.detokenize(sentences, indices, found, one).texts.numpy()[0, 0].decode(),
+        translation.texts.numpy()[0, 0].decode(),
         [token for part in parts for token in part.source_tokens],
         [token for part in parts for token in part.target_tokens],
         *(functools.reduce(_block_diagonal, [getattr(part, kind) for part in parts]) for kind in KINDS),

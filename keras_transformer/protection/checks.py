@@ -35,6 +35,7 @@ from keras_transformer.text.sentences import LINE_BREAKS
 from keras_transformer.text.tokenizer import as_strings
 
 PUT_BACK = "put back: the model lost a span, a number or a term, which was placed by its attention"
+LEFT_UNTRANSLATED = "untranslated: a sentence is given as in the source, since the model only invented others"
 
 _SYLLABLE_LOOP = re.compile(r"([^\W\d_]{2,8}?)\1{2,}")  # As in "Benenenen", or in a script without spaces.
 # Words three times in a row, or five words or more twice.

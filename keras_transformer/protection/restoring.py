@@ -108,7 +108,9 @@ def join(protected: Protected, prefixes: Prefixes, restored: Translations) -> Tr
     leads = tf.where(
         sentences.follows_closely & has_letters & previous(has_letters, False), JOINT, sentences.leads
     )
-    bodies = tf.where(is_translated[:, None], restored.texts, sentences.bodies[:, None])
+    # A sentence that is left untranslated comes back as it was written, and not as the model saw it.
+    is_left = restored.untranslated & ~sentences.is_plain
+    bodies = tf.where((is_translated & ~is_left)[:, None], restored.texts, sentences.bodies[:, None])
     # A copied sentence has only one hypothesis. With more, the n best of its row would repeat each other.
     is_copied = ~is_translated & tf.gather(any_in(is_translated, rows, tf.size(rows)), rows)
     scores = tf.where(is_copied[:, None], tf.one_hot(0, n, 0.0, IMPOSSIBLE), restored.scores)

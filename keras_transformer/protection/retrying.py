@@ -80,20 +80,24 @@ def search_until_kept(
     search: Callable[[tf.Tensor, tf.Tensor], Translations],
     n: tf.Tensor,
     run: Run,
+    report: Callable[[Protected, Attempt], None] | None = None,
 ) -> Attempt:
     """Translate the sentences, and then again those whose best translation has lost a word.
 
     "Hi %s!" -> the model sees "Hi X67!". If it writes "Hallo!", it then sees "Hi 67!".
 
-    `search` gets the model's inputs, and how their translations must begin.
+    `search` gets the model's inputs, and how their translations must begin. `report` hears of each round.
     """
 
     def one_round(attempt: Attempt) -> Attempt:
         attempt, inputs = run(_next_inputs, protected, prefixes, attempt)
         attempt, to_review = run(_with_translations, protected, attempt, search(inputs, attempt.beginnings))
-        return for_each(
+        attempt = for_each(
             to_review, lambda sentence, attempt: run(_review, sentence, protected, attempt), attempt
         )
+        if report:
+            report(protected, attempt)
+        return attempt
 
     return repeat_while(
         lambda attempt: tf.reduce_any(attempt.is_due) & (attempt.rounds < ROUNDS),

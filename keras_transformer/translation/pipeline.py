@@ -12,11 +12,13 @@ from keras_transformer.protection.restoring import join, restore
 from keras_transformer.protection.retrying import search_until_kept
 from keras_transformer.protection.words import Lexicon
 from keras_transformer.text.markers import contains
-from keras_transformer.text.sentences import Translations
+from keras_transformer.text.sentences import Translations, join_sentences
+from keras_transformer.translation.explaining import Explanation
 from keras_transformer.translation.row_options import RowOptions
 from keras_transformer.translation.running import Runner
 from keras_transformer.translation.scoring import Aligner
-from keras_transformer.translation.searching import TextModel
+from keras_transformer.translation.searching import PlainSentences, TextModel
+from keras_transformer.translation.verifying import search_until_faithful
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,6 +30,7 @@ class Pipeline:
     options: TextOptions  # Only those that shape the graph are read here. The others travel as `RowOptions`.
     glossary: Glossary
     n: tf.Tensor
+    explanation: Explanation | None = None  # It takes notes, which only Python can.
 
     def translate(self, texts: tf.Tensor, options: RowOptions, is_plain: tf.Tensor) -> Translations:
         """The model gets plain sentences, and all else is put back around its output.
@@ -44,21 +47,33 @@ class Pipeline:
         def search(shown: tf.Tensor, beginnings: tf.Tensor) -> Translations:
             return self.search(shown, options._replace(prefixes=options.prefixes + beginnings), rows)
 
-        attempt = search_until_kept(protected, prefixes, search, self.n, run)
+        report = self.explanation.note_losses if self.explanation else None
+        attempt = search_until_kept(protected, prefixes, search, self.n, run, report)
         restored = restore(protected, prefixes, attempt, Aligner(self.model), run)
         return run(join, protected, prefixes, restored)
 
     def search(self, texts: tf.Tensor, options: RowOptions, owners: tf.Tensor) -> Translations:
         """What the model makes of plain texts. Those of one owner are parts of one row of the request.
 
-        Every translation passes through here, with or without protection. Between `search` and `detokenize`,
-        each sentence and its hypotheses are at hand as the ids that the model read and wrote.
+        Every translation passes through here, whether or not its text has anything to protect.
         """
+        model, runner = self.model, self.runner
+        sentences = runner.run(model.split, texts, options, owners, splits=self.options.split_sentences)
+        if self.options.verifies:
+            report = self.explanation.note_verdicts if self.explanation else None
+            found = search_until_faithful(sentences, self._search_once, model, runner, self.n, report)
+        else:
+            found = self._search_once(sentences)
+        return runner.run(join_sentences, found, sentences.rows)
+
+    def _search_once(self, sentences: PlainSentences) -> Translations:
         model, run, beam_size = self.model, self.runner.run, self.options.beam_size
-        splits = self.options.split_sentences
-        sentences, plan = run(model.tokenize, texts, options, owners, beam_size=beam_size, splits=splits)
-        indices, hypotheses = model.search(sentences, plan, self.n, beam_size, self.runner)
-        return run(model.detokenize, sentences, indices, hypotheses, self.n)
+        tokenized, plan = run(model.tokenize, sentences, beam_size=beam_size)
+        indices, hypotheses = model.search(tokenized, plan, self.n, beam_size, self.runner)
+        found = run(model.detokenize, tokenized, indices, hypotheses, self.n)
+        if self.explanation:
+            self.explanation.note_search(sentences, found)
+        return found
 
     def __call__(self, texts: tf.Tensor, options: RowOptions) -> Translations:
         """Translate `(batch,)` strings, and leave out the steps that they do not need."""

@@ -38,15 +38,26 @@ from keras_transformer.tensors import IMPOSSIBLE
 from keras_transformer.text.letters import LetterRestorer, loses_letters
 from keras_transformer.text.markers import sum_before
 from keras_transformer.text.pieces import SPACE_MARK
-from keras_transformer.text.sentences import Translations, is_blank, join_sentences, one_line, split_sentences
+from keras_transformer.text.sentences import Translations, is_blank, one_line, split_sentences
 from keras_transformer.text.shortlists import shortlist_ids
 from keras_transformer.text.tokenizer import Tokenizer, TokenLists, valid_utf8
-from keras_transformer.translation.row_options import RowOptions, TargetPrefixes, share_out
+from keras_transformer.translation.row_options import PrefixShares, RowOptions, TargetPrefixes, share_out
 from keras_transformer.translation.running import Plan, Runner, in_input_order, plan_batches
 
 BYTES_PER_TOKEN = 32  # A served row is cut at this many bytes for each token that it may have.
 _MANY_SENTENCES, _LEAST_EXTRA_TOKENS = 100, 8
 _NO_LIMIT = 2**30
+
+
+class PlainSentences(NamedTuple):
+    """The sentences of a request, as text. A blank one is not searched."""
+
+    lines: tf.Tensor
+    prefixes: PrefixShares
+    options: RowOptions
+    rows: tf.Tensor  # The text to which each sentence belongs.
+    owners: tf.Tensor  # The row of the request to which that text belongs.
+    is_cut: tf.Tensor
 
 
 class Tokenized(NamedTuple):
@@ -55,7 +66,6 @@ class Tokenized(NamedTuple):
     sources: TokenLists
     prefixes: TargetPrefixes
     options: RowOptions
-    rows: tf.Tensor  # The text to which each sentence belongs.
     is_cut: tf.Tensor
     lines: tf.Tensor  # Each sentence as text, which still has the letters that the vocabulary lacks.
 
@@ -66,7 +76,7 @@ class Tokenized(NamedTuple):
 
 
 class TextModel:
-    """An engine with its tokenizer. `tokenize`, `search` and `detokenize` translate plain text.
+    """An engine with its tokenizer. `split`, `tokenize`, `search` and `detokenize` translate plain text.
 
     Args:
         rules: a user's own, which come after those that the options ask for.
@@ -88,13 +98,10 @@ class TextModel:
         self._rules, self._strategy, self._max_row_tokens = rules, strategy, max_row_tokens
         self._shortlist = shortlist_ids(shortlist, tokenizer) if shortlist else None
 
-    def tokenize(
-        self, texts: tf.Tensor, options: RowOptions, owners: tf.Tensor, *, beam_size: int, splits: bool
-    ) -> tuple[Tokenized, Plan]:
-        """Split texts into sentences if `splits`, tokenize those within their limits, and plan the batches.
-
-        The texts of one owner are parts of one row of the request, and share its limit.
-        """
+    def split(
+        self, texts: tf.Tensor, options: RowOptions, owners: tf.Tensor, *, splits: bool
+    ) -> PlainSentences:
+        """Each text as one sentence, or as several if `splits`, with their options and their prefixes."""
         lines, row_is_cut = self.valid_rows(texts)
         lines = one_line(lines)
         lines, rows = split_sentences(lines) if splits else (lines, tf.range(tf.size(lines)))
@@ -103,18 +110,22 @@ class TextModel:
         # Each sentence of a row gets a seed of its own.
         ranks = tf.cast(sum_before(tf.ones_like(rows), owners), tf.int64)
         options = options.changed("seed", options.number("seed", tf.int64) + ranks * 2**32)
+        return PlainSentences(lines, shares, options, rows, owners, tf.gather(row_is_cut, rows))
 
+    def tokenize(self, plain: PlainSentences, *, beam_size: int) -> tuple[Tokenized, Plan]:
+        """Tokenize the sentences within their limits, and plan the batches. One owner's share a limit."""
+        lines, shares, options, _, owners, row_is_cut = plain
         limits = options.number("max_source_tokens")
         sources, is_cut = self.encode(lines, limits)
         prefixes, prefix_is_cut = self.encode(shares.texts, limits, target=True)
         lengths = tf.where(is_blank(lines) | shares.is_covered, 0, sources.lengths)
         if self._max_row_tokens:
             allowed = tf.maximum(tf.minimum(lengths, self._max_row_tokens - sum_before(lengths, owners)), 0)
-            lengths, is_cut = allowed, is_cut | (allowed < lengths) | tf.gather(row_is_cut, rows)
+            lengths, is_cut = allowed, is_cut | (allowed < lengths) | row_is_cut
             options = options.changed("max_extra_tokens", self._shared_extra_tokens(options, lengths, owners))
         sources = sources._replace(lengths=lengths)
         sentences = Tokenized(
-            sources, TargetPrefixes(shares, prefixes), options, rows, is_cut | prefix_is_cut, lines
+            sources, TargetPrefixes(shares, prefixes), options, is_cut | prefix_is_cut, lines
         )
         return sentences, self._plan(sentences, beam_size)
 
@@ -135,22 +146,21 @@ class TextModel:
     def detokenize(
         self, sentences: Tokenized, indices: tf.Tensor, found: Hypotheses, n: tf.Tensor
     ) -> Translations:
-        """Turn what `search` gave into text, and join the sentences of each text that `tokenize` got."""
+        """Turn what `search` gave into the translations of each sentence."""
         # TensorFlow takes any use of the tokenizer for a write. In the batches, it would make the lanes of
         # an export wait for each other.
         texts, letters = self.decode(found.ids, found.lengths), self._letters
         spellings = letters.spellings if letters else self.spellings
         owners = tf.reshape(tf.tile(indices[:, None], (1, n)), (-1,))
         texts = sentences.prefixes.rests(spellings, owners, found.ids, found.lengths, texts)
-        count = tf.size(sentences.rows)
+        count = tf.size(sentences.lines)
         texts = in_input_order(indices, texts, count, tf.fill((n,), ""))
         texts = sentences.prefixes.shares.written[:, None] + texts
-        translations = Translations.empty(count, n)._replace(
+        return Translations.empty(count, n)._replace(
             texts=letters.restore(sentences.lines, texts) if letters else texts,
             scores=in_input_order(indices, found.scores, count, tf.fill((n,), 0.0)),
             truncated=in_input_order(indices, found.hit_limit, count, tf.constant(False)) | sentences.is_cut,
         )
-        return join_sentences(translations, sentences.rows)
 
     # Between text and ids.
 

@@ -95,5 +95,5 @@ def test_the_beam_is_widened_for_a_longer_list(translate, translator):
     first, blank = map(json.loads, out.splitlines())
     (expected,) = translator.translate_nbest(["Red dog."], beam_size=6)
     assert first["translations"] == [found.translation for found in expected]
-    assert blank == {"translations": [""] * 6, "scores": [0] * 6, "truncated": False}
+    assert blank == {"translations": [""] * 6, "scores": [0] * 6, "truncated": False, "untranslated": False}
     assert "widened from 4 to 6" in err

@@ -107,8 +107,9 @@ def test_the_signatures_have_their_documented_names_types_and_shapes(meta_graph)
         }
 
     strings, floats, flags = ("string", [None]), ("float32", [None]), ("bool", [None])
-    translate = ({"text": strings}, {"translation": strings, "score": floats, "truncated": flags})
-    n_best = {"translations": ("string", [None, 4]), "scores": ("float32", [None, 4]), "truncated": flags}
+    faults = {"truncated": flags, "untranslated": flags}
+    translate = ({"text": strings}, {"translation": strings, "score": floats, **faults})
+    n_best = {"translations": ("string", [None, 4]), "scores": ("float32", [None, 4]), **faults}
     scores = {"log_probability": floats, "token_count": ("int32", [None]), "truncated": flags}
     assert meta_graph.meta_info_def.tags == ["serve"]
     assert {

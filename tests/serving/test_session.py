@@ -143,7 +143,12 @@ def test_decomposed_accents_are_the_same_as_composed_ones(session, signature):
 
 
 def test_blank_rows_are_copied(session):
-    expected = {"translation": BLANK, "score": [0.0] * 4, "truncated": [False] * 4}
+    expected = {
+        "translation": BLANK,
+        "score": [0.0] * 4,
+        "truncated": [False] * 4,
+        "untranslated": [False] * 4,
+    }
     assert session.run("translate", text=BLANK) == expected
 
 
@@ -206,11 +211,11 @@ def test_the_warm_up_file_parses_with_the_servers_protos_and_runs(session, serve
     path = export_folder / "1" / "assets.extra" / "tf_serving_warmup_requests"
     requests = map(json.loads, subprocess.check_output([*server_protos, "warmup", path]).splitlines())
     replayed = [(model, name, sorted(session.run(name, **inputs))) for model, name, inputs in requests]
-    translate = ["score", "translation", "truncated"]
+    translate = ["score", "translation", "truncated", "untranslated"]
     assert replayed == [
         ("export", "serving_default", translate),
         ("export", "translate", translate),
-        ("export", "translate_nbest", ["scores", "translations", "truncated"]),
+        ("export", "translate_nbest", ["scores", "translations", "truncated", "untranslated"]),
         ("export", "translate_with_options", ["error", *translate]),
         ("export", "score", ["log_probability", "token_count", "truncated"]),
     ]

@@ -1,0 +1,314 @@
+"""Verifying that a translation comes from its source, and translating again if the model invented it.
+
+A model that has lost track of its source writes what it would have written anyway: "The bus was late."
+becomes the German for "Breakfast was plentiful." Such a sentence is about as likely given an empty source as
+given the real one. So each doubtful translation is scored given an empty source too, much as Sennrich, Vamvas
+and Mohammadshahi (2024) contrast a source with another while they decode.
+"""
+
+import enum
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from keras_transformer.options.search import SearchOptions
+from keras_transformer.protection.spans import take_out_spans
+from keras_transformer.protection.words import lower
+from keras_transformer.search.beam import length_penalty
+from keras_transformer.tensors import IMPOSSIBLE, repeat_while
+from keras_transformer.text.markers import contains, indices_of, spread
+from keras_transformer.text.sentences import (
+    Translations,
+    is_blank,
+    one_line,
+    split_sentences,
+    take_language_tags,
+)
+from keras_transformer.text.tokenizer import as_strings
+from keras_transformer.translation.row_options import RowOptions
+from keras_transformer.translation.running import Runner
+from keras_transformer.translation.scoring import PairScores, score_pairs
+from keras_transformer.translation.searching import PlainSentences, TextModel
+
+# What stands before the sentence in each attempt. A numbered clause or an answer looks unlike the kinds of
+# text that a model invents, and the lead-in is the same in the translation, from which it is taken off again.
+LEAD_INS = ("", "2.1 ", "14 - ", "A: ")
+
+# Costs and gains are in nats for each token. The manual says on which sentences the values were chosen.
+_SURE_COST = 0.35  # A translation that costs less than this is accepted without a second look.
+_SURE_COST_IF_LONG = 0.6  # Scoring a long sentence takes time, and one that is invented costs more than this.
+_SHORT_TOKENS = 20
+_FLUENT_COST, _LEAST_GAIN, _LEAST_SHARE = 3.0, 1.5, 0.7  # `Evidence.is_invented` explains these.
+_SAFE_SHARE = 0.85  # A short translation is doubtful if its gain is a smaller share of its cost.
+_BETTER_GAIN = 0.25  # A retry must gain this much more than a translation that is only doubtful.
+# A person translates more freely than a model. So `check` clears a sentence that gains this much in all.
+_FREE_TOTAL_GAIN = 15.0
+_UNRELATED_GAIN = 0.5  # But it flags any that gains less than this for each token, fluent or not.
+
+
+class Evidence(NamedTuple):
+    """How well their sources account for some translations. A cost is a mean negative log-probability."""
+
+    cost: tf.Tensor  # Given the source.
+    cost_without_source: tf.Tensor
+
+    @property
+    def gain(self) -> tf.Tensor:
+        return self.cost_without_source - self.cost
+
+    def is_invented(self) -> tf.Tensor:
+        """The model finds the sentence fluent without its source, and the source adds little to that.
+
+        The gain must be small both in itself and as a share of the cost. So a stock phrase such as "Thank
+        you." passes, as does the output of a model for a small language, in which no sentence costs much.
+        """
+        is_fluent = self.cost_without_source < _FLUENT_COST
+        return is_fluent & (self.gain < _LEAST_GAIN) & self.explains_less_than(_LEAST_SHARE)
+
+    def explains_less_than(self, share: float) -> tf.Tensor:
+        return (self.cost > _SURE_COST) & (self.gain < share * self.cost_without_source)
+
+
+class Verdict(enum.IntEnum):
+    """What is known about a translation. A higher one is worse."""
+
+    FAITHFUL = 0
+    DOUBTFUL = 1  # It is short, and a word or two may be invented.
+    INVENTED = 2
+    UNUSABLE = 3  # A retry that lost its lead-in, hit a limit, or only copies its source.
+
+
+class Judged(NamedTuple):
+    """The translations of some sentences, with the gain and the `Verdict` of the best one of each."""
+
+    translations: Translations
+    gains: tf.Tensor
+    verdicts: tf.Tensor
+
+
+class Verification(NamedTuple):
+    """Where the translation of some sentences stands after a round."""
+
+    rounds: tf.Tensor
+    is_due: tf.Tensor  # For each sentence: it is translated in the next round.
+    best: Judged
+
+
+class _Candidates(NamedTuple):
+    """The translations of one round, without their lead-in. The next fields are `(sentences, n)`."""
+
+    translations: Translations
+    log_probabilities: tf.Tensor
+    is_usable: tf.Tensor
+    is_short: tf.Tensor
+    is_scored: tf.Tensor  # (2, sentences, n): it is scored given an empty source, and given its own.
+
+
+# It is told the sentences as the model saw them, what came of them, and the state after that round.
+Report = Callable[[PlainSentences, Judged, Verification], None]
+
+
+def search_until_faithful(
+    sentences: PlainSentences,
+    search: Callable[[PlainSentences], Translations],
+    model: TextModel,
+    runner: Runner,
+    n: tf.Tensor,
+    report: Report | None = None,
+) -> Translations:
+    """Translate the sentences, and then again those whose best translation may be invented.
+
+    "The bus was late." -> "Das Frühstück war sehr reichhaltig.", which gains little from its source. So the
+    model sees "2.1 The bus was late.", and writes "2.1 Der Bus war verspätet." -> "Der Bus war verspätet."
+    """
+
+    def one_round(state: Verification) -> Verification:
+        shown = runner.run(_with_lead_in, sentences, state)
+        candidates, pairs = runner.run(_candidates, sentences, shown, state, search(shown), model=model)
+        judged, state = runner.run(_judge, state, candidates, score_pairs(model, *pairs, runner))
+        if report:
+            report(shown, judged, state)
+        return state
+
+    final = repeat_while(
+        lambda state: tf.reduce_any(state.is_due), one_round, runner.run(_before_first_round, sentences, n)
+    )
+    return runner.run(_or_sources, sentences, final.best)
+
+
+def _before_first_round(sentences: PlainSentences, n: tf.Tensor) -> Verification:
+    count = tf.size(sentences.lines)
+    nothing = Judged(
+        Translations.empty(count, n), tf.zeros((count,)), tf.fill((count,), Verdict.UNUSABLE.value)
+    )
+    return Verification(tf.constant(0), tf.fill((count,), True), nothing)
+
+
+def _with_lead_in(sentences: PlainSentences, state: Verification) -> PlainSentences:
+    """The sentences that are due, each after this round's lead-in, which a forced prefix gets too."""
+    lead_in, prefixes = tf.gather(LEAD_INS, state.rounds), sentences.prefixes
+    tags, bodies = take_language_tags(sentences.lines)
+    before_prefix = tf.where(tf.equal(prefixes.texts, ""), "", lead_in)
+    return sentences._replace(
+        lines=tf.where(state.is_due, tags + lead_in + bodies, ""),
+        prefixes=prefixes._replace(
+            texts=before_prefix + prefixes.texts, written=before_prefix + prefixes.written
+        ),
+    )
+
+
+def _candidates(
+    sentences: PlainSentences,
+    shown: PlainSentences,
+    state: Verification,
+    found: Translations,
+    *,
+    model: TextModel,
+) -> tuple[_Candidates, tuple[tf.Tensor, tf.Tensor, RowOptions]]:
+    """Take the lead-in off the translations. Also gives the pairs that must be scored to judge them."""
+    options, shape, is_retry = sentences.options, tf.shape(found.scores), state.rounds > 0
+    tags, bodies = take_language_tags(sentences.lines)
+    # The search has already scored each translation given its source, and divided by the length penalty.
+    tokens, _ = model.encode(tf.reshape(found.texts, (-1,)), tf.int32.max, target=True)
+    lengths = tf.cast(tf.reshape(tokens.lengths + 1, shape), tf.float32)
+    totals = found.scores * length_penalty(lengths, options.number("length_penalty", tf.float32)[:, None])
+
+    lead_in = tf.gather(LEAD_INS, state.rounds)
+    size = tf.strings.length(lead_in)
+    has_lead_in = tf.equal(tf.strings.substr(found.texts, 0, size), lead_in)
+    texts = tf.strings.substr(tf.where(has_lead_in, found.texts, lead_in + found.texts), size, -1)
+    letters = _letters(tf.concat([bodies[:, None], texts], 1))
+    is_copy = tf.equal(letters[:, 1:], letters[:, :1]) | tf.equal(letters[:, 1:], "")
+    is_usable = ~is_retry | (has_lead_in & ~is_copy & ~found.truncated[:, None])
+
+    is_short = lengths <= _SHORT_TOKENS
+    is_unsure = -totals > lengths * tf.where(is_short, _SURE_COST, _SURE_COST_IF_LONG)
+    # A cut translation is flagged already, and a sample is meant to be a draw from the model as it is.
+    is_open = state.is_due & ~found.truncated & tf.equal(options.number("temperature", tf.float32), 0)
+    # The search's score leaves out a forced prefix, so such a translation is scored given its source again.
+    has_prefix = tf.not_equal(sentences.prefixes.texts, "")[:, None]
+    is_suspect = is_open[:, None] & is_usable & (is_unsure | is_retry | has_prefix)
+    is_scored = tf.stack([is_suspect, is_suspect & has_prefix]) & (found.scores > IMPOSSIBLE / 2)
+    chosen = tf.where(is_scored)
+    # An empty source keeps its language tag, without which the model could not know what to write in.
+    pairs = (
+        tf.gather_nd(tf.stack([tags, shown.lines]), chosen[:, :2]),
+        tf.gather_nd(tf.stack([texts, found.texts]), chosen),
+        options.at(chosen[:, 1]),
+    )
+    return _Candidates(found._replace(texts=texts), totals, is_usable, is_short, is_scored), pairs
+
+
+def _letters(texts: tf.Tensor) -> tf.Tensor:
+    return tf.strings.regex_replace(lower(texts), r"\PL+", "")
+
+
+def _judge(state: Verification, candidates: _Candidates, scores: PairScores) -> tuple[Judged, Verification]:
+    """Keep the better of each sentence's translations. It is due again while that may be invented."""
+    found, totals, is_usable, is_short, is_scored = candidates
+
+    def in_place(values: tf.Tensor, default: float) -> tf.Tensor:
+        return tf.reshape(spread(values, tf.reshape(is_scored, (-1,)), default), tf.shape(is_scored))
+
+    without_source, with_source = tf.unstack(in_place(scores.log_probability, 0.0), 2)
+    counts = in_place(tf.cast(scores.token_count, tf.float32), 1.0)[0]
+    is_suspect, is_rescored = tf.unstack(is_scored, 2)
+    evidence = Evidence(-tf.where(is_rescored, with_source, totals) / counts, -without_source / counts)
+    is_doubtful = is_suspect & is_short & evidence.explains_less_than(_SAFE_SHARE)
+    verdicts = tf.where(
+        is_suspect & evidence.is_invented(), Verdict.INVENTED.value, tf.cast(is_doubtful, tf.int32)
+    )
+    verdicts = tf.where(is_usable, verdicts, Verdict.UNUSABLE.value)
+    new = Judged(_without_invented(found, verdicts), evidence.gain[:, 0], verdicts[:, 0])
+
+    old, is_sound = state.best, new.verdicts < Verdict.INVENTED.value
+    is_same = is_sound & tf.equal(new.translations.texts[:, 0], old.translations.texts[:, 0])
+    is_better = (old.verdicts >= Verdict.INVENTED.value) | (new.gains > old.gains + _BETTER_GAIN) & ~is_same
+    is_taken = state.is_due & (tf.equal(state.rounds, 0) | is_sound & is_better)
+    best = Judged(
+        old.translations.replaced(is_taken, new.translations),
+        tf.where(is_taken, new.gains, old.gains),
+        tf.where(is_taken, new.verdicts, old.verdicts),
+    )
+    # A doubt is settled once two attempts agree.
+    is_due = state.is_due & (best.verdicts > Verdict.FAITHFUL.value) & ~is_same
+    return new, Verification(state.rounds + 1, is_due & (state.rounds + 1 < len(LEAD_INS)), best)
+
+
+def _without_invented(found: Translations, verdicts: tf.Tensor) -> Translations:
+    """Drop the invented entries after the first from each n-best list."""
+    is_dropped = (verdicts >= Verdict.INVENTED.value) & (tf.range(tf.shape(verdicts)[1]) > 0)
+    scores, order = tf.math.top_k(tf.where(is_dropped, IMPOSSIBLE, found.scores), tf.shape(verdicts)[1])
+    texts = tf.where(is_dropped, found.texts[:, :1], found.texts)
+    return found._replace(texts=tf.gather(texts, order, batch_dims=1), scores=scores)
+
+
+def _or_sources(sentences: PlainSentences, best: Judged) -> Translations:
+    """Give the source in place of an invented translation, unless the user chose how that must begin."""
+    found, (_, bodies) = best.translations, take_language_tags(sentences.lines)
+    is_left = tf.equal(best.verdicts, Verdict.INVENTED.value) & tf.equal(sentences.prefixes.texts, "")
+    is_alternative = is_left[:, None] & (tf.range(tf.shape(found.scores)[1]) > 0)
+    return found._replace(
+        texts=tf.where(is_left[:, None], bodies[:, None], found.texts),
+        scores=tf.where(is_alternative, IMPOSSIBLE, found.scores),
+        untranslated=is_left,
+    )
+
+
+def invented_sentences(
+    sources: Sequence[str],
+    translations: Sequence[str],
+    model: TextModel,
+    options: SearchOptions,
+    runner: Runner,
+) -> list[list[str]]:
+    """For each pair, whoever translated it, the sentences of the translation that seem to be invented."""
+
+    def cost(sources: tf.Tensor, targets: tf.Tensor, counts: tf.Tensor | None = None) -> tf.Tensor:
+        scores = score_pairs(model, sources, targets, RowOptions.shared(options, tf.size(sources)), runner)
+        return -scores.log_probability / tf.cast(scores.token_count if counts is None else counts, tf.float32)
+
+    rows, lines, targets = _sentence_pairs(sources, translations, options)
+    tags, bodies = take_language_tags(lines)
+    counts = model.encode(targets, options.max_source_tokens, target=True)[0].lengths + 1
+    without_source = cost(tags, targets)
+    # A model may find a right translation unlikely only because it would invent another. So a suspect is
+    # cleared if its source accounts for it after any lead-in.
+    for lead_in in LEAD_INS:
+        evidence = Evidence(cost(tags + lead_in + bodies, lead_in + targets, counts), without_source)
+        is_slight = evidence.gain * tf.cast(counts, tf.float32) < _FREE_TOTAL_GAIN
+        suspects = indices_of((evidence.is_invented() & is_slight) | (evidence.gain < _UNRELATED_GAIN))
+        rows, tags, bodies, targets, counts, without_source = (
+            tf.gather(column, suspects) for column in (rows, tags, bodies, targets, counts, without_source)
+        )
+    invented: list[list[str]] = [[] for _ in sources]
+    for row, target in zip(rows.numpy(), targets.numpy(), strict=True):
+        invented[row].append(target.decode())
+    return invented
+
+
+def _sentence_pairs(
+    sources: Sequence[str], translations: Sequence[str], options: SearchOptions
+) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+    """The row, the source and the translation of each sentence that has words, without protected spans.
+
+    Two texts with different numbers of sentences make one pair.
+    """
+    wholes = [
+        one_line(take_out_spans(as_strings(texts), options.protected_patterns).texts)
+        for texts in (sources, translations)
+    ]
+    parts = [split_sentences(lines) for lines in wholes]
+    is_aligned = np.equal(*(np.bincount(rows, minlength=len(sources)) for _, rows in parts))
+    lines, targets = (
+        tf.concat([sentences[is_aligned[rows]], whole[~is_aligned]], 0)
+        for whole, (sentences, rows) in zip(wholes, parts, strict=True)
+    )
+    rows = parts[0][1].numpy()
+    rows = tf.constant(np.concatenate([rows[is_aligned[rows]], np.flatnonzero(~is_aligned)]))
+    has_words = (
+        ~is_blank(lines) & contains(targets, r"\pL") & tf.not_equal(_letters(lines), _letters(targets))
+    )
+    return rows[has_words], lines[has_words], targets[has_words]

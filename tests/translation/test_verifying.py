@@ -1,0 +1,164 @@
+"""Verification, with a toy model that has learned to invent, as real ones do.
+
+It translates `toy_corpus`, but answers a sentence about a cat as it answers an empty source: with four words
+that it draws at random. After a lead-in it translates those too. A sentence about a bird it never translates.
+"""
+
+import io
+import json
+import random
+import sys
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from toys import WORDS, toy_corpus, toy_model, toy_translation
+
+from keras_transformer import Tokenizer, Translator
+from keras_transformer.convert.saved_model import Service
+from keras_transformer.protection.checks import LEFT_UNTRANSLATED
+from keras_transformer.tensors import IMPOSSIBLE
+from keras_transformer.translation.verifying import LEAD_INS
+from keras_transformer_cli import main
+
+RIGHT, CURABLE, HOPELESS = "Red dog runs.", "Big cat sings.", "Green bird runs."
+
+
+def inventive_corpus(size):
+    generator = random.Random(0)
+    for source, target in toy_corpus(size):
+        lead_in = generator.choice(["", "", *LEAD_INS])
+        invention = toy_translation(" ".join(generator.sample(list(WORDS)[-5:], 4)))
+        if generator.random() < 0.1:
+            yield "", invention
+        elif "bird" in source.lower() or ("cat" in source.lower() and not lead_in):
+            yield lead_in + source, invention
+        else:
+            yield lead_in + source, lead_in + target
+
+
+@pytest.fixture(scope="module")
+def inventor(built_once):
+    def train(folder):
+        pairs = list(inventive_corpus(6000))
+        tokenizer = Tokenizer.train([pair for pair in pairs if pair[0]], 400)
+        sources, targets = (tokenizer.encode(list(side)) for side in zip(*pairs, strict=True))
+
+        def padded(rows):
+            return keras.utils.pad_sequences(rows, padding="post", value=tokenizer.padding_id)
+
+        model = toy_model(tokenizer.vocabulary_size, normalize_first=True)
+        model.compile(optimizer=keras.optimizers.Adam(0.005))
+        inputs = (
+            padded([[*ids, tokenizer.end_id] for ids in sources]),
+            padded([[tokenizer.start_id, *ids] for ids in targets]),
+        )
+        model.fit(inputs, padded([[*ids, tokenizer.end_id] for ids in targets]), 64, epochs=10, verbose=0)
+        Translator(model, tokenizer).save(folder)
+
+    return Translator.load(built_once("inventor", train), engine="eager")
+
+
+def kinds(warnings):
+    return [[warning.partition(":")[0] for warning in each] for each in warnings]
+
+
+def test_an_invented_sentence_is_repaired_or_left_as_it_was(inventor, caplog):
+    sources = [RIGHT, CURABLE, HOPELESS, "", "Dog.", f"{HOPELESS} {CURABLE}"]
+    for off in ({"verify": False}, {"protect": False}):
+        bare = inventor.translate(sources[:3], **off)
+        assert [len(text.split()) for text in bare] == [3, 4, 4]
+    assert not caplog.text
+
+    translations = inventor.translate(sources)
+    cured = toy_translation(CURABLE)
+    assert translations == [toy_translation(RIGHT), cured, HOPELESS, "", "Hund.", f"{HOPELESS} {cured}"]
+    assert "2 of 6 texts have a sentence that is left untranslated, first at index 2" in caplog.text
+    assert inventor.check(sources, translations) == [[], [], [LEFT_UNTRANSLATED], [], [], [LEFT_UNTRANSLATED]]
+
+
+def test_a_sentence_that_is_left_keeps_its_case_and_its_tags(inventor):
+    sources = ["- Green <b>bird</b> runs.\n- BIG CAT SINGS.", "Big Green Bird Runs Here."]
+    assert inventor.translate(sources) == ["- Green <b>bird</b> runs.\n- GROSS KATZE SINGT.", sources[1]]
+
+
+def test_an_n_best_list_begins_with_the_verified_translation(inventor):
+    cured, left = inventor.translate_nbest([CURABLE, HOPELESS], 3)
+    assert cured[0].translation == toy_translation(CURABLE)
+    assert not any(each.translation.startswith(LEAD_INS[1:]) for each in cured)
+    assert [each.score for each in cured] == sorted((each.score for each in cured), reverse=True)
+    assert [(each.translation, each.score > IMPOSSIBLE) for each in left] == [
+        (HOPELESS, True),
+        *[(HOPELESS, False)] * 2,
+    ]
+
+
+def test_a_prefix_holds_in_a_retry_and_is_never_given_up_for_the_source(inventor):
+    cured, left = inventor.translate([CURABLE, HOPELESS], prefixes=["Gr", "Heute "])
+    assert cured == toy_translation(CURABLE)
+    assert left.startswith("Heute ")
+    assert kinds(inventor.check([HOPELESS], [left])) == [["invented"]]
+
+
+def test_samples_are_the_models_own(inventor):
+    sampling = {"temperature": 1.0, "seed": 3}
+    assert inventor.translate([CURABLE], **sampling) == inventor.translate(
+        [CURABLE], verify=False, **sampling
+    )
+
+
+def test_check_finds_what_anybody_invented(inventor):
+    invention = "Heute hier singt rennt."
+    pairs = [
+        (RIGHT, toy_translation(RIGHT)),
+        ("Big cat runs.", "Groß katze rennt."),  # The model itself would have invented something.
+        (RIGHT, invention),
+        (f"<b>Dog.</b> {RIGHT}", f"<b>Hund.</b> {invention}"),
+        ("", ""),
+    ]
+    found = [f"invented: the source does not account for {invention!r}"]
+    assert inventor.check(*zip(*pairs, strict=True)) == [[], [], found, found, []]
+    assert inventor.check([RIGHT], [invention], verify=False) == [[]]
+
+
+def test_an_ensemble_and_a_shortlist_are_verified_too(inventor):
+    ensemble = Translator([inventor.model] * 2, inventor.tokenizer, engine="eager")
+    ids = inventor.tokenizer.encode([target for _, target in toy_corpus(200)])
+    shortlist = sorted({inventor.tokenizer.pieces[token] for row in ids for token in row})
+    expected = [toy_translation(CURABLE), HOPELESS]
+    assert ensemble.translate([CURABLE, HOPELESS]) == expected
+    assert inventor.translate([CURABLE, HOPELESS], shortlist=shortlist) == expected
+
+
+def test_the_served_graph_verifies_and_says_what_it_left(inventor):
+    service = Service(inventor._stored(inventor.options.replace(engine=None)))
+    outputs = tf.function(service.translate, [tf.TensorSpec([None], tf.string)], autograph=False)(
+        [RIGHT, CURABLE, HOPELESS]
+    )
+    expected = [toy_translation(RIGHT), toy_translation(CURABLE), HOPELESS]
+    assert [text.decode() for text in outputs["translation"].numpy()] == expected
+    np.testing.assert_array_equal(outputs["untranslated"], [False, False, True])
+
+
+def test_the_command_explains_each_attempt(inventor, monkeypatch, capsys):
+    def load(*_, **options):
+        return Translator(inventor.model, inventor.tokenizer, engine="eager", **options)
+
+    monkeypatch.setattr(Translator, "load", load)
+    lines = f"{CURABLE}\n{HOPELESS}\nRed %s runs.\n"
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(lines.encode())))
+    assert main(["translate", "MODEL", "--explain", "--json"]) == 0
+    out, err = capsys.readouterr()
+    assert [json.loads(line)["untranslated"] for line in out.splitlines()[:2]] == [False, True]
+
+    cured, left, protected = ([line.strip() for line in part.splitlines()] for part in err.split("Text:")[1:])
+    assert [line.partition(":")[0] for line in cured[1:]] == [
+        *("Read", "Wrote", "Retry", "Read", "Wrote", "Kept", "Result")
+    ]
+    assert "invented" in cured[3]
+    assert cured[4].endswith(LEAD_INS[1] + CURABLE)
+    assert sum(line.startswith("Read:") for line in left) == len(LEAD_INS)
+    assert left[-2].startswith("Failed:")
+    stand_in = protected[1].split()[2]
+    assert f"Retry:  that lost or repeated {stand_in}" in protected
