@@ -74,6 +74,8 @@ def warnings_for(
 def _compare(source: _Text, target: _Text) -> Iterator[str]:
     yield from _changed_numbers(source, target)
     missing = collections.Counter(source.spans) - collections.Counter(target.spans)
+    # A name may have become the first part of a compound, as in ".env-Datei".
+    missing -= collections.Counter(span.rpartition("-")[0] for span in target.spans)
     for span in missing:
         yield f"missing span: the translation lacks {span!r}"
     positional = [[span for span in text.spans if _POSITIONAL.fullmatch(span)] for text in (source, target)]
@@ -145,11 +147,15 @@ def _missed_terms(glossary: Glossary, sources: Words, targets: Words) -> Iterato
 
 def _read(texts: Sequence[str], options: TextOptions) -> tuple[list[_Text], Words]:
     messages = in_whole_sentences(without_markers(as_strings(texts)), tf.constant(True))
-    skeletons = take_out_spans(without_labels(messages), options.protected_patterns)
+    skeletons = take_out_spans(messages, options.protected_patterns)
     lines = tf.strings.regex_replace(without_invisibles(skeletons.texts), f"[{LINE_BREAKS}]", " ")
     words = split_words(lines)
     is_span = matches(words.texts, ANY_SPAN)
-    spans = tf.where(matches(words.texts, f"[{AMPERSAND}{ENTITY}]"), "", spread(skeletons.spans, is_span, ""))
+    spans = tf.where(
+        matches(words.texts, f"[{AMPERSAND}{ENTITY}]"),
+        "",
+        spread(without_labels(skeletons.spans), is_span, ""),
+    )
     prose = tf.strings.strip(tf.strings.regex_replace(lines, f" ?{ANY_SPAN}", ""))
     letters = tf.strings.regex_replace(lower(prose), r"[^\pL\pM]+", " ")
     read = [

@@ -14,7 +14,7 @@ import tensorflow as tf
 
 from keras_transformer.protection.icu import without_labels
 from keras_transformer.protection.preparing import Protected
-from keras_transformer.protection.words import SPACED, WordKind, Words
+from keras_transformer.protection.words import SPACED, WordKind, Words, capitalized, lower
 from keras_transformer.text.markers import (
     ANY_MARKER,
     PREFIX_END,
@@ -103,7 +103,11 @@ def take_prefixes(protected: Protected) -> tuple[Protected, Prefixes]:
     )
     is_taken, origins = order == taken, tf.where(is_end & (taken < tf.size(order)), taken, origins)
 
-    forced = _as_forced(words._replace(sentences=word_rows), words.is_first(), origins, is_end)
+    # The vocabulary takes an unfinished word in capitals for an acronym, which the model would not finish.
+    is_first, small = words.is_first(), lower(words.readings)
+    is_loud = tf.gather(protected.in_capitals, words.sentences) & matches(words.readings, r"\p{Lu}+")
+    readings = tf.where(is_loud, tf.where(is_first, capitalized(small), small), words.readings)
+    forced = _as_forced(words._replace(sentences=word_rows, readings=readings), is_first, origins, is_end)
     chosen = indices_of(word_in_prefix & word_is_open)
     forced = forced.at(chosen)
     ends_in_space = matches(join(forced.gaps + forced.texts, forced.sentences, count), "(?:.* <*)?")

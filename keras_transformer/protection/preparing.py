@@ -23,6 +23,7 @@ from keras_transformer.protection.words import (
     on_24_hour_clock,
     split_words,
     take_menu_keys,
+    with_first_capitals,
     without_invisibles,
 )
 from keras_transformer.text import markers
@@ -62,7 +63,7 @@ from keras_transformer.text.sentences import (
 
 MAX_SPANS = 64  # A sentence is divided after this many, which bounds the work of placing them.
 # What needs protection although it has only the letters, signs and small numbers of ordinary prose.
-LOOKS_ORDINARY = r"\d (?i:[ap]m)\b|::|\B-[A-Za-z]"
+LOOKS_ORDINARY = r"\d (?i:[ap]m)\b|::|\B-[A-Za-z]|^\p{Ll}.*[.!?]|[.!?] \p{Ll}"
 
 _BLANK = rf"[\pZ\p{{Cc}}{INVISIBLE}]"
 _BULLET = r"[-–—*+·•‣⁃◦▪▫■□●○►▸→>]|#{1,6}|>+|\[[ xX]\]"
@@ -283,6 +284,11 @@ def _guard(
     """Find the numbers, the times, the terms and the words that the vocabulary cannot spell."""
     written = words.readings
     words = in_ordinary_case(words, in_capitals, in_title_case, lexicon)
+    # Without an end or a sentence before it, lower case is as likely to be a label or a fragment.
+    is_sentence = sentences.follows_closely | contains(sentences.skeletons, "[.!?]$")
+    words = with_first_capitals(
+        words, is_sentence & contains(sentences.skeletons, r"^\p{Ll}+[ ,'’]"), lexicon
+    )
     is_early = words.are(WordKind.PLAIN) & words.is_early()
     is_number = matches(written, rf"X?(?:{NUMBER})|\d[\d:]+") & contains(written, r"\d.*\d.*\d|\d[.,]\d")
     is_unknown = lexicon.lacks(tf.where(is_early, words.readings, ""))

@@ -187,6 +187,10 @@ class Lexicon:
         ids = self._tokenizer.tokenize(words)
         return _sums(tf.equal(ids.values, self._tokenizer.unknown_id), ids.row_splits) > 0
 
+    def is_one_token(self, words: tf.Tensor) -> tf.Tensor:
+        splits = self._tokenizer.tokenize(words).row_splits
+        return splits[1:] - splits[:-1] == 1
+
     def cost(self, words: tf.Tensor) -> tf.Tensor:
         """An estimate of the negative log-probability by Zipf's law, since frequent tokens have low ids."""
         ids = self._tokenizer.tokenize(words)
@@ -292,6 +296,20 @@ def in_ordinary_case(
     return words._replace(
         readings=tf.where(is_capitals | is_title, tf.gather(forms, best, batch_dims=1), words.readings)
     )
+
+
+def with_first_capitals(words: Words, in_lower_case: tf.Tensor, lexicon: Lexicon) -> Words:
+    """Give a sentence that was typed in lower case its capitals, where the vocabulary has them in one token.
+
+    "so i ran." -> "So I ran.", but "ls lists files." stays
+    """
+    is_first = words.is_first()
+    is_candidate = tf.gather(in_lower_case, words.sentences) & (is_first | (words.readings == "i"))
+    given = tf.where(is_candidate, words.readings, "")
+    capitals = capitalized(given)
+    has_capital, has_small = tf.split(lexicon.is_one_token(tf.concat([capitals, given], 0)), 2)
+    # Where "i" is a word, as in Italian, the vocabulary has it.
+    return words._replace(readings=tf.where(has_capital & (is_first | ~has_small), capitals, words.readings))
 
 
 def _count(texts: tf.Tensor, category: str) -> tf.Tensor:

@@ -36,6 +36,8 @@ def test_each_kind_of_warning_and_its_innocent_neighbour(translator):
         ("Geh um 17:30 Uhr.", "Go at 5:30 pm.", []),
         ("Geh um 17:30 Uhr.", "Go at 5:30 am.", ["changed number"]),
         ("Um 12:15 am Montag.", "At 12:15 on Monday.", []),
+        ("Copy the .env file.", "Kopiere die .env-Datei.", []),
+        ("The {n, selectordinal, one {#st}} day", "{n, selectordinal, one {Der #. Tag}}", []),
         ("Open <b>%s</b> now.", "Öffne <b>es</b> jetzt.", ["missing span"]),
         ("My wallet is red.", "Meine Brieftasche ist rot.", ["missed term"]),
         ("My wallets, my wallet.", "Meine Geldbörsen.", []),

@@ -219,6 +219,12 @@ def test_the_patterns_are_small_enough_for_the_fast_matcher(through, capfd):
     assert "DFA out of memory" not in capfd.readouterr().err
 
 
+def test_a_sentence_in_lower_case_gets_a_capital_that_the_vocabulary_has(lexicon, through, monkeypatch):
+    monkeypatch.setattr(lexicon, "is_one_token", lambda words: (words == "The") | (words == "I"))
+    texts = ["the dog and i run. the cat sleeps", "the dog", "qux runs."]
+    assert through(texts)[1] == ["The dog and I run.", "The cat sleeps", "the dog", "qux runs."]
+
+
 def test_chinese_text_is_not_part_of_the_address_before_it(through):
     assert re.fullmatch(r"我的X\d\d钱包", through(["我的https://example.org钱包"])[1][0])
 
