@@ -26,7 +26,12 @@ from keras_transformer.formats.languages import language_code
 from keras_transformer.formats.memory import Memory
 from keras_transformer.formats.passages import Job
 from keras_transformer.formats.reading import Pair, ReadOptions
-from keras_transformer.formats.recognition import DOCUMENT_FORMATS, format_named_by, format_of, read_records
+from keras_transformer.formats.recognition import (
+    DOCUMENT_FORMATS,
+    format_named_by,
+    format_of,
+    read_memory_records,
+)
 from keras_transformer.formats.text import Source, open_file, opener_for
 from keras_transformer.options.corpora import CorpusOptions, DocumentOptions
 from keras_transformer.options.keywords import SearchKeywords
@@ -321,7 +326,7 @@ def read_memory(paths: Sequence[str], source_language: str | None, target_langua
         paths, CorpusOptions(source_language=source_language, target_language=target_language)
     )
     options = ReadOptions(source_language, target_language)
-    return Memory(pairs, read_records(Path(paths[0]), options) if len(paths) == 1 else ())
+    return Memory(pairs, read_memory_records(Path(paths[0]), options) if len(paths) == 1 else ())
 
 
 def _translate(

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import tensorflow as tf
 
 Shape = tuple[int | None, ...]
-State = TypeVar("State")
+LoopState = TypeVar("LoopState")
 # `run(step, *tensors, **fixed)` gives the result of that call, and may trace the step to get it sooner. The
 # keywords are the hashable values that such a trace depends on.
 Run = Callable[..., Any]
@@ -68,15 +68,17 @@ def open_shapes(tensors: Any) -> Any:
 
 
 def repeat_while(
-    condition: Callable[[State], tf.Tensor], update: Callable[[State], State], state: State
-) -> State:
+    condition: Callable[[LoopState], tf.Tensor], update: Callable[[LoopState], LoopState], state: LoopState
+) -> LoopState:
     """A loop in which `update(state)` gives the next state, whose tensors may change their sizes."""
     return tf.while_loop(
         condition, lambda state: (update(state),), (state,), (open_shapes(state),), parallel_iterations=1
     )[0]
 
 
-def for_each(items: tf.Tensor, update: Callable[[tf.Tensor, State], State], state: State) -> State:
+def for_each(
+    items: tf.Tensor, update: Callable[[tf.Tensor, LoopState], LoopState], state: LoopState
+) -> LoopState:
     """A loop over a tensor's first axis, in which `update(item, state)` gives the next state."""
     return tf.while_loop(
         lambda index, _: index < tf.shape(items)[0],

@@ -59,7 +59,7 @@ def _translate_lines(arguments: argparse.Namespace) -> None:
     total = _count_lines(path, arguments.encoding)
     style, is_json = LineStyle(), arguments.json or arguments.n_best is not None
     batches = read_line_batches(path, encoding=arguments.encoding, style=None if is_json else style)
-    prefixes = _Prefixes(arguments.prefixes, arguments.encoding, total)
+    prefixes = _PrefixFile(arguments.prefixes, arguments.encoding, total)
 
     with open_output(arguments.output) as output:
         translator = load_translator(arguments, **options)
@@ -136,7 +136,7 @@ def _output_line(hypotheses: list[Hypothesis], warnings: list[str], arguments: a
     return json_line(translations=translations, scores=scores, truncated=truncated[0], **extra)
 
 
-class _Prefixes:
+class _PrefixFile:
     """A file's lines, one for each line of the input. A joined paragraph takes that of its first line."""
 
     def __init__(self, path: str | None, encoding: str | None, total: int | None) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from keras_transformer.data.tokens import SIDES, Tokens, encode_pairs, leading_ids, spread
+from keras_transformer.data.tokens import SIDES, Tokens, encode_pairs, groups_and_places, leading_ids
 from keras_transformer.formats.reading import Pair
 from keras_transformer.options.corpora import LANGUAGE_TAG
 from keras_transformer.options.training import AugmentationOptions
@@ -67,7 +67,7 @@ class Augmenter:
     ) -> tuple[np.ndarray, np.ndarray]:
         """One side's ids and lengths, after each token, and then each half, has had a chance to split."""
         ids = tokens.flat_ids[side].astype(np.int32)
-        pairs, positions = spread(tokens.lengths[:, side])
+        pairs, positions = groups_and_places(tokens.lengths[:, side])
         may_split = positions >= len(leading_ids(self._tokenizer)[side])
         while may_split.any():
             splits = may_split & (self._half_counts[ids] > 0)

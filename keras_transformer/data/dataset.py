@@ -20,7 +20,7 @@ import tensorflow as tf
 from keras_transformer.data.augmentation import Augmenter
 from keras_transformer.data.layout import Batching, Layout, PackedRows
 from keras_transformer.data.mixture import Mixture
-from keras_transformer.data.tokens import Tokens, TokenStore, spread
+from keras_transformer.data.tokens import Tokens, TokenStore, groups_and_places
 from keras_transformer.errors import InputError, require, require_positive
 from keras_transformer.files import StrPath
 from keras_transformer.machine import refuse_forked_child
@@ -327,7 +327,7 @@ class Batches:
     def _assemble(self, batch: BatchPlan) -> Any:
         rows = batch.rows
         first, last = (rows.splits[np.minimum(batch.chosen + shift, rows.size)] for shift in (0, 1))
-        row_of_pair, place_in_row = spread(last - first)
+        row_of_pair, place_in_row = groups_and_places(last - first)
         pairs = rows.pairs[first[row_of_pair] + place_in_row]
         source, source_segments = self._side(batch, 0, pairs, row_of_pair, place_in_row + 1)
         labels, target_segments = self._side(batch, 1, pairs, row_of_pair, place_in_row + 1)
@@ -349,7 +349,7 @@ class Batches:
     ) -> tuple[np.ndarray, np.ndarray]:
         """The ids and segments of the sources or the targets, each followed by the end token."""
         lengths = batch.tokens.lengths[pairs, side]
-        pair, position = spread(lengths + 1)
+        pair, position = groups_and_places(lengths + 1)
         tokens = np.full(len(pair), self.tokenizer.end_id)
         inside = position < lengths[pair]
         tokens[inside] = batch.tokens.ids(side, pairs[pair[inside]], position[inside])

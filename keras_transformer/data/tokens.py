@@ -41,7 +41,7 @@ class Tokens:
 
     def select(self, pairs: np.ndarray) -> "Tokens":
         lengths = self.lengths[pairs]
-        places = (spread(lengths[:, side]) for side in SIDES)
+        places = (groups_and_places(lengths[:, side]) for side in SIDES)
         flat_ids = [self.ids(side, pairs[pair], position) for side, (pair, position) in enumerate(places)]
         return Tokens(flat_ids, lengths)
 
@@ -56,7 +56,7 @@ class Tokens:
         """For each pair, whether either side has this id."""
         found = np.zeros(len(self.lengths), bool)
         for side in SIDES:
-            found[spread(self.lengths[:, side])[0][self.flat_ids[side] == token]] = True
+            found[groups_and_places(self.lengths[:, side])[0][self.flat_ids[side] == token]] = True
         return found
 
     def decode(self, tokenizer: Tokenizer) -> list[tuple[str, str]]:
@@ -88,8 +88,8 @@ def encode_pairs(pairs: Sequence[tuple[str, str]], tokenizer: Tokenizer) -> Toke
     return Tokens(flat_ids, np.stack(lengths, axis=1).astype(np.int32))
 
 
-def spread(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For groups of these sizes, each member's group and its place in it."""
+def groups_and_places(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For groups of these sizes, each member's group and its place in it: [2, 1] -> [0, 0, 1], [0, 1, 0]."""
     groups = np.repeat(np.arange(len(counts)), counts)
     return groups, np.arange(len(groups)) - (np.cumsum(counts) - counts)[groups]
 

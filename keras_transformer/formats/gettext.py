@@ -17,7 +17,7 @@ from babel.messages.plurals import get_plural
 
 from keras_transformer.errors import InputError
 from keras_transformer.formats.languages import is_same_language, require_language
-from keras_transformer.formats.memory import Record
+from keras_transformer.formats.memory import MemoryRecord
 from keras_transformer.formats.messages import MessageSyntax, menu_key_marker
 from keras_transformer.formats.passages import BrokenTranslation, Job
 from keras_transformer.formats.reading import Pair, ReadOptions, notice_once
@@ -233,13 +233,13 @@ class GettextCatalog:
         return iter(self._pairs)
 
 
-def read_records(path: Path, options: ReadOptions) -> Iterator[Record]:
+def read_memory_records(path: Path, options: ReadOptions) -> Iterator[MemoryRecord]:
     """The checked entries, for a memory. As in a compiled catalog, NUL separates plural forms."""
     catalog = _read(path, options)
     for entry in () if _is_reversed(catalog, options) else _checked_entries(catalog):
         if all(entry.targets.values()):
             target = "\0".join(text for _, text in sorted(entry.targets.items()))
-            yield Record(entry.context, _whole_source(entry), target, "translated")
+            yield MemoryRecord(entry.context, _whole_source(entry), target, "translated")
 
 
 def _read(path: Path, options: ReadOptions) -> Catalog:

@@ -52,7 +52,7 @@ class HtmlToken(NamedTuple):
 
 def tokenize(text: str, first_line: int = 1) -> list[HtmlToken]:
     """Split HTML, whose template tags are hidden, into tokens. Their sources together spell it exactly."""
-    parser = _Parser()
+    parser = _HtmlParser()
     parser.feed(text)
     parser.close()
     line_starts = line_offsets(text)
@@ -99,7 +99,7 @@ class OpenElements:
         return name
 
 
-class _Parser(HTMLParser):
+class _HtmlParser(HTMLParser):
     """Notes each token and where it starts. It must be fed the whole text at once."""
 
     def __init__(self) -> None:

@@ -40,7 +40,7 @@ _CHANGES_STRUCTURE = "the translation would change the Markdown"
 def rewrite(text: str, job: Job) -> str:
     front_matter = match[0] if (match := _FRONT_MATTER.match(text)) else ""
     text = _hide(text.removeprefix(front_matter))
-    source = _Source(text, first_line=front_matter.count("\n") + 1)
+    source = _BlockLocator(text, first_line=front_matter.count("\n") + 1)
     environment: dict[str, Any] = {"references": {}}
     elements = OpenElements()
     parts, position = [front_matter], 0
@@ -82,7 +82,7 @@ def _hide(text: str) -> str:
     return templates.hide(templates.reveal(text), templates.IN_MARKDOWN)
 
 
-class _Source:
+class _BlockLocator:
     """Finds the content of a block in the document, since the parser gives only its lines."""
 
     def __init__(self, text: str, first_line: int) -> None:

@@ -182,7 +182,7 @@ def _parse_with_target(rule: _InlineRule, state: StateInline, silent: bool, sett
     return found
 
 
-class _Parser(MarkdownIt):
+class _MarkdownParser(MarkdownIt):
     """Takes a link of any scheme for a link, since some renderer will."""
 
     def validateLink(self, url: str) -> bool:
@@ -193,7 +193,7 @@ class _Parser(MarkdownIt):
 
 
 def _make_parser() -> MarkdownIt:
-    parser = _Parser("commonmark", {"maxNesting": MAX_DEPTH}).enable(["table", "strikethrough"])
+    parser = _MarkdownParser("commonmark", {"maxNesting": MAX_DEPTH}).enable(["table", "strikethrough"])
     parser.use(amsmath_plugin).use(deflist_plugin).use(footnote_plugin, inline=False, move_to_end=False)
     # `parse` finds only the blocks. The text of each is parsed when it is rewritten.
     parser.disable(["footnote_ref", "inline"])

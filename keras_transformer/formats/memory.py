@@ -7,7 +7,7 @@ from typing import NamedTuple
 from keras_transformer.formats.reading import Pair
 
 
-class Record(NamedTuple):
+class MemoryRecord(NamedTuple):
     """An entry of a catalog. It says more than a pair does: where its text is used, and who trusts it."""
 
     context: str | None
@@ -19,9 +19,9 @@ class Record(NamedTuple):
 class Memory:
     """Of two pairs with one source, the last wins. Of two records that disagree, neither is approved."""
 
-    def __init__(self, pairs: Iterable[Pair] = (), records: Iterable[Record] = ()) -> None:
+    def __init__(self, pairs: Iterable[Pair] = (), records: Iterable[MemoryRecord] = ()) -> None:
         self._targets = {_key(source): target.strip() for source, target in pairs if target.strip()}
-        self._records: dict[tuple[str | None, str], Record] = {}
+        self._records: dict[tuple[str | None, str], MemoryRecord] = {}
         for record in records:
             earlier = self._records.get((record.context, record.source), record)
             is_trusted = earlier.target == record.target and earlier.state
@@ -29,7 +29,7 @@ class Memory:
                 record if is_trusted else record._replace(state=None)
             )
 
-    def record(self, source: str, context: str | None) -> Record | None:
+    def record(self, source: str, context: str | None) -> MemoryRecord | None:
         """The entry that has exactly this text and this context."""
         return self._records.get((context, source))
 

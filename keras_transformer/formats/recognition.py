@@ -12,7 +12,7 @@ from keras_transformer.files import StrPath
 from keras_transformer.formats import gettext, html, markdown, plain, subtitles, xliff
 from keras_transformer.formats.gettext import GettextCatalog
 from keras_transformer.formats.languages import language_tag
-from keras_transformer.formats.memory import Record
+from keras_transformer.formats.memory import MemoryRecord
 from keras_transformer.formats.passages import Job
 from keras_transformer.formats.plain import Aligned, Side, open_archive
 from keras_transformer.formats.reading import Pair, Passes, ReadOptions, UnitPairs
@@ -41,7 +41,8 @@ class CorpusFormat(NamedTuple):
     pairs: Callable[[Path, ReadOptions], Iterable[Pair]] | None = None
     side: Callable[[Path, str | None], Iterator[str]] | None = None
     has_columns: bool = False
-    records: Callable[[Path, ReadOptions], Iterable[Record]] | None = None  # If it has contexts and states.
+    # A catalog has this too, since its entries have contexts and states.
+    records: Callable[[Path, ReadOptions], Iterable[MemoryRecord]] | None = None
 
 
 FORMATS = {
@@ -57,10 +58,12 @@ FORMATS = {
     "parquet": CorpusFormat(".parquet", partial(RecordPairs, read_parquet), has_columns=True),
     "tmx": CorpusFormat(".tmx", partial(UnitPairs, read_tmx)),
     "xliff": CorpusFormat(
-        ".xlf .xliff .sdlxliff .mxliff .mqxliff", partial(UnitPairs, read_xliff), records=xliff.read_records
+        ".xlf .xliff .sdlxliff .mxliff .mqxliff",
+        partial(UnitPairs, read_xliff),
+        records=xliff.read_memory_records,
     ),
     "wmt": CorpusFormat(pairs=partial(UnitPairs, read_wmt)),
-    "po": CorpusFormat(".po .pot", GettextCatalog, records=gettext.read_records),
+    "po": CorpusFormat(".po .pot", GettextCatalog, records=gettext.read_memory_records),
     "zip": CorpusFormat(".zip", open_archive, has_columns=True),
 }
 
@@ -98,7 +101,7 @@ def open_one_file(path: Path, options: ReadOptions) -> Iterable[Pair]:
     return format.pairs(path, options)
 
 
-def read_records(path: Path, options: ReadOptions) -> Iterable[Record]:
+def read_memory_records(path: Path, options: ReadOptions) -> Iterable[MemoryRecord]:
     """What a catalog can tell a translation memory beyond its pairs. Other files give nothing."""
     read = FORMATS[_corpus_format(path, options) or "tsv"].records
     return read(path, options) if read else ()

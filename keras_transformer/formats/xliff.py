@@ -10,7 +10,7 @@ from lxml import etree
 
 from keras_transformer.errors import InputError
 from keras_transformer.formats.languages import is_same_language, require_language, tag_or_name
-from keras_transformer.formats.memory import Record
+from keras_transformer.formats.memory import MemoryRecord
 from keras_transformer.formats.passages import Code, Job, Piece, joined
 from keras_transformer.formats.reading import ReadOptions, Unit, notice_once
 from keras_transformer.formats.text import Source
@@ -129,7 +129,7 @@ def _is_unchecked(segment: Element) -> bool:
     return substate == REVIEW_SUBSTATE or any(map(_SUGGESTED.search, marks))
 
 
-def read_records(path: Path, options: ReadOptions) -> Iterator[Record]:
+def read_memory_records(path: Path, options: ReadOptions) -> Iterator[MemoryRecord]:
     """The checked segments, for a memory that is asked in the file's own direction."""
     for unit in stream_elements(path, options.encoding, *_UNIT_ELEMENTS):
         language, asked = _inherited(unit, "target-language", "trgLang"), options.target_language
@@ -139,7 +139,7 @@ def read_records(path: Path, options: ReadOptions) -> Iterator[Record]:
             if not _is_empty(target := segment.find("{*}target")) and not _is_unchecked(segment):
                 state = _state(segment) or ("final" if segment.get("approved") == "yes" else None)
                 source = _signature(_source(segment), path)
-                yield Record(_context(unit), source, _signature(target, path), state)
+                yield MemoryRecord(_context(unit), source, _signature(target, path), state)
 
 
 # Rewriting a document.
@@ -320,7 +320,7 @@ def _piece_signature(piece: Piece) -> str:
     return f"\0{piece.role} {local_name(piece.element)} {sorted(piece.element.items())} {piece.spelling}\0"
 
 
-def _recalled(record: Record, pieces: list[Piece]) -> list[Piece] | None:
+def _recalled(record: MemoryRecord, pieces: list[Piece]) -> list[Piece] | None:
     """The target of a record as pieces, if it has the codes of its source and nothing that XML forbids."""
     codes = [piece for piece in pieces if isinstance(piece, Code) and piece.element is not None]
     by_signature = {_piece_signature(code)[1:-1]: code for code in codes}
