@@ -23,8 +23,7 @@ from keras_transformer.data.corpus import corpus_from
 from keras_transformer.errors import InputError
 from keras_transformer.files import PARTIAL_PREFIX, StrPath, atomic_file
 from keras_transformer.formats.languages import language_code
-from keras_transformer.formats.memory import Memory
-from keras_transformer.formats.passages import Job
+from keras_transformer.formats.passages import Job, Memory
 from keras_transformer.formats.reading import Pair, ReadOptions
 from keras_transformer.formats.recognition import (
     DOCUMENT_FORMATS,

@@ -16,7 +16,7 @@ from keras_transformer.documents import (
     read_memory,
 )
 from keras_transformer.errors import InputError, require
-from keras_transformer.formats.memory import Memory
+from keras_transformer.formats.passages import Memory
 from keras_transformer.formats.recognition import format_of
 from keras_transformer.formats.text import LineStyle, open_file, read_line_batches
 from keras_transformer.options.corpora import DocumentOptions

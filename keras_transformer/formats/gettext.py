@@ -17,9 +17,8 @@ from babel.messages.plurals import get_plural
 
 from keras_transformer.errors import InputError
 from keras_transformer.formats.languages import is_same_language, require_language
-from keras_transformer.formats.memory import MemoryRecord
 from keras_transformer.formats.messages import MessageSyntax, menu_key_marker
-from keras_transformer.formats.passages import BrokenTranslation, Job
+from keras_transformer.formats.passages import BrokenTranslation, Job, MemoryRecord
 from keras_transformer.formats.reading import Pair, ReadOptions, notice_once
 from keras_transformer.formats.text import Source, open_file
 

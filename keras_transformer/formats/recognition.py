@@ -12,8 +12,7 @@ from keras_transformer.files import StrPath
 from keras_transformer.formats import gettext, html, markdown, plain, subtitles, xliff
 from keras_transformer.formats.gettext import GettextCatalog
 from keras_transformer.formats.languages import language_tag
-from keras_transformer.formats.memory import MemoryRecord
-from keras_transformer.formats.passages import Job
+from keras_transformer.formats.passages import Job, MemoryRecord
 from keras_transformer.formats.plain import Aligned, Side, open_archive
 from keras_transformer.formats.reading import Pair, Passes, ReadOptions, UnitPairs
 from keras_transformer.formats.records import RecordPairs, read_json_lines, read_parquet

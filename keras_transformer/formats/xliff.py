@@ -10,8 +10,7 @@ from lxml import etree
 
 from keras_transformer.errors import InputError
 from keras_transformer.formats.languages import is_same_language, require_language, tag_or_name
-from keras_transformer.formats.memory import MemoryRecord
-from keras_transformer.formats.passages import Code, Job, Piece, joined
+from keras_transformer.formats.passages import Code, Job, MemoryRecord, Piece, joined
 from keras_transformer.formats.reading import ReadOptions, Unit, notice_once
 from keras_transformer.formats.text import Source
 from keras_transformer.formats.xml import (
