@@ -36,6 +36,8 @@ VOID_ELEMENTS = _names("area base br col embed hr img input link meta source tra
 WORD_ELEMENTS = _names("img input")
 # What these hold is never translated: code, or the pronunciation of a word.
 CODE_ELEMENTS = _names("code kbd math pre rp rt samp script style svg textarea tt var")
+# A row of these with no words between them is not a sentence: links in a menu, or XLIFF's segments.
+SEPARATE_ELEMENTS = _names("a label mrk")
 # The values of these attributes are text for a reader.
 TEXT_ATTRIBUTES = _names("alt aria-label placeholder title")
 
@@ -52,3 +54,5 @@ XLIFF_ENDS = _names("ec em ept ex")
 XLIFF_CODE_ELEMENTS = _names("bpt ept it ph ut")
 # All inline codes. `cp` spells a control character.
 XLIFF_CODES = XLIFF_PLACEHOLDERS | XLIFF_STARTS | XLIFF_ENDS | XLIFF_CODE_ELEMENTS | {"cp"}
+# In a corpus, a code that stands for one of these elements of HTML or of an office file becomes a space.
+SPACING_ELEMENTS = _names("br cr div h1 h2 h3 h4 h5 h6 hr lb li line-break p tab td th tr")

@@ -21,6 +21,7 @@ from typing import Any, Literal, NamedTuple
 from keras_transformer.errors import InputError
 from keras_transformer.formats.languages import is_same_language
 from keras_transformer.formats.reading import Pair
+from keras_transformer.markup import SEPARATE_ELEMENTS
 
 
 class Code(NamedTuple):
@@ -59,9 +60,6 @@ class NestedTooDeeply(Exception):
 
 
 MAX_DEPTH = 100  # Of spans within a passage, and of Markdown's blocks.
-
-# A row of these with no words between them is not a sentence: links in a menu, or XLIFF's segments.
-_SEPARATE_SPANS = {"a", "label", "mrk"}
 
 
 class MemoryRecord(NamedTuple):
@@ -196,7 +194,7 @@ def _is_break(node: Node) -> bool:
 def _are_separate_spans(nodes: list[Node]) -> bool:
     """Whether one span holds the whole passage, or its words are all in spans that stand by themselves."""
     return (len(nodes) == 1 and isinstance(nodes[0], Span)) or all(
-        isinstance(node, Span) and node.start.name in _SEPARATE_SPANS
+        isinstance(node, Span) and node.start.name in SEPARATE_ELEMENTS
         for node in nodes
         if _has_letters([node])
     )

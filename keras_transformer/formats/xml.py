@@ -13,7 +13,7 @@ from lxml import etree
 from keras_transformer.errors import InputError
 from keras_transformer.formats.reading import notice_once
 from keras_transformer.formats.text import read_text
-from keras_transformer.markup import XLIFF_CODES, XLIFF_PLACEHOLDERS
+from keras_transformer.markup import SPACING_ELEMENTS, XLIFF_CODES, XLIFF_PLACEHOLDERS, any_of
 
 Element = Any  # lxml has no public name for the class.
 XML_NAMESPACE = "{http://www.w3.org/XML/1998/namespace}"
@@ -100,7 +100,7 @@ def _finished(parser: etree.XMLPullParser, name: str) -> Iterator[Element]:
 
 # Codes that separate words, and so become a space: breaks, blocks and tabs in HTML, office XML and RTF.
 _BREAK = re.compile(
-    r"</?(?:\w+:)?(?:br|cr|hr|p|div|li|t[dhr]|h[1-6]|tab|lb|line-break)(?![\w-])"
+    rf"</?(?:\w+:)?{any_of(SPACING_ELEMENTS)}(?![\w-])"
     r"|\\(?:par|line|tab|cell|[nrt])(?![a-z])|&nbsp;|\A\s+\Z",
     re.IGNORECASE,
 )
