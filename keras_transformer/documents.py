@@ -131,12 +131,8 @@ class Document:
                 self.format = format or format_of(path)
                 self._source = self._read(file, str(path), encoding)
         self.name = self._source.name
-        if output and (named := format_named_by(output)) not in (
-            None,
-            "text",
-            self.format,
-            format_named_by(self.name),
-        ):
+        named = format_named_by(output) if output else None
+        if named not in (None, "text", self.format, format_named_by(self.name)):
             raise InputError(f"{output} is named as {named}, but a document keeps its format, {self.format}.")
         self._output = Path(output) if output and DOCUMENT_FORMATS[self.format].update else None
         is_in_place = path and self._output and self._output.resolve() == Path(path).resolve()
@@ -160,9 +156,8 @@ class Document:
                 f"{self._output} was changed during the translation, so it stays. Run this again."
             )
         text = (self._existing or self._source).with_same_line_ends_and_mark(translation)
-        return (
-            text.removeprefix("\ufeff") if self.format == "po" else text
-        )  # gettext's tools reject the mark.
+        # gettext's tools reject a byte-order mark.
+        return text.removeprefix("\ufeff") if self.format == "po" else text
 
     def _read(self, file: BufferedIOBase, name: str, encoding: str | None) -> Source:
         return Source.read(file, name, encoding, DOCUMENT_FORMATS[self.format].encoding)
@@ -201,11 +196,8 @@ class Folder:
 def _is_document(path: Path) -> bool:
     """Within a folder only the suffix of a format counts, since a `Makefile` or a `CNAME` is no prose."""
     is_hidden = any(part.startswith(".") for part in path.parts)
-    return (
-        bool(format_named_by(path))
-        and not is_hidden
-        and not any(map(Path(path.name.lower()).match, _NOT_PROSE))
-    )
+    is_for_programs = any(map(Path(path.name.lower()).match, _NOT_PROSE))
+    return bool(format_named_by(path)) and not is_hidden and not is_for_programs
 
 
 def _copy_if_newer(path: Path, output: Path) -> None:

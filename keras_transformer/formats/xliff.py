@@ -188,10 +188,8 @@ def _stated(element: Element, *attributes: str) -> str | None:
 
 def _is_template(element: Element) -> bool:
     """Whether the target language is the source language, as in what Xcode and Symfony export."""
-    source, target = (
-        _stated(element, "source-language", "srcLang"),
-        _stated(element, "target-language", "trgLang"),
-    )
+    source = _stated(element, "source-language", "srcLang")
+    target = _stated(element, "target-language", "trgLang")
     return bool(source and target and tag_or_name(source) == tag_or_name(target))
 
 

@@ -61,9 +61,8 @@ class Projection(Int8Weights, keras.layers.Dense):
         if self.quantization_mode:
             outputs /= tf.cast(self.kernel_scale.value, outputs.dtype)
         if self.lora_enabled:
-            narrow = active_ops().project(inputs, self.lora_kernel_a.value) * (
-                self.lora_alpha / self.lora_rank
-            )
+            scale = self.lora_alpha / self.lora_rank
+            narrow = active_ops().project(inputs, self.lora_kernel_a.value) * scale
             outputs += active_ops().project(narrow, self.lora_kernel_b.value)
         if self.bias is None:
             return outputs
@@ -102,9 +101,8 @@ class Projection(Int8Weights, keras.layers.Dense):
         if self.quantization_mode:
             kernel /= self.kernel_scale.numpy()
         if self.lora_enabled:
-            kernel += (
-                self.lora_kernel_a.numpy() @ self.lora_kernel_b.numpy() * self.lora_alpha / self.lora_rank
-            )
+            update = self.lora_kernel_a.numpy() @ self.lora_kernel_b.numpy()
+            kernel += update * self.lora_alpha / self.lora_rank
         return kernel
 
 

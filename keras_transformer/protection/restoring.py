@@ -71,9 +71,8 @@ class Given(NamedTuple):
 
     words: tf.Tensor  # For each source word: the prefix has it.
     length: tf.Tensor  # The characters of the model's text that only repeat the prefix.
-    is_unfinished: (
-        tf.Tensor
-    )  # The prefix does not end in a space, so the rest keeps the one that it begins with.
+    # The prefix does not end in a space, so the rest keeps the one that it begins with.
+    is_unfinished: tf.Tensor
 
 
 def restore(
@@ -98,11 +97,8 @@ def join(protected: Protected, prefixes: Prefixes, restored: Translations) -> Tr
 
     "- Hi. Run!\\n42", whose sentences became "Hallo." and "Lauf!" -> "- Hallo. Lauf!\\n42"
     """
-    sentences, has_letters, is_translated = (
-        protected.sentences,
-        protected.has_letters,
-        protected.is_translated(),
-    )
+    sentences, has_letters = protected.sentences, protected.has_letters
+    is_translated = protected.is_translated()
     rows, n = sentences.rows, tf.shape(restored.scores)[1]
     # Whether two translated sentences have a space between them depends on the target language.
     leads = tf.where(
@@ -127,10 +123,8 @@ def _begin_restoring(
 ) -> tuple[Translations, tf.Tensor]:
     """Give every hypothesis its style. Also gives the sentence and the rank of each that needs more."""
     found = attempt.translations
-    n, style = (
-        tf.shape(found.scores)[1],
-        Style(protected.in_capitals[:, None], protected.sentences.escapes[:, None]),
-    )
+    n = tf.shape(found.scores)[1]
+    style = Style(protected.in_capitals[:, None], protected.sentences.escapes[:, None])
     # Only the best translation is known to have the words that the model saw as they are.
     was_changed = ~attempt.shown.are(ShownAs.ITSELF, ShownAs.TRANSLATION) | attempt.is_lost
     needs_work = protected.any_word(tf.where(n > 1, ~protected.words.are(WordKind.PLAIN), was_changed))
@@ -325,9 +319,8 @@ def _alignment(
     # A word that draws attention from everywhere, as a full stop does, says little about any one word.
     attention = _normalized(attention)
     attention = (attention / (tf.reduce_sum(attention, 1, keepdims=True) + _DAMPING)) ** _SHARPNESS
-    weights = _normalized(attention) * (1 + 4 * tf.cast(is_same, tf.float32)) + _DIAGONAL * _normalized(
-        nearness
-    )
+    weights = _normalized(attention) * (1 + 4 * tf.cast(is_same, tf.float32))
+    weights += _DIAGONAL * _normalized(nearness)
     weights += _SAME_WORD * tf.cast(is_same, tf.float32) * nearness
     return _normalized(weights + 100 * tf.cast(is_stand_in, tf.float32))
 

@@ -54,10 +54,8 @@ def unquoted(strings: tf.Tensor) -> tf.Tensor:
     plain = tf.where(short < len(_SHORT_ESCAPES), tf.gather([*_SHORT_ESCAPES.values(), ""], short), pieces)
     is_unit = matches(pieces, r"\\u....")
     digits = tf.strings.lower(tf.where(is_unit, pieces, r"\u0000"))
-    hexadecimal, raw = (
-        [f"{byte:02x}" for byte in range(256)],
-        np.array([bytes([byte]) for byte in range(256)], object),
-    )
+    hexadecimal = [f"{byte:02x}" for byte in range(256)]
+    raw = np.array([bytes([byte]) for byte in range(256)], object)
     high, low = (tf.gather(raw, look_up(hexadecimal, tf.strings.substr(digits, at, 2))) for at in (2, 4))
     units = tf.where(is_unit, high + low, tf.strings.unicode_transcode(plain, "UTF-8", "UTF-16-BE"))
     return tf.strings.unicode_transcode(join(units, owners, tf.size(strings)), "UTF-16-BE", "UTF-8")

@@ -110,9 +110,8 @@ def _read_numbers(given: tf.Tensor, exported: SearchOptions) -> tuple[tf.Tensor,
     defaults = [getattr(exported, option.name) for option in _NUMERIC]
     numbers = tf.where(is_given, values, np.array([UNSET if x is None else x for x in defaults], np.float64))
     faults = tf.unstack(is_given & ~is_allowed, len(_NUMERIC), 1)
-    return numbers, {
-        _message(option, exported): fault for option, fault in zip(_NUMERIC, faults, strict=True)
-    }
+    messages = (_message(option, exported) for option in _NUMERIC)
+    return numbers, dict(zip(messages, faults, strict=True))
 
 
 def _bounds(option: Option, exported: SearchOptions) -> tuple[float, float]:
@@ -135,9 +134,8 @@ def _read_words(given: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     words = tf.strings.regex_replace(one_line(words), r"\pZ+", " ")
     is_bad = is_blank(words) | (tf.strings.length(words, "UTF8_CHAR") > MAX_BANNED_CHARACTERS)
     are_many = tf.math.unsorted_segment_sum(tf.ones_like(rows), rows, count) > MAX_BANNED_WORDS
-    return tf.strings.strip(join(words + "\n", rows, count)), ~is_list | are_many | any_in(
-        is_bad, rows, count
-    )
+    lines = tf.strings.strip(join(words + "\n", rows, count))
+    return lines, ~is_list | are_many | any_in(is_bad, rows, count)
 
 
 def _read_terms(given: tf.Tensor) -> tuple[RowTerms, tf.Tensor]:
