@@ -185,6 +185,11 @@ def _flush(path: Path) -> None:
         os.fsync(file.fileno())
 
 
+def cache_folder() -> Path:
+    """Where imported models and downloaded corpora are kept."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "keras_transformer")
+
+
 # Someone who types one of these means a folder, even if they are in the wrong directory.
 _USUAL_FOLDERS = ("checkpoints", "data", "exports", "models", "out", "outputs", "runs", "savedmodels", "tmp")
 

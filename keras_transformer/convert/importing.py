@@ -5,7 +5,6 @@ converter of its family.
 """
 
 import logging
-import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -15,7 +14,14 @@ from keras_transformer.convert.marian import Marian
 from keras_transformer.convert.t5 import T5
 from keras_transformer.convert.tasks import for_task
 from keras_transformer.errors import InputError, require
-from keras_transformer.files import StrPath, has_form_of_hub_name, is_hub_name, publish, staging_folder
+from keras_transformer.files import (
+    StrPath,
+    cache_folder,
+    has_form_of_hub_name,
+    is_hub_name,
+    publish,
+    staging_folder,
+)
 from keras_transformer.options.corpora import TaskOptions
 from keras_transformer.storage import exports, model_folder, training_folder
 from keras_transformer.storage.model_folder import Stored, save_model_folder
@@ -37,7 +43,7 @@ def open_model(model: StrPath, checkpoint: str | None = None) -> Stored:
                 "If it is a model on the Hugging Face Hub, use `keras-transformer import`."
             )
         return _open_folder(model, checkpoint)
-    folder = _cache_folder() / str(model).replace("/", "--")
+    folder = cache_folder() / str(model).replace("/", "--")
     if folder.is_dir() or checkpoint is not None:
         stored = _open_folder(folder, checkpoint)
         # A copy without an origin is from an earlier release, whose imports never came with a chosen task.
@@ -89,10 +95,6 @@ def _open_folder(path: StrPath, checkpoint: str | None) -> Stored:
     if versions := exports.versions(folder):
         return exports.load_export(versions[max(versions)])
     raise InputError(f"{folder} holds no model: it is neither a training folder nor an export.")
-
-
-def _cache_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "keras_transformer")
 
 
 def convert_pretrained(files: HubFiles, task: TaskOptions | None = None) -> Stored:

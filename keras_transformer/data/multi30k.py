@@ -5,14 +5,13 @@ The data is for non-commercial research and education only.
 
 import hashlib
 import http.client
-import os
 import urllib.request
 from pathlib import Path
 from typing import NamedTuple
 
 from keras_transformer.data.corpus import Corpus, read_corpus
 from keras_transformer.errors import InputError
-from keras_transformer.files import StrPath, atomic_file
+from keras_transformer.files import StrPath, atomic_file, cache_folder
 
 COMMIT = "a3d2e0d26b56f3846f66a952536ffed4e401d05a"
 BASE_URL = f"https://raw.githubusercontent.com/multi30k/dataset/{COMMIT}/data/task1/raw"
@@ -48,17 +47,13 @@ def load_multi30k(folder: StrPath | None = None, *, base_url: str = BASE_URL) ->
         source, target = next(iter(corpora.train))
         ```
     """
-    folder = _cache_folder() if folder is None else Path(folder)
+    folder = cache_folder() / "multi30k" if folder is None else Path(folder)
 
     def split(name: str) -> Corpus:
         source, target = (_fetch(f"{name}.{language}.gz", folder, base_url) for language in ("en", "de"))
         return read_corpus(source, target)
 
     return Multi30k(split("train"), split("val"), split("test_2016_flickr"))
-
-
-def _cache_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "keras_transformer", "multi30k")
 
 
 def _fetch(name: str, folder: Path, base_url: str) -> Path:
