@@ -303,7 +303,7 @@ def _undecodable(error: UnicodeError, name: str, line: int, encoding: str) -> In
             return _binary(name, line)
     return InputError(
         f"{name}, line {line}: this is not {encoding.upper()} text. Save it as UTF-8. Or, if all the input "
-        "has one encoding, name that with --encoding, such as cp1252, gb18030 or shift_jis."
+        "has one encoding, name that with --encoding, such as cp1252, gb18030, shift_jis or utf-16-le."
     )
 
 
