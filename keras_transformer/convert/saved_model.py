@@ -33,6 +33,7 @@ from keras_transformer.storage.model_folder import Stored
 from keras_transformer.tensors import traced_on_first_call
 from keras_transformer.text.sentences import Translations
 from keras_transformer.text.tokenizer import as_strings
+from keras_transformer.translation.allowance import RowAllowance
 from keras_transformer.translation.pipeline import Pipeline
 from keras_transformer.translation.requests import read_requests
 from keras_transformer.translation.row_options import RowOptions
@@ -94,7 +95,10 @@ class Service:
         self, texts: tf.Tensor, rows: RowOptions, terms: RowTerms, n: tf.Tensor
     ) -> Translations:
         glossary = self._glossary.with_row_terms(terms)
-        return Pipeline(self._model, self._runner, self._options, glossary, n)(texts, rows)
+        allowance = RowAllowance(self._options.max_row_tokens)
+        return Pipeline(self._model, self._runner, self._options, glossary, n, allowance=allowance)(
+            texts, rows
+        )
 
     def _defaults(self, texts: tf.Tensor) -> RowOptions:
         return RowOptions.shared(self._options, tf.size(texts))
@@ -137,7 +141,7 @@ SIGNATURES = {
 }
 # Rows for each input. Rounding can tip a near tie in a search either way, so the check has a second set.
 _TEXTS = (
-    ("A dog runs.", "", "Zwei <b>Männer</b>. 两个人。"),
+    ("A dog runs.", "", "Two <b>men</b> in a café. 两个人。"),
     ("Two cats sleep.", " ", "Un <b>café</b> noir. 一只狗。"),
 )
 _OPTIONS = ('{"prefix": "Ei", "beam_size": 1}', '{"beam_size": 0}', "")
@@ -282,21 +286,31 @@ def check_agreement(version: Path, service: Service) -> None:
     # Both run on the CPU, since a GPU may multiply in TF32, whose rounding exceeds the tolerance.
     with _reloaded(version) as ask, tf.device("CPU:0"):
         for samples in SAMPLES:
-            # These are computed op by op, so the check also covers the tracing and the slimming.
-            expected = {
-                signature: signature(service, *(as_strings(samples[name]) for name in signature.inputs))
-                for signature in dict.fromkeys(SIGNATURES.values())
-            }
-            served = ask(samples)
-            differing = [
-                name for name, each in SIGNATURES.items() if not _agree(served[name], expected[each])
-            ]
+            served, expected = ask(samples), _expected(service, samples)
+            differing = [name for name in SIGNATURES if not _agree(served[name], expected[name])]
             if not differing:
                 return
     raise RuntimeError(
         f"The reloaded export disagrees with the Keras model in {', '.join(differing)}, "
         "so it was not published."
     )
+
+
+def _expected(service: Service, samples: Mapping[str, Sequence[str]]) -> dict[str, Outputs]:
+    """Each signature's answer, computed op by op, so that the check also covers tracing and slimming."""
+    texts, count = samples["text"], len(samples["text"])
+    # Such a search is slow, so one call has the rows first without options, and then with them.
+    both = service.translate_with_options(
+        as_strings([*texts, *texts]), as_strings([*[""] * count, *samples["options"]])
+    )
+    default = {name: column[:count] for name, column in both.items() if name != "error"}
+    return {
+        "serving_default": default,
+        "translate": default,
+        "translate_nbest": service.translate_nbest(as_strings(texts)),
+        "translate_with_options": {name: column[count:] for name, column in both.items()},
+        "score": service.score(as_strings(samples["source"]), as_strings(samples["target"])),
+    }
 
 
 @contextlib.contextmanager

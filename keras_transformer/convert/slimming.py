@@ -19,7 +19,7 @@ def slim(meta_graph: Any) -> None:
     stateful_ops = {op.name for op in meta_graph.meta_info_def.stripped_op_list.op if op.is_stateful}
     large = {name for name, function in functions.items() if "_noinline" in function.attr}
     for function in _with_callees(large, functions):
-        _drop_shape_notes(function)
+        _drop_shape_notes(function, stateful_ops)
         _merge_equal_ops(function, stateful_ops)
         _drop_unused_ops(function, stateful_ops)
         _shorten_names(function)
@@ -44,12 +44,15 @@ def _with_callees(names: set[str], functions: dict[str, Any]) -> Iterator[Any]:
             yield function
 
 
-def _drop_shape_notes(function: Any) -> None:
-    """Tracing notes the shape of every tensor. Only the optimiser reads them, and they outweigh the ops."""
-    function.arg_attr.clear()
-    function.attr.pop("_input_shapes", None)
+def _drop_shape_notes(function: Any, stateful_ops: set[str]) -> None:
+    """Tracing notes the shape of every tensor, which outweighs the ops. Keep what a loader cannot infer."""
+    function.arg_attr.clear()  # The function's `_input_shapes` say the same.
     for node in function.node_def:
-        node.attr.pop("_output_shapes", None)
+        if node.op not in stateful_ops and not any(value.HasField("func") for value in node.attr.values()):
+            node.attr.pop("_output_shapes", None)
+    # These describe what a resource holds. For a table in a loop they are wrong, which stops the optimiser.
+    for argument in (*function.signature.input_arg, *function.signature.output_arg):
+        argument.ClearField("handle_data")
 
 
 def _merge_equal_ops(function: Any, stateful_ops: set[str]) -> None:

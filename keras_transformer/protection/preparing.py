@@ -143,6 +143,7 @@ class Protected(NamedTuple):
     words: Words
     digits: tf.Tensor  # For each word: the two digits of its stand-in, or "" if there were none left.
     has_letters: tf.Tensor  # For each sentence. One without any is copied.
+    is_skipped: tf.Tensor  # For each sentence: it is copied although it has letters, since its row is full.
     in_capitals: tf.Tensor  # For each sentence.
     menu_keys: tf.Tensor  # For each sentence: the "&v" of "Sa&ve", or "".
     # The indices of the words that are looked after, and where those of each sentence start among them.
@@ -238,7 +239,9 @@ def protect(sentences: Sentences, glossary: Glossary, *, lexicon: Lexicon) -> Pr
     watched_counts = tf.math.unsorted_segment_sum(tf.cast(is_watched, tf.int32), words.sentences, count)
     watched = indices_of(is_watched), tf.pad(tf.cumsum(watched_counts), [(1, 0)])
     digits = branch_numbers(words.texts, others=_free_numbers(words, count))
-    return Protected(sentences, words, digits, has_letters, in_capitals, menu_keys, *watched)
+    return Protected(
+        sentences, words, digits, has_letters, tf.zeros_like(has_letters), in_capitals, menu_keys, *watched
+    )
 
 
 def _take_apart(skeletons: tf.Tensor, rules: SplitRules) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:

@@ -90,8 +90,9 @@ def search_until_kept(
     """
 
     def one_round(attempt: Attempt) -> Attempt:
-        attempt, inputs = run(_next_inputs, protected, prefixes, attempt)
-        attempt, to_review = run(_with_translations, protected, attempt, search(inputs, attempt.beginnings))
+        planned, inputs = run(_next_inputs, protected, prefixes, attempt)
+        found = search(inputs, planned.beginnings)
+        attempt, to_review = run(_with_translations, protected, attempt, planned, found)
         attempt = for_each(
             to_review, lambda sentence, attempt: run(_review, sentence, protected, attempt), attempt
         )
@@ -109,6 +110,7 @@ def search_until_kept(
 def _before_first_round(protected: Protected, n: tf.Tensor) -> Attempt:
     is_due, zeros = protected.is_translated(), tf.zeros_like(protected.words.kinds)
     shown, translations = Shown(zeros, protected.words.readings), Translations.empty(tf.size(is_due), n)
+    translations = translations._replace(truncated=protected.is_skipped)
     return Attempt(
         tf.constant(0), is_due, zeros, tf.cast(zeros, tf.bool), shown, translations.texts[:, 0], translations
     )
@@ -132,16 +134,24 @@ def _next_inputs(protected: Protected, prefixes: Prefixes, attempt: Attempt) -> 
 
 
 def _with_translations(
-    protected: Protected, attempt: Attempt, new: Translations
+    protected: Protected, last: Attempt, planned: Attempt, new: Translations
 ) -> tuple[Attempt, tf.Tensor]:
-    """Keep the new translations. Also gives the indices of those in which a word could be lost."""
-    to_review = indices_of(attempt.is_due & protected.any_word(protected.words.are(*GUARDED)))
-    return attempt._replace(
-        rounds=attempt.rounds + 1,
-        is_due=tf.zeros_like(attempt.is_due),
-        is_lost=tf.zeros_like(attempt.is_lost),
-        translations=attempt.translations.replaced(attempt.is_due, new),
-    ), to_review
+    """Keep the new translations. Also gives the indices of those in which a word could be lost.
+
+    An export may refuse to search again, which shows as a cut translation without a score. Such a sentence
+    stays as it was in the last round, so its lost words are put back.
+    """
+    is_new = last.is_due & ~((last.rounds > 0) & new.truncated & tf.equal(new.scores[:, 0], 0))
+    is_new_word = tf.gather(is_new, protected.words.sentences)
+    return Attempt(
+        rounds=last.rounds + 1,
+        is_due=tf.zeros_like(is_new),
+        failures=tf.where(is_new_word, planned.failures, last.failures),
+        is_lost=last.is_lost & ~is_new_word,
+        shown=Shown(*(tf.where(is_new_word, *pair) for pair in zip(planned.shown, last.shown, strict=True))),
+        beginnings=tf.where(is_new, planned.beginnings, last.beginnings),
+        translations=last.translations.replaced(is_new, new),
+    ), indices_of(is_new & protected.any_word(protected.words.are(*GUARDED)))
 
 
 def _review(sentence: tf.Tensor, protected: Protected, attempt: Attempt) -> Attempt:

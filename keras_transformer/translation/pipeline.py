@@ -13,6 +13,7 @@ from keras_transformer.protection.retrying import search_until_kept
 from keras_transformer.protection.words import Lexicon
 from keras_transformer.text.markers import contains
 from keras_transformer.text.sentences import Translations, join_sentences
+from keras_transformer.translation.allowance import RowAllowance
 from keras_transformer.translation.explaining import Explanation
 from keras_transformer.translation.row_options import RowOptions
 from keras_transformer.translation.running import Runner
@@ -31,6 +32,7 @@ class Pipeline:
     glossary: Glossary
     n: tf.Tensor
     explanation: Explanation | None = None  # It takes notes, which only Python can.
+    allowance: RowAllowance | None = None  # It bounds the work on each row, as a server must.
 
     def translate(self, texts: tf.Tensor, options: RowOptions, is_plain: tf.Tensor) -> Translations:
         """The model gets plain sentences, and all else is put back around its output.
@@ -40,6 +42,8 @@ class Pipeline:
         run = self.runner.run_protection
         sentences = run(split, texts, options.prefixes, is_plain, rules=SplitRules.of(self.options))
         protected = run(protect, sentences, self.glossary, lexicon=self.model.lexicon)
+        if self.allowance:
+            protected = self.allowance.limit_restoring(protected, self.n)
         protected, prefixes = run(take_prefixes, protected)
         rows = protected.sentences.rows
         options = run(RowOptions.for_sentences, options, rows, is_plain)
@@ -69,7 +73,13 @@ class Pipeline:
     def _search_once(self, sentences: PlainSentences) -> Translations:
         model, run, beam_size = self.model, self.runner.run, self.options.beam_size
         tokenized, plan = run(model.tokenize, sentences, beam_size=beam_size)
+        if self.allowance:
+            limits = model.limits(tokenized.lengths, tokenized.options)
+            tokenized = self.allowance.admit(tokenized, limits, sentences.owners)
+            plan = model.plan(tokenized, beam_size)
         indices, hypotheses = model.search(tokenized, plan, self.n, beam_size, self.runner)
+        if self.allowance:
+            self.allowance.charge(tokenized, indices, hypotheses, self.n, sentences.owners)
         found = run(model.detokenize, tokenized, indices, hypotheses, self.n)
         if self.explanation:
             self.explanation.note_search(sentences, found)

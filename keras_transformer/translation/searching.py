@@ -127,7 +127,7 @@ class TextModel:
         sentences = Tokenized(
             sources, TargetPrefixes(shares, prefixes), options, is_cut | prefix_is_cut, lines
         )
-        return sentences, self._plan(sentences, beam_size)
+        return sentences, self.plan(sentences, beam_size)
 
     def search(
         self, sentences: Tokenized, plan: Plan, n: tf.Tensor, beam_size: int, runner: Runner
@@ -233,7 +233,7 @@ class TextModel:
 
     # Limits and batches.
 
-    def _limits(self, lengths: tf.Tensor, options: RowOptions) -> tf.Tensor:
+    def limits(self, lengths: tf.Tensor, options: RowOptions) -> tf.Tensor:
         """The most tokens in the translations of sentences of these lengths."""
         limits = tf.maximum(lengths + options.number("max_extra_tokens"), 1)
         limits = tf.minimum(limits, options.number("max_output_tokens", unset=_NO_LIMIT))
@@ -246,11 +246,11 @@ class TextModel:
         asked = options.number("max_extra_tokens")
         return tf.where(counts > _MANY_SENTENCES, tf.minimum(asked, share), asked)
 
-    def _plan(self, sentences: Tokenized, beam_size: int) -> Plan:
+    def plan(self, sentences: Tokenized, beam_size: int) -> Plan:
         """A batch holds as many sentences as the machine, the engine and the option `batch_size` allow."""
         machine, engine = self.machine, self.engine
         lengths = tf.where(sentences.sources.lengths > 0, sentences.lengths, 0)
-        tokens = lengths + self._limits(lengths, sentences.options) * beam_size
+        tokens = lengths + self.limits(lengths, sentences.options) * beam_size
         affordable = machine.decoding_cache_bytes // engine.cache_bytes_per_token // tokens
         sizes = tf.minimum(affordable, machine.decoding_hypotheses // beam_size)
         if (most := engine.most_sentences(lengths, beam_size, self._shortlist is not None)) is not None:
@@ -277,7 +277,7 @@ class TextModel:
             tf.gather(sentences.lengths, chosen),
         )
         bounds = Bounds(
-            self._limits(lengths, options),
+            self.limits(lengths, options),
             lengths,
             options.number("length_penalty", tf.float32),
             tf.where(is_sampled, n, options.number("beam_size")),

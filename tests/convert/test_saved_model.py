@@ -132,9 +132,11 @@ def test_an_export_that_disagrees_with_the_model_is_not_published(model_folder, 
 
 
 @pytest.fixture(scope="module")
-def ask(export_folder):
+def answers(export_folder, translator):
+    """What the export and the Keras model make of the first samples."""
+    samples, service = saved_model.SAMPLES[0], Service(translator._stored(translator.options))
     with saved_model._reloaded(export_folder / "1") as ask:
-        yield ask
+        return ask(samples), saved_model._expected(service, samples)
 
 
 @pytest.mark.parametrize(
@@ -147,16 +149,13 @@ def ask(export_folder):
         ("score", "log_probability", lambda values: values * np.nan),
     ],
 )
-def test_the_check_compares_every_signature(ask, translator, monkeypatch, signature, output, change):
-    def tampered(rows):
-        answers = ask(rows)
-        answers[signature][output] = change(answers[signature][output])
-        return answers
-
-    monkeypatch.setattr(saved_model, "_reloaded", lambda path: contextlib.nullcontext(tampered))
-    service = Service(translator._stored(translator.options))
+def test_the_check_compares_every_signature(answers, monkeypatch, signature, output, change):
+    served, expected = answers
+    tampered = {**served, signature: {**served[signature], output: change(served[signature][output])}}
+    monkeypatch.setattr(saved_model, "_reloaded", lambda path: contextlib.nullcontext(lambda rows: tampered))
+    monkeypatch.setattr(saved_model, "_expected", lambda service, rows: expected)
     with pytest.raises(RuntimeError, match=f"Keras model in {signature}, so"):
-        check_agreement("unused", service)
+        check_agreement("unused", None)
 
 
 def test_an_export_protects_text_as_python_does(reloaded, translator):
@@ -196,8 +195,8 @@ def test_the_check_runs_on_the_cpu(export_folder, monkeypatch):
     monkeypatch.setattr(tf.compat.v1, "Session", report_the_gpus)
     with pytest.raises(LookupError, match="'GPU': 0"):
         check_agreement(export_folder / "1", None)
-    monkeypatch.setattr(saved_model, "_reloaded", contextlib.nullcontext)
-    monkeypatch.setattr(saved_model, "as_strings", report_the_device)
+    monkeypatch.setattr(saved_model, "_reloaded", lambda path: contextlib.nullcontext(dict))
+    monkeypatch.setattr(saved_model, "_expected", report_the_device)
     with tf.Graph().as_default(), pytest.raises(LookupError, match="CPU:0"):  # A graph leaves ops unplaced.
         check_agreement("unused", None)
 

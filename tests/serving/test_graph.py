@@ -19,7 +19,7 @@ CORE_OPS = """
     StringLower StringSplitV2 StringStrip StringToHashBucketFast StringToNumber StringUpper Sub Substr Sum
     TensorScatterMax TensorScatterUpdate Tile TopKV2 Transpose UnicodeTranscode Unique Unpack
     UnsortedSegmentJoin UnsortedSegmentMax UnsortedSegmentMin UnsortedSegmentSum VarHandleOp Where While
-    ZerosLike
+    ZerosLike AnonymousMutableHashTable LookupTableFindV2 LookupTableInsertV2
 """
 
 
