@@ -46,7 +46,9 @@ def free_port():
 
 @pytest.fixture
 def rest_mock(session):
-    """The row format of TF Serving's REST API, in front of the session."""
+    """The row format of TF Serving's REST API, in front of the session, which is warmed up like a server."""
+    session.run("translate", text=["Dog."])
+    session.run("translate_with_options", text=["Dog."], options=[""])
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
