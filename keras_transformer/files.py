@@ -4,6 +4,7 @@ import contextlib
 import difflib
 import errno
 import fcntl
+import functools
 import os
 import re
 import shutil
@@ -20,6 +21,7 @@ StrPath = str | os.PathLike[str]
 PARTIAL_PREFIX = ".partial-"
 _PLAIN = re.compile(r"[\w./-]+", re.ASCII)
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_PARTIAL_NAME = re.compile(rf"{re.escape(PARTIAL_PREFIX)}[0-9a-f]{{32}}(?:@(?P<host>.*)|\..*)?")
 _ABANDONED_AFTER_SECONDS = 24 * 3600
 
 
@@ -116,13 +118,18 @@ def _locked_folder(parent: Path, mode: int = 0o777) -> Iterator[Path]:
         yield folder
 
 
+@functools.lru_cache  # A folder is listed once, and not again for each of its thousands of files.
 def _remove_abandoned(parent: Path) -> None:
-    """A lock may not reach another computer that shares the disk, so its folders get a day."""
+    """A lock may not reach another computer that shares the disk, so its files must lie idle for a day."""
     for path in parent.glob(f"{PARTIAL_PREFIX}*"):
-        with contextlib.suppress(OSError), _locked(path, fcntl.LOCK_EX | fcntl.LOCK_NB):
-            is_local = path.name.partition("@")[2] in ("", socket.gethostname())
-            if is_local or time.time() - path.stat().st_mtime > _ABANDONED_AFTER_SECONDS:
-                shutil.rmtree(path) if path.is_dir() else path.unlink()
+        if name := _PARTIAL_NAME.fullmatch(path.name):
+            with contextlib.suppress(OSError), _locked(path, fcntl.LOCK_EX | fcntl.LOCK_NB):
+                if name["host"] == socket.gethostname() or _idle_seconds(path) > _ABANDONED_AFTER_SECONDS:
+                    shutil.rmtree(path) if path.is_dir() else path.unlink()
+
+
+def _idle_seconds(path: Path) -> float:
+    return time.time() - max(each.lstat().st_mtime for each in (path, *path.rglob("*")))
 
 
 @contextlib.contextmanager

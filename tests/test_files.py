@@ -76,12 +76,19 @@ def test_a_rename_that_fails_undoes_the_earlier_ones(tmp_path, monkeypatch):
 
 
 def test_only_what_was_abandoned_is_removed(tmp_path):
-    with staging_folder(tmp_path) as in_use:
-        (tmp_path / f".partial-1@{socket.gethostname()}" / "half").mkdir(parents=True)
-        (tmp_path / ".partial-2.po").touch()
-        (tmp_path / ".partial-3@another computer").mkdir()
-        (tmp_path / ".partial-4@another computer").mkdir()
-        os.utime(tmp_path / ".partial-4@another computer", (0, 0))
+    def left(number, ending, *, is_idle=False):
+        (folder := tmp_path / f".partial-{number:032}{ending}").mkdir()
+        (folder / "half").touch()
+        for path in (folder, folder / "half") if is_idle else (folder,):
+            os.utime(path, (0, 0))
+        return folder.name
+
+    (tmp_path / "link").symlink_to(tmp_path)  # By another path, the folder is searched anew.
+    with staging_folder(tmp_path / "link") as in_use:
+        left(1, f"@{socket.gethostname()}")
+        left(2, "@another computer", is_idle=True)
+        left(3, ".po", is_idle=True)
+        kept = {left(4, "@another computer"), left(5, ""), left(6, " of my own", is_idle=True)}
         with atomic_file(tmp_path / "a"):
             pass
-        assert set(contents(tmp_path)) == {"a", in_use.name, ".partial-3@another computer"}
+        assert set(contents(tmp_path)) == {"a", "link", in_use.name, *kept}

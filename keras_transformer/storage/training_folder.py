@@ -155,12 +155,8 @@ class TrainingFolder:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
                 raise InputError(f"Another process is already training in {self.path}.") from None
-            for pattern in (
-                f"{PARTIAL_PREFIX}*",
-                f"{_CHECKPOINTS}/{PARTIAL_PREFIX}*",
-                f"tokens/{PARTIAL_PREFIX}*",
-            ):
-                for leftover in self.path.glob(pattern):
+            for own_folder in (_CHECKPOINTS, "tokens"):  # Beside these, another command may be writing.
+                for leftover in self.path.glob(f"{own_folder}/{PARTIAL_PREFIX}*"):
                     shutil.rmtree(leftover) if leftover.is_dir() else leftover.unlink()
             if is_new:
                 write_versioned(self.path, _MARKER, FORMAT_VERSION, {})
