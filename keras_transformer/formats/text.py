@@ -118,16 +118,22 @@ class Source(NamedTuple):
             if max_bytes and len(content) > max_bytes:
                 raise InputError(f"{name} is over {max_bytes // 10**6} MB. Split the document.")
         if encoding is None and declared_encoding:
-            declared = declared_encoding(bytes(content))
-            encoding = declared if declared and _is_encoding(declared) else None
+            encoding = declared_encoding(bytes(content))
         text = "".join(decode(iter([bytes(content)]), name, encoding))
-        line_ends = re.compile(r"\r\n?|\n")
-        first = line_ends.search(text)
-        has_mark = _marked_encoding(content) is not None
-        return cls(name, line_ends.sub("\n", text), first[0] if first else "\n", has_mark)
+        return cls(name, _with_line_feeds(text), _line_end(text), bool(_marked_encoding(content)))
 
     def with_same_line_ends_and_mark(self, text: str) -> str:
         return ("\ufeff" if self.has_byte_order_mark else "") + text.replace("\n", self.line_end)
+
+
+def _line_end(text: str) -> str:
+    """How the first line ends. A lone CR counts only where there is no LF."""
+    first = re.search(r"\r?\n", text) or re.search(r"\r", text)
+    return first[0] if first else "\n"
+
+
+def _with_line_feeds(text: str) -> str:
+    return re.sub(r"\r\r?\n|\r", "\n", text)  # A file that was converted to CRLF twice has two CRs.
 
 
 # Lines in batches, as they arrive.
@@ -149,11 +155,11 @@ class LineStyle:
         for text in filter(None, texts):
             if not last and text.startswith("\ufeff"):
                 self.mark = "\ufeff"
-            if not has_line_end and "\n" in text:
-                self.line_end = "\r\n" if (last + text).partition("\n")[0].endswith("\r") else "\n"
-                has_line_end = True
+            # A CR at the end of a piece may be the first half of a CRLF.
+            if not has_line_end and re.search(r"\n|\r.", text):
+                self.line_end, has_line_end = _line_end(last + text), True
             last = text[-1]
-            yield text
+            yield _with_line_feeds(text) if self.line_end == "\r" else text
 
     def line(self, text: str) -> str:
         """`text` with its line end. The first line also gets the byte-order mark."""
@@ -238,32 +244,50 @@ _BYTE_ORDER_MARKS = {
     codecs.BOM_UTF16_BE: "utf-16-be",
     codecs.BOM_UTF8: "utf-8",
 }
+_ONE_BYTE_ENCODINGS = re.compile(r"cp(?:125\d|437|8\d\d)|(?:iso8859|koi8|mac)-.*")  # As Python names them.
 _XML_ENCODING = re.compile(rb"""<\?xml[^>]*\sencoding\s*=\s*["'](?!utf)([\w.-]+)""", re.IGNORECASE)
 
 
 def decode(
     chunks: Iterator[bytes], name: str, encoding: str | None, *, keeps_mark: bool = False
 ) -> Iterator[str]:
-    """Yield the text of each chunk. Nothing is guessed: bytes that do not fit the encoding are refused.
+    """Yield the text of each chunk. Bytes that do not fit the encoding are refused.
 
     The encoding is that of the byte-order mark, or else `encoding`, or else the one that an XML declaration
     names, or else UTF-8.
     """
-    require(encoding is None or _is_encoding(encoding), "encoding", "a text encoding like cp1252", encoding)
+    require(encoding is None or is_encoding(encoding), "encoding", "a text encoding like cp1252", encoding)
     head = next(chunks, b"")
     while _is_part_of_mark(head) and (more := next(chunks, b"")):
         head += more
     _require_text(head, name)
     encoding = _marked_encoding(head) or encoding or _declared_encoding(head) or "utf-8"
-    line = 1
+    line, chunks = 1, itertools.chain([head], chunks)
     try:
-        for index, text in enumerate(codecs.iterdecode(itertools.chain([head], chunks), encoding)):
+        for index, text in enumerate(_decoded(chunks, encoding)):
             if "\0" in text:
                 raise _binary(name, line + text.count("\n", 0, text.index("\0")))
             yield text if index or keeps_mark else text.removeprefix("\ufeff")
             line += text.count("\n")
     except UnicodeError as error:
         raise _undecodable(error, name, line, encoding) from None
+
+
+def _decoded(chunks: Iterator[bytes], encoding: str) -> Iterator[str]:
+    """An encoding such as cp1252 takes any bytes, and would turn the `ä` of a UTF-8 file into `Ã¤`.
+
+    Real text in such an encoding is not valid UTF-8, so the first chunk that is not ASCII tells them apart.
+    """
+    if _ONE_BYTE_ENCODINGS.fullmatch(codecs.lookup(encoding).name):
+        for chunk in chunks:
+            if not chunk.isascii():
+                with contextlib.suppress(UnicodeDecodeError):
+                    if not codecs.getincrementaldecoder("utf-8")().decode(chunk).isascii():
+                        encoding = "utf-8"
+                chunks = itertools.chain([chunk], chunks)
+                break
+            yield chunk.decode(encoding)
+    yield from codecs.iterdecode(chunks, encoding)
 
 
 def _require_text(head: bytes, name: str) -> None:
@@ -278,7 +302,7 @@ def _is_part_of_mark(head: bytes) -> bool:
     return any(mark.startswith(head) and mark != head for mark in _BYTE_ORDER_MARKS)
 
 
-def _is_encoding(name: str) -> bool:
+def is_encoding(name: str) -> bool:
     try:
         "text".encode(name)
     except (LookupError, ValueError):
@@ -292,11 +316,12 @@ def _marked_encoding(head: bytes | bytearray) -> str | None:
 
 def _declared_encoding(head: bytes) -> str | None:
     declared = _XML_ENCODING.match(head)
-    return declared[1].decode() if declared and _is_encoding(declared[1].decode()) else None
+    return declared[1].decode() if declared and is_encoding(declared[1].decode()) else None
 
 
 def _undecodable(error: UnicodeError, name: str, line: int, encoding: str) -> InputError:
     if isinstance(error, UnicodeDecodeError):
+        encoding = "utf-8" if error.encoding == "utf-8" else encoding  # `_decoded` may have chosen it.
         sound = error.object[: error.start].decode(encoding, "replace")
         line += sound.partition("\0")[0].count("\n")  # A NUL before the bad byte is the first fault.
         if "\0" in error.object.decode(encoding, "replace"):

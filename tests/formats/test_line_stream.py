@@ -10,7 +10,7 @@ from corpus_files import write
 
 from keras_transformer.errors import InputError
 from keras_transformer.formats import text as text_module
-from keras_transformer.formats.text import decode, read_line_batches, split_lines
+from keras_transformer.formats.text import LineStyle, decode, read_line_batches, split_lines
 
 TEXT = "ä\r\n\r\n a\rb\x85c\u2028😀 \n\n\n"
 LINES = ["ä", "", " a\rb\x85c\u2028😀 ", "", ""]
@@ -37,6 +37,19 @@ def test_one_line_out_for_each_line_in(tmp_path, content, lines):
 def test_bytes_may_arrive_one_at_a_time(encoding):
     chunks = (bytes([byte]) for byte in TEXT.encode(encoding))
     assert [line for lines in split_lines(decode(chunks, "a", None), "a") for line in lines] == LINES
+
+
+@pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
+def test_each_kind_of_line_end_is_read_and_written(tmp_path, line_end):
+    text, style = f"a{line_end}{line_end}b{line_end}", LineStyle()
+    assert list(read_line_batches(write(tmp_path, "a", text), style=style)) == [["a", "", "b"]]
+    assert "".join(map(style.line, ["a", "", "b"])) == text
+
+
+@pytest.mark.parametrize(("named", "text"), [("cp1252", "„groß“"), ("latin1", "thé"), ("koi8-r", "ёж")])
+def test_a_file_in_utf_8_is_not_misread_in_the_encoding_of_its_neighbour(named, text):
+    for actual in (named, "utf-8"):
+        assert "".join(decode(iter([b"a\n", text.encode(actual), b"\n"]), "a", named)) == f"a\n{text}\n"
 
 
 def test_batches_are_full_and_bounded(tmp_path):
