@@ -1,7 +1,7 @@
 """gettext catalogs, as a corpus and as a document, which may update an earlier translation of itself.
 
-polib finds a catalog's encoding and spells its strings. The entries are parsed here, because each must keep
-the lines that a person wrote, and polib writes them anew.
+The entries are parsed here, because each must keep the lines that a person wrote, and gettext's libraries
+write them anew. Babel spells the strings that are new.
 """
 
 import functools
@@ -11,16 +11,16 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-import polib
 from babel import UnknownLocaleError
 from babel.messages.plurals import get_plural
+from babel.messages.pofile import escape, normalize
 
 from keras_transformer.errors import InputError
 from keras_transformer.formats.languages import is_same_language, require_language
 from keras_transformer.formats.messages import MessageSyntax, menu_key_marker
 from keras_transformer.formats.passages import BrokenTranslation, Job, MemoryRecord
 from keras_transformer.formats.reading import Pair, ReadOptions, notice_once
-from keras_transformer.formats.text import Source, open_file
+from keras_transformer.formats.text import Source, is_encoding, open_file
 
 # The syntax of a catalog.
 
@@ -69,8 +69,8 @@ class Entry(NamedTuple):
         return [flag.strip() for line in lines for flag in line.split(",") if flag.strip()]
 
     def with_targets(self, targets: dict[int, str]) -> "Entry":
-        field = {"msgstr": targets[0]} if self.plural is None else {"msgstr_plural": targets}
-        lines = str(polib.POEntry(**field)).removeprefix('msgid ""').rstrip("\n")
+        keyword = "msgstr" if self.plural is None else "msgstr[{}]"
+        lines = "".join(f"\n{keyword.format(form)} {normalize(targets[form])}" for form in sorted(targets))
         return self._replace(targets=targets, target_lines=lines)
 
     def with_fuzzy_flag(self) -> "Entry":
@@ -162,8 +162,8 @@ class Catalog:
 def declared_encoding(content: bytes) -> str | None:
     """The charset of the header, which is the first entry. UTF-8 needs no declaring, so it gives None."""
     first = re.search(rb'(?m)^msgid ""\s*msgstr.*(?:\n".*)*', content)
-    encoding = polib.detect_encoding(first[0][:8192].replace(b"\0", b"")) if first else None
-    return None if not encoding or encoding.lower() in ("utf-8", "utf8") else encoding
+    charset = re.search(rb"(?i)\bcharset= *(?!utf-?8)([\w:.-]+)", first[0]) if first else None
+    return charset[1].decode() if charset and is_encoding(charset[1].decode()) else None
 
 
 def _entry(match: re.Match[str], line: int, comments: list[str]) -> Entry:
@@ -446,9 +446,7 @@ def _merged(new: Entry, old: Entry) -> Entry:
     if new.plural != old.plural:
         is_fuzzy = is_fuzzy or any(targets.values())
         if new.plural is None:  # The other forms have no place now, so they become comments.
-            notes += [
-                f'# msgstr[{form}] "{polib.escape(text)}"' for form, text in targets.items() if form and text
-            ]
+            notes += [f"# msgstr[{form}] {escape(text)}" for form, text in targets.items() if form and text]
             targets = {0: targets.get(0, "")}
     elif targets.get(0) and new.plural is None and _format_flags(new) - _format_flags(old):
         is_fuzzy = is_fuzzy or not MessageSyntax(new.flags).has_same_directives(new.source, targets[0])
