@@ -131,6 +131,7 @@ class Document:
                 self.format = format or format_of(path)
                 self._source = self._read(file, str(path), encoding)
         self.name = self._source.name
+        require_no_catalog(output, self.format)
         named = format_named_by(output) if output else None
         if named not in (None, "text", self.format, format_named_by(self.name)):
             raise InputError(f"{output} is named as {named}, but a document keeps its format, {self.format}.")
@@ -170,6 +171,16 @@ class Document:
         return existing if existing.text.strip() else None
 
 
+def require_no_catalog(output: StrPath | None, format: str) -> None:
+    """Refuse to put anything but its own update in the place of a gettext or XLIFF file."""
+    named = format_named_by(output) if output and Path(output).is_file() else None
+    if named and named != format and DOCUMENT_FORMATS[named].update:
+        raise InputError(
+            f"{output} would lose its translations, since the input is read as {format}. "
+            f"Give --format {named} if that is its format, or another output."
+        )
+
+
 class Folder:
     """A folder of documents, and the folder for their translations. The second may lie within the first."""
 
@@ -202,9 +213,12 @@ def _is_document(path: Path) -> bool:
 
 def _copy_if_newer(path: Path, output: Path) -> None:
     """A picture that somebody has replaced with a translated one is newer than its original, and stays."""
-    if not output.exists() or path.stat().st_mtime_ns > output.stat().st_mtime_ns:
+    is_new = not output.exists()
+    if is_new or path.stat().st_mtime_ns > output.stat().st_mtime_ns:
         with atomic_file(output) as temporary:
             shutil.copyfile(path, temporary)
+        if is_new:  # As with `cp`, a script stays executable and a secret private.
+            shutil.copymode(path, output)
 
 
 class DocumentTranslator:

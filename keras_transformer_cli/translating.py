@@ -14,6 +14,7 @@ from keras_transformer.documents import (
     Folder,
     choose_target_language,
     read_memory,
+    require_no_catalog,
 )
 from keras_transformer.errors import InputError, require
 from keras_transformer.formats.passages import Memory
@@ -38,6 +39,7 @@ def translate(arguments: argparse.Namespace) -> None:
     if is_folder or arguments.memory or (arguments.format or format_of(path or "-")) != "text":
         _translate_documents(path, output, arguments)
     else:
+        require_no_catalog(output, "text")
         _translate_lines(arguments)
 
 

@@ -161,6 +161,31 @@ def test_a_catalog_that_is_edited_meanwhile_is_not_replaced(tmp_path):
     assert output.read_text() == "# Mine."
 
 
+@pytest.mark.parametrize(
+    "flags", ["", "--input a.txt", "--input a.pot --format text", "--input a.pot --format markdown"]
+)
+def test_nothing_but_its_update_replaces_a_catalog(tmp_path, monkeypatch, capsys, flags):
+    monkeypatch.chdir(tmp_path)
+    for name in ("a.txt", "a.pot", "de.po"):
+        write(tmp_path, name, "# Mine.")
+    assert main(["translate", "MODEL", *flags.split(), "--output", "de.po"]) == 2
+    assert "would lose its translations" in capsys.readouterr().err
+    assert (tmp_path / "de.po").read_text() == "# Mine."
+
+
+def test_a_copy_has_the_mode_of_its_original(tmp_path):
+    write(tmp_path, "deploy.sh", "a").chmod(0o700)
+    translate_document(Fake(), tmp_path, tmp_path / "de")
+    assert (tmp_path / "de/deploy.sh").stat().st_mode & 0o777 == 0o700
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"), [("a\rb\r", "A\rB\r"), ("a\rb\nc\n", "A\nB\nC\n"), ("a\r\r\nb", "A\r\nB")]
+)
+def test_a_stray_carriage_return_does_not_choose_the_line_ends(translate, text, expected):
+    assert translate("a.txt", text) == expected
+
+
 def test_the_command(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(Translator, "load", lambda *_, **__: Model(shout))
