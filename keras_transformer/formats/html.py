@@ -219,7 +219,8 @@ _ATTRIBUTE = re.compile(r"""(?P<name>[^\s/>=]+)(?:\s*+=\s*+(?P<value>"[^"]*"|'[^
 
 
 def rewrite(text: str, job: Job) -> str:
-    tokens = tokenize(templates.hide(text, templates.IN_HTML))
+    front_matter, text = templates.split_front_matter(text)
+    tokens = tokenize(templates.hide(text, templates.IN_HTML), first_line=front_matter.count("\n") + 1)
     tokens = [_with_output_metadata(token, job.target_language) for token in tokens]
     parts = rewrite_tokens(tokens, job, OpenElements())
     if tokens[-1].kind == "unclosed":
@@ -230,7 +231,7 @@ def rewrite(text: str, job: Job) -> str:
         starts = [index for index, token in enumerate(tokens) if _is_page_start(token)]
         if starts:
             parts[starts[-1]] += '<meta charset="utf-8"/>'
-    return templates.reveal("".join(parts))
+    return front_matter + templates.reveal("".join(parts))
 
 
 def _is_page_start(token: HtmlToken) -> bool:

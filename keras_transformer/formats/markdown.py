@@ -26,20 +26,14 @@ from keras_transformer.formats.passages import (
     spelled,
 )
 
-# In YAML, TOML or JSON.
-_FRONT_MATTER = re.compile(
-    r"(?:---[ \t]*\n(?:\n+(?=[\w-]+:\s)|(?!\n)).*?^(?:---|\.\.\.)"
-    r'|\+\+\+[ \t]*\n.*?^\+\+\+|\{\n\s*+".*?^\})[ \t]*$',
-    re.S | re.M,
-)
 # A line with a `|` becomes the head of a table if such a line follows it.
 _TABLE_RULE = re.compile(r"[ \t]*+\n[ \t>]*+[-:|][-:| \t]++$", re.M)
 _CHANGES_STRUCTURE = "the translation would change the Markdown"
 
 
 def rewrite(text: str, job: Job) -> str:
-    front_matter = match[0] if (match := _FRONT_MATTER.match(text)) else ""
-    text = _hide(text.removeprefix(front_matter))
+    front_matter, text = templates.split_front_matter(text)
+    text = _hide(text)
     source = _BlockLocator(text, first_line=front_matter.count("\n") + 1)
     environment: dict[str, Any] = {"references": {}}
     elements = OpenElements()
@@ -64,7 +58,9 @@ def rewrite(text: str, job: Job) -> str:
             is_within_line = follows_bar or previous.type == "box_open" or previous.markup.startswith("#")
             inline = InlineContent(job, environment, line, "line" if is_within_line else "paragraph")
             result = inline.rewrite(content)
-        else:
+        else:  # The element that keeps this text may end within it.
+            for tag in tokenize(content):
+                to_piece(tag, Job(""), elements)
             result = content
         if result != content and "|" in result and not is_cell and _TABLE_RULE.match(text, end):
             job.leave(line, _CHANGES_STRUCTURE, was_translated=True)
@@ -134,6 +130,7 @@ _EMPHASIS = ("em", "strong", "s")
 _ADDRESS = re.compile(
     r"""((?:\bwww\.|(?<![\w.+-])[\w.+-]++(?:://|@(?=[\w-]+\.\w)))[^\s<]*[^\s<.,:;!?)'"*_~])""", re.ASCII
 )
+_ADDRESS_START = re.compile(r"\A[\w.+-]*(?:://|@)?[A-Za-z\d]*", re.ASCII)  # Escapes after it leave a link.
 
 
 class InlineContent:
@@ -184,7 +181,7 @@ class InlineContent:
         pieces: list[Piece] = []
         for is_text, group in itertools.groupby(self._with_inner_images_opened(tokens), _is_text):
             if is_text:
-                pieces += _text_pieces("".join(token.content for token in group), elements.translates)
+                pieces += _text_pieces(list(group), elements.translates)
             else:
                 pieces += [self._piece(token, job, elements) for token in group]
         return joined(pieces)
@@ -232,15 +229,21 @@ def _is_text(token: Token) -> bool:
     return token.type in ("text", "text_special")  # The second is an escape or an entity.
 
 
-def _text_pieces(text: str, translates: bool) -> Iterator[Piece]:
+def _text_pieces(tokens: list[Token], translates: bool) -> Iterator[Piece]:
+    text = "".join(token.content for token in tokens)
     if not translates:
         yield from [Code(_escape(text, "backslashes"), "word")] if text else []
         return
+    # An address whose author has escaped it, as in `http\://`, must not become a link.
+    spelling = "".join(token.markup or token.content for token in tokens)
+    live = {_ADDRESS_START.findall(address)[0] for address in _ADDRESS.findall(spelling)}
     for piece in templates.split(text):
         if isinstance(piece, Code):
             yield piece
             continue
         for index, part in enumerate(_ADDRESS.split(piece)):
+            if index % 2 and _ADDRESS_START.findall(part)[0] not in live:
+                part = re.sub(r"[^\w/-]|_", lambda sign: f"&#{ord(sign[0])};", part)
             yield Code(part, "word") if index % 2 else part
 
 

@@ -30,10 +30,16 @@ _KEPT_LINES = re.compile(
     rf"""(?:
       :::[ ]\S+ (?=\n\s*+(?:options|handler):) {_FILLED_LINES}    # A reference for mkdocstrings.
     | ::: .* (?:\n[ \t]*+:[\w-]+:(?:[ ].*)?$)*+                   # A container's border, with MyST's options.
+    | /{{3,}} (?: [ ]*[\w-]+ [ ]* (?:\|.*)? (?:\n[ ]{{4,}}[\w-]+:.*)*+ )?  # PyMdown's border and options.
     | -+8<-+ (?: [ ].* | {_FILLED_LINES} )                        # Files to include.
+    | \{{[!*].*[!*]\}} | <<<[ ].* | \[!(?i:include|code).*\] | @\[\w+\]\(.*\)
+    | \([\w.:-]+\)=                                               # A label of MyST.
+    | \\begin\{{(?P<environment>\w+)\}} (?: (?!\\(?:begin|end)\{{(?P=environment)\}}|\n\n) [\s\S] )*+
+      \\end\{{(?P=environment)\}}
     | \[![A-Za-z]+\].* | \[TOC\] | \[\[_?(?i:toc)_?\]\]           # An alert's kind, and a table of contents.
     | \{{:.*\}}                                                   # Kramdown's attributes of a block.
-    | import[ ].*[ ]from[ ]['"][^'"\n]*['"];?                     # MDX.
+    | import[ ] (?: .*[ ]from[ ] | [\w, ]*+\{{[\w\s,]*+\}}[ ]from[ ] )? ['"][^'"\n]*['"];?    # MDX.
+    | export[ ] (?: (?:const|let|var)[ ]\w+[ ]= | (?:default[ ])?function[ ]\w*\( ) .* {_FILLED_LINES}
     | (?P<formula> \$\$ (?: [ \t]*\n (?:{_FORMULA}|\n)*+ | {_FORMULA}*+ ) \$\$ (?:[ ]*[({{][^\s]*[)}}])? )
     | \\\[ [ \t]*\n (?: [^\\`] | \\[^\[\]] )*+ \\\]
     | (?P<template> (?:{templates.HIDDEN}[ \t]*+)++ )

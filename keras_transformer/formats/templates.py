@@ -14,23 +14,41 @@ from collections.abc import Iterator
 
 from keras_transformer.formats.passages import Code, Piece
 
+# What a site's generator reads before the page: YAML, TOML, JSON, or a paragraph of fields with a title.
+_FRONT_MATTER = re.compile(
+    r"""\n*+ (?: --- [ \t]*\n (?: \n+(?=[\w-]+:\s) | (?!\n) ) .*? ^(?:---|\.\.\.)
+               | \+\+\+ [ \t]*\n .*? ^\+\+\+
+               | \{\n \s*+ " .*? ^\}
+               | (?= (?:[^\n]++\n)*? (?i:title): ) [\w-]++:[^\n]*+ (?: \n (?:[\w-]++:|[ ]{4}) [^\n]*+ )++
+             ) [ \t]*$""",
+    re.VERBOSE | re.DOTALL | re.MULTILINE,
+)
+
+
+def split_front_matter(text: str) -> tuple[str, str]:
+    end = match.end() if (match := _FRONT_MATTER.match(text)) else 0
+    return text[:end], text[end:]
+
+
 # Finding tags. No pattern looks past the next tag's start and then starts again, so the time is linear.
 
 _STRING = r""" "[^"\n]*" | (?<!\w)'[^'\n]*' | (?<=[ =(])`[^`]+` """
 _ITEM = rf"{_STRING} | [^{{}}`]"
-_DICTIONARY = rf"\{{(?![{{%]) (?: {_ITEM} | \{{ (?:{_ITEM})*+ \}} )*+ \}}"
+_DICTIONARY = rf"\{{(?![{{%]) (?: {_ITEM} | " * 8 + "(?!)" + r" )*+ \}" * 8  # One may hold another.
 # A tag that reaches one of these was never closed. It must not swallow the start or the end of code.
 _NO_BORDER = r"(?! ` | ~~~ | </[a-z] | <script | <style )"
 _BRACES = rf"""
-    \{{\{{ [{{<]? (?: {_STRING} | {_DICTIONARY} | {_NO_BORDER} [^{{}}] )*+ (?: \}}\}}\}}? | (?P<unclosed>) )
+    \{{\{{!-- (?: (?! \{{\{{!-- | --\}}\}} ) . )*+ --\}}\}}
+  | \{{\{{ [{{<]? (?: {_STRING} | {_DICTIONARY} | {_NO_BORDER} [^{{}}] )*+ (?: \}}\}}\}}? | (?P<unclosed>) )
   | \{{% (?: {_STRING} | {_NO_BORDER} (?! \{{% | %\}} ) . )*+ (?: %\}} | (?P<unclosed_statement>) )
   | \{{\# (?: (?! \{{\# | \#\}} | ``` ) . )*+ \#\}}
   | <% (?: (?! <% | %> | ` ) . )*+ %>
 """
 # A string or a block comment may hold `?>`, and the last statement of a file needs none.
 _PHP = r"""
-    <\?(?:php|=|\s) (?: "(?:[^"\\]|\\.)*+"? | '(?:[^'\\]|\\.)*+'? | /\*.*?(?:\*/|\Z)
-                      | (?://|\#) (?:(?!\?>)[^\n])*+ | (?!\?>). )*+ (?:\?>)?
+    <\?(?!xml) (?: "(?:[^"\\]|\\.)*+"? | '(?:[^'\\]|\\.)*+'? | /\*.*?(?:\*/|\Z)
+                 | <<<[ ]*['"]?(?P<heredoc>\w++) .*? (?:\n[ \t]*+(?P=heredoc)\b|\Z)
+                 | (?://|\#) (?:(?!\?>)[^\n])*+ | (?!\?>). )*+ (?:\?>)?
 """
 # In Markdown, PHP that is not closed is an example within code.
 _CLOSED_PHP = r"<\?(?:php|=) (?: (?! <\? | \?> | ` | ~~~ ) . )*+ \?>"
@@ -38,9 +56,13 @@ IN_HTML = re.compile(f"{_BRACES} | {_PHP}", re.VERBOSE | re.DOTALL)
 IN_MARKDOWN = re.compile(f"{_BRACES} | {_CLOSED_PHP}", re.VERBOSE | re.DOTALL)
 
 # What stands between such a tag and its end tag is no prose, as in `{% highlight c %}...{% endhighlight %}`.
+_NAMED_TAG = re.compile(r"(?:\{%[-+]?|\{\{[<%])\s*+(?P<end>end|/\s*+)?(?P<name>[\w-]+)")
 _AROUND_CODE = re.compile(
-    r"(?:\{%-?|\{\{[<%])\s*+(?P<end>end|/\s*)?"
-    r"(?P<name>code|codeblock|comment|highlight|javascript|katex|math|mermaid|schema|stylesheet)(?![\w-])"
+    r"""(?: code(?:block|-toggle)? | comment | highlight | javascript | schema | style(?:sheet)?
+          | katex | latex | math | chart | goat | graphviz | mermaid | plantuml ) (?![\w-])
+      | text \s+ [a-z] | [\w-]++ \s [^\n]*? \bcodelang=                    # An example in a named language.
+      | (?:block|capture|set) \s++ \w*? (?i:class|classes|css|js|script|style|url) \s*+ -?%\}""",
+    re.VERBOSE,
 )
 
 
@@ -49,13 +71,14 @@ def _find_tags(text: str, syntax: re.Pattern[str]) -> list[tuple[int, int]]:
     tags: list[tuple[int, int]] = []
     opened: dict[str, int] = {}  # Where the code of each name started.
     for match in syntax.finditer(text):
-        if match.lastgroup:
+        if match.lastgroup in ("unclosed", "unclosed_statement"):
             continue
         start, end = match.span()
         is_quoted = text[start - 1 : start] == "`"
-        if not is_quoted and (border := _AROUND_CODE.match(match[0])):
+        if not is_quoted and (border := _NAMED_TAG.match(match[0])):
             if not border["end"]:
-                opened[border["name"]] = start
+                if _AROUND_CODE.match(match[0], border.start("name")):
+                    opened[border["name"]] = start
             elif border["name"] in opened:
                 start, opened = opened[border["name"]], {}
                 while tags and tags[-1][0] >= start:

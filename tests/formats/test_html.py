@@ -161,3 +161,19 @@ def test_random_templates_keep_their_meaning_and_under_a_hostile_translator_thei
         assert translate("a.html", page, Fake()) == page
         assert read(translate("a.html", page)) == read(page), page
         assert read(translate("a.html", page, hostile))[0] == read(page)[0], page
+
+
+@pytest.mark.parametrize(
+    "page",
+    [
+        "---\nlayout: default\n---\n<p>@</p>",
+        "{% block title %}@{% endblock %}{% block bodyclass %}dark{% endblock %}<p>@",
+        "{% block extra_js %}let a;{% endblock extra_js %}{% set url %}/a{% endset %}<p>@",
+        "<?php $a = <<<END\nit's ?> here\n  END;\n?><p>@</p><?php echo 'a'; ?>",
+        "<?if ($a > $b):?>@<?endif?>",
+        "@ {{ f({'a': {'b': {'c': {'d': e}}}}) }} @",
+        "@ {{!-- a }} b --}} @",
+    ],
+)
+def test_the_code_of_a_site_stays(translate, page):
+    assert translate("a.html", page.replace("@", "word")) == page.replace("@", "WORD")

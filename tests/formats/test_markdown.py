@@ -181,6 +181,11 @@ def test_a_translation_makes_no_syntax_with_what_stands_around_it(translate, com
     assert [each.type for each in commonmark.parse(result)] == [each.type for each in commonmark.parse(text)]
 
 
+def test_an_escaped_address_does_not_become_a_link(translate):
+    result = translate("a.md", r"see http\://a.b or www\.c.d or http://e.f/g\#h")
+    assert result == "SEE http&#58;//a&#46;b OR www&#46;c&#46;d OR http://e.f/g#h"
+
+
 def test_a_block_of_html_does_not_become_markdown(translate):
     text = "<b>\na</b> b"
     assert translate("a.md", text, Fake(lambda _: "[a](javascript:x)")) == text
@@ -231,6 +236,15 @@ def test_nested_images_are_translated_once(translate):
         "[@][package.name] @ [`name`][] @ {ref}`name` ++ctrl+c++",
         '<figure markdown="span">\n![@](a.png)\n</figure>',
         "import Tabs from 'theme/tabs';\n\n@",
+        "import {\n  a,\n  b\n} from 'c';\nimport 'd.css';\nexport const e = {\n  f: 'g'\n};\n\n@",
+        "\n---\nlayout: post\n---\n@",
+        "Date: today\nTitle: kept\nTags: a\n    b\n\n@",
+        "/// note | kept\n@\n///\n\n//// tab | kept\n    new: true\n\n@\n////",
+        "{!a.md!}\n\n{* a.py hl[1] *}\n\n<<< a.js\n\n[!INCLUDE [a](b.md)]\n\n(label)=\n# @",
+        "\\begin{tikzpicture}\n\\draw a;\n\\end{tikzpicture}\n\n@",
+        "{{< code-toggle file=a >}}\nb = c\n{{< /code-toggle >}}\n\n{{< text sh >}}\nls\n{{< /text >}}\n\n@",
+        '{{< tab codelang="go" >}}\na()\n{{< /tab >}}\n{{< tab name="b" >}}\n@\n{{< /tab >}}',
+        "<svg>\n<text>a</text>\n\n<text>b</text>\n</svg>\n\n@",
     ],
 )
 def test_the_syntax_of_markdowns_extensions_stays(translate, text):
