@@ -1,4 +1,4 @@
-"""Shapes, tracing, a loop, and the score that stands for "never"."""
+"""Helpers for tensors of any subject: shapes, tracing, loops, and the score that stands for "never"."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -60,6 +60,12 @@ def reshape_positions(sequences: tf.Tensor, *shape: int) -> tf.Tensor:
     batch, length = sequences.shape[:2]
     leading = (-1, length) if length else (batch, -1) if batch else sizes(sequences)[:2]
     return tf.reshape(sequences, (*leading, *shape))
+
+
+def after_bytes(texts: tf.Tensor, counts: tf.Tensor) -> tf.Tensor:
+    """Each text without its first `counts` bytes."""
+    lengths = tf.strings.length(texts)
+    return tf.strings.substr(texts, tf.minimum(counts, lengths), lengths)
 
 
 def open_shapes(tensors: Any) -> Any:

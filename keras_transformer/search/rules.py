@@ -7,8 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from keras_transformer.search.step import NO_TOKEN, Continuations, Step, token_mask
-from keras_transformer.tensors import IMPOSSIBLE, for_each, sizes
-from keras_transformer.text.markers import after_bytes
+from keras_transformer.tensors import IMPOSSIBLE, after_bytes, for_each, sizes
 
 
 class Rule:

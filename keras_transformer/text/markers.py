@@ -50,12 +50,6 @@ def without_markers(texts: tf.Tensor) -> tf.Tensor:
     return tf.strings.regex_replace(texts, ANY_MARKER, "\ufffd")
 
 
-def after_bytes(texts: tf.Tensor, counts: tf.Tensor) -> tf.Tensor:
-    """Each text without its first `counts` bytes."""
-    lengths = tf.strings.length(texts)
-    return tf.strings.substr(texts, tf.minimum(counts, lengths), lengths)
-
-
 def split(texts: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     """The pieces between `CUT`s, at least one for each text, and the index of the text that owns each."""
     indices, pieces, _ = tf.raw_ops.StringSplitV2(input=texts, sep=CUT)
