@@ -49,6 +49,7 @@ from keras_transformer.text.markers import (
     previous,
     rewrite,
     select,
+    split,
     spread,
     sum_before,
     without_markers,
@@ -174,7 +175,9 @@ class Protected(NamedTuple):
         return self.watched[self.watched_starts[sentence] : self.watched_starts[sentence + 1]]
 
 
-def split(texts: tf.Tensor, prefixes: tf.Tensor, is_plain: tf.Tensor, *, rules: SplitRules) -> Sentences:
+def split_texts(
+    texts: tf.Tensor, prefixes: tf.Tensor, is_plain: tf.Tensor, *, rules: SplitRules
+) -> Sentences:
     """Take texts apart into sentences and the layout around them. A plain text stays in one piece.
 
     "- Hi, %s. <b>Run</b>! " -> leads     "- "                  " "
@@ -246,15 +249,15 @@ def protect(sentences: Sentences, glossary: Glossary, *, lexicon: Lexicon) -> Pr
 
 def _take_apart(skeletons: tf.Tensor, rules: SplitRules) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
     """Each sentence's lead, body and trail, `(sentences, 3)`; its row; and whether it continues a line."""
-    lines, rows = markers.split(rewrite(skeletons, (*(_JOIN_LINES if rules.join_lines else ()), *_LINES)))
+    lines, rows = split(rewrite(skeletons, (*(_JOIN_LINES if rules.join_lines else ()), *_LINES)))
     sentences, line_of = cut_sentences(lines) if rules.split_sentences else (lines, tf.range(tf.size(lines)))
     marked = tf.strings.regex_replace(sentences, _LEAD, rf"\0{CUT}", replace_global=False)
     marked = tf.strings.regex_replace(marked, _LEAD_BEFORE_DATE, rf"\1{CUT}\2\3\4")
-    leads, rests = tf.unstack(tf.reshape(markers.split(marked)[0], (-1, 2)), axis=1)
+    leads, rests = tf.unstack(tf.reshape(split(marked)[0], (-1, 2)), axis=1)
     marked = tf.where(
         contains(rests, _TRAIL), tf.strings.regex_replace(rests, _TRAIL, rf"{CUT}\0"), rests + CUT
     )
-    parts = tf.concat([leads[:, None], tf.reshape(markers.split(marked)[0], (-1, 2))], 1)
+    parts = tf.concat([leads[:, None], tf.reshape(split(marked)[0], (-1, 2))], 1)
     return parts, tf.gather(rows, line_of), tf.equal(line_of, previous(line_of, -1))
 
 

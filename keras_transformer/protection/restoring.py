@@ -92,7 +92,7 @@ def restore(
     return for_each(unfinished, restore_one, restored)
 
 
-def join(protected: Protected, prefixes: Prefixes, restored: Translations) -> Translations:
+def join_texts(protected: Protected, prefixes: Prefixes, restored: Translations) -> Translations:
     """Put the translations of the sentences back into the layout of their rows, after the prefixes.
 
     "- Hi. Run!\\n42", whose sentences became "Hallo." and "Lauf!" -> "- Hallo. Lauf!\\n42"

@@ -7,8 +7,8 @@ import tensorflow as tf
 from keras_transformer.options.search import TextOptions
 from keras_transformer.protection.glossary import Glossary
 from keras_transformer.protection.prefixes import take_prefixes
-from keras_transformer.protection.preparing import LOOKS_ORDINARY, SplitRules, protect, split
-from keras_transformer.protection.restoring import join, restore
+from keras_transformer.protection.preparing import LOOKS_ORDINARY, SplitRules, protect, split_texts
+from keras_transformer.protection.restoring import join_texts, restore
 from keras_transformer.protection.retrying import search_until_kept
 from keras_transformer.protection.words import Lexicon
 from keras_transformer.text.markers import contains
@@ -40,7 +40,7 @@ class Pipeline:
         A text for which `is_plain` is true passes through protection untouched.
         """
         run = self.runner.run_protection
-        sentences = run(split, texts, options.prefixes, is_plain, rules=SplitRules.of(self.options))
+        sentences = run(split_texts, texts, options.prefixes, is_plain, rules=SplitRules.of(self.options))
         protected = run(protect, sentences, self.glossary, lexicon=self.model.lexicon)
         if self.allowance:
             protected = self.allowance.limit_restoring(protected, self.n)
@@ -54,7 +54,7 @@ class Pipeline:
         report = self.explanation.note_losses if self.explanation else None
         attempt = search_until_kept(protected, prefixes, search, self.n, run, report)
         restored = restore(protected, prefixes, attempt, Aligner(self.model), run)
-        return run(join, protected, prefixes, restored)
+        return run(join_texts, protected, prefixes, restored)
 
     def search(self, texts: tf.Tensor, options: RowOptions, owners: tf.Tensor) -> Translations:
         """What the model makes of plain texts. Those of one owner are parts of one row of the request.
@@ -105,6 +105,6 @@ class Pipeline:
 def needs_no_protection(
     texts: tf.Tensor, glossary: Glossary, *, lexicon: Lexicon, patterns: tuple[str, ...]
 ) -> tf.Tensor:
-    """A quick test for texts in which `split` and `protect` would find nothing."""
+    """A quick test for texts in which `split_texts` and `protect` would find nothing."""
     has_span = contains(texts, "|".join(f"(?:{pattern})" for pattern in (LOOKS_ORDINARY, *patterns)))
     return lexicon.is_ordinary(texts) & ~glossary.could_match(texts) & ~has_span
