@@ -68,7 +68,11 @@ class Prefixes(NamedTuple):
 
 
 def take_prefixes(protected: Protected) -> tuple[Protected, Prefixes]:
-    """Take out the sentences of the prefixes, which come last, and blank those that they stand for."""
+    """Take out the sentences of the prefixes, which come last, and blank those that they stand for.
+
+    "Hi. Send %s to {0}." with the prefix "Hallo. Sende %s an "
+        -> "Hi." is blanked, "Send %s to {0}." is continued, and of its words "%s" is given
+    """
     sentences, words = protected.sentences, protected.words
     rows, count = sentences.request_rows, tf.size(sentences.prefixes)
     is_prefix = sentences.rows >= count

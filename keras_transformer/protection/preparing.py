@@ -131,9 +131,8 @@ class Sentences(NamedTuple):
     escapes: tf.Tensor  # (sentences, 3): whether its translation must escape each of `&`, `<` and `>`.
     # The fields above have an entry for each sentence, and these do not.
     spans: tf.Tensor  # Those of all the texts, in order.
-    span_parts: (
-        tf.Tensor
-    )  # For each span: 3 times its sentence, plus 0 in the lead, 1 in the body or 2 after it.
+    # For each span: 3 times its sentence, plus 0 in the lead, 1 in the body or 2 after it.
+    span_parts: tf.Tensor
     prefixes: tf.Tensor  # For each row of the request. A plain one has none here, since the search obeys it.
 
 

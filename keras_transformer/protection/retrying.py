@@ -128,9 +128,8 @@ def _next_inputs(protected: Protected, prefixes: Prefixes, attempt: Attempt) -> 
         inputs == "", tf.where(sentences.is_plain, sentences.bodies, ""), sentences.language_tags + inputs
     )
     beginnings = prefixes.shown(shown.texts, sentences.rows)
-    return attempt._replace(failures=failures, shown=shown, beginnings=beginnings), tf.where(
-        attempt.is_due, inputs, ""
-    )
+    planned = attempt._replace(failures=failures, shown=shown, beginnings=beginnings)
+    return planned, tf.where(attempt.is_due, inputs, "")
 
 
 def _with_translations(
@@ -143,7 +142,7 @@ def _with_translations(
     """
     is_new = last.is_due & ~((last.rounds > 0) & new.truncated & tf.equal(new.scores[:, 0], 0))
     is_new_word = tf.gather(is_new, protected.words.sentences)
-    return Attempt(
+    attempt = Attempt(
         rounds=last.rounds + 1,
         is_due=tf.zeros_like(is_new),
         failures=tf.where(is_new_word, planned.failures, last.failures),
@@ -151,7 +150,8 @@ def _with_translations(
         shown=Shown(*(tf.where(is_new_word, *pair) for pair in zip(planned.shown, last.shown, strict=True))),
         beginnings=tf.where(is_new, planned.beginnings, last.beginnings),
         translations=last.translations.replaced(is_new, new),
-    ), indices_of(is_new & protected.any_word(protected.words.are(*GUARDED)))
+    )
+    return attempt, indices_of(is_new & protected.any_word(protected.words.are(*GUARDED)))
 
 
 def _review(sentence: tf.Tensor, protected: Protected, attempt: Attempt) -> Attempt:

@@ -113,7 +113,10 @@ class TextModel:
         return PlainSentences(lines, shares, options, rows, owners, tf.gather(row_is_cut, rows))
 
     def tokenize(self, plain: PlainSentences, *, beam_size: int) -> tuple[Tokenized, Plan]:
-        """Tokenize the sentences within their limits, and plan the batches. One owner's share a limit."""
+        """Tokenize the sentences within their limits, and plan the batches.
+
+        In an export, the sentences of one row of the request also share a limit on their total length.
+        """
         lines, shares, options, _, owners, row_is_cut = plain
         limits = options.number("max_source_tokens")
         sources, is_cut = self.encode(lines, limits)
@@ -272,10 +275,8 @@ class TextModel:
         prefix = sentences.prefixes.rule(self.spellings, chosen)
 
         # Samples do not compete, so there are only as many as results, and none is dropped.
-        is_sampled, lengths = (
-            options.number("temperature", tf.float32) > 0,
-            tf.gather(sentences.lengths, chosen),
-        )
+        is_sampled = options.number("temperature", tf.float32) > 0
+        lengths = tf.gather(sentences.lengths, chosen)
         bounds = Bounds(
             self.limits(lengths, options),
             lengths,
@@ -363,11 +364,8 @@ class TextModel:
         logits, totals, tokens, parents, histories = map(tf.ensure_shape, arrays, shapes)
         batch, prefix, options = self._batch(chosen, sentences, n)
         choose, gives_up = self._steering(batch.text_ids, prefix, options)
-        index, places, rows = (
-            tf.shape(histories)[2],
-            tf.range(tf.size(chosen)),
-            Rows.of(totals > IMPOSSIBLE / 2),
-        )
+        index, places = tf.shape(histories)[2], tf.range(tf.size(chosen))
+        rows = Rows.of(totals > IMPOSSIBLE / 2)
         # As in the graph's search, every place holds a valid id, so that a rule can look it up.
         step = Step(index, places, tf.maximum(tokens, 0), parents, rows, histories, batch.text_ids)
         best = choose(logits, totals, step)
