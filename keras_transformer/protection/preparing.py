@@ -165,6 +165,7 @@ class Protected(NamedTuple):
             words=self.words.at(words),
             digits=tf.gather(self.digits, words),
             has_letters=tf.gather(self.has_letters, sentences),
+            is_skipped=tf.gather(self.is_skipped, sentences),
             in_capitals=tf.gather(self.in_capitals, sentences),
             menu_keys=tf.gather(self.menu_keys, sentences),
         )
