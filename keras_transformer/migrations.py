@@ -9,10 +9,11 @@ This module stands below `storage/`, because the tokenizer and the token cache n
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from keras_transformer.errors import is_number
+from keras_transformer.options.corpora import task_of_prefix
 from keras_transformer.options.model import ModelOptions
 from keras_transformer.options.search import SearchOptions
 
@@ -39,12 +40,14 @@ def upgrade_model(fields: Fields) -> dict[str, Any]:
     return {"model_class": None, "custom_layers": [], "cannot_be_rebuilt": None, "others": [], **fields}
 
 
-def upgrade_search_options(values: Fields) -> dict[str, Any]:
-    """The search options that are stored with a model.
+def upgrade_search_options(values: Fields, prefix: str | None, listed: Sequence[str]) -> dict[str, Any]:
+    """The search options that are stored with a model, whose tokenizer has `prefix` and lists others.
 
-    They once had no upper limits, so a number above today's limit is lowered to that limit.
+    They once had no task, so the prefix decides it, unless the user stored options that only a translation
+    can obey. They also had no upper limits, so a number above today's limit is lowered to that limit.
     """
-    upgraded = dict(values)
+    is_protected = any(values.get(name) for name in ("glossary", "protected_patterns", "join_lines"))
+    upgraded = {"task": "translation" if is_protected else task_of_prefix(prefix, listed), **values}
     for name, option in SearchOptions.declared().items():
         if option.bounds and is_number(values.get(name)):
             upgraded[name] = min(values[name], option.bounds[1])

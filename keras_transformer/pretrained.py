@@ -35,7 +35,7 @@ def import_pretrained(
         target_language: a code or a name, such as "de" or "German".
         prefix: the task prefix itself, which is put before every sentence.
         revision: a branch, a tag or a commit on the Hub. `output` records the commit in `origin.json`.
-        **options: `beam_size` and the other search options, in place of the model's own.
+        **options: `task`, `beam_size` and the other search options, in place of the model's own.
 
     Example:
         ```python
@@ -43,17 +43,23 @@ def import_pretrained(
         translator.translate(["The talks will resume on Monday."])
         ```
     """
-    task = TaskOptions(source_language=source_language, target_language=target_language, prefix=prefix)
+    asked = TaskOptions(source_language=source_language, target_language=target_language, prefix=prefix)
     # An unknown option, and an `output` that already exists, are refused before the download.
     SearchOptions().replace(**{"temperature": 1.0, **options})  # The model may bring its own temperature.
     with contextlib.nullcontext() if output is None else atomic_folder(output) as staging:
-        stored = convert_pretrained(files := HubFiles(name_or_folder, revision), task)
+        stored = convert_pretrained(files := HubFiles(name_or_folder, revision), asked)
         if (source_language or target_language) and prefix is None and not stored.tokenizer.task_prefixes:
             logger.warning(
                 "This model lists no task prefixes, so the languages choose nothing. See --prefix."
             )
-        chosen = with_files_read(stored.options.replace(**options), source_language, target_language)
+        chosen = with_files_read(
+            stored.options.replace(**options),
+            source_language,
+            target_language,
+        )
         translator = Translator(stored.model, stored.tokenizer, **chosen.values())
+        if not options.get("task") and translator.options.task == "text":
+            logger.info("The task is text, not translation: each input is read whole. See --task.")
         if staging is not None:
             translator.save(staging)
             files.record_origin(staging)

@@ -13,7 +13,13 @@ import tensorflow as tf
 
 from keras_transformer.convert import exporting
 from keras_transformer.convert.importing import open_ensemble
-from keras_transformer.convert.tasks import for_task, opus_model_for, require_target_language, usual_code
+from keras_transformer.convert.tasks import (
+    opus_model_for,
+    require_target_language,
+    task_of,
+    usual_code,
+    with_task,
+)
 from keras_transformer.engines.keras_engine import KerasEngine
 from keras_transformer.engines.litert import LiteEngine, LiteModel
 from keras_transformer.errors import InputError, require, require_positive
@@ -86,7 +92,8 @@ class Translator:
         rules: your own rules on the next token, which hold in every search and in an export.
         strategy: your own way to choose the next hypotheses. Neither it nor `rules` is stored by `save`.
         **options: `beam_size`, `length_penalty` and the other fields of `SearchOptions`. They are stored
-            with the model. Each method also takes them, for that call alone.
+            with the model. Each method also takes them, for that call alone. Give `task="text"` for a model
+            that does not translate, such as one that answers questions.
 
     Example:
         ```python
@@ -118,7 +125,7 @@ class Translator:
         self._others: list[Transformer] = models[1:]
         self.tokenizer = tokenizer
         self._languages = _task_languages(tokenizer, TaskOptions())  # They choose a glossary file's columns.
-        self.options = SearchOptions()
+        self.options = SearchOptions(task=task_of(tokenizer))
         self._rules, self._strategy = tuple(rules), strategy
         self._clear_caches()
         self.options = self._options(options)
@@ -143,12 +150,12 @@ class Translator:
             **options: the constructor's, and `source_language`, `target_language` or `prefix` for a task.
         """
         refuse_forked_child()
-        task, overrides = TaskOptions.split(options)
-        path = opus_model_for(task) if path is None else path
+        asked, overrides = TaskOptions.split(options)
+        path = opus_model_for(asked) if path is None else path
         paths: Any = path if isinstance(path, list | tuple) else [path]
         model, tokenizer, stored_options = _open(paths, checkpoint)
-        tasked = for_task(tokenizer, task)
-        languages = _task_languages(tasked, task)
+        tasked, stored_options = with_task(tokenizer, stored_options, asked, overrides.pop("task", None))
+        languages = _task_languages(tasked, asked)
         chosen = with_files_read(stored_options.replace(**overrides), *languages)
         is_other_task = (tasked.prefix_ids, tasked.start_ids) != (tokenizer.prefix_ids, tokenizer.start_ids)
         if stored_options.shortlist and "shortlist" not in options and is_other_task:
@@ -218,9 +225,11 @@ class Translator:
 
         The manual's page on real text lists the kinds, such as "invented" and "changed number". Only the
         translator that made a translation knows whether a lost span was "put back", or one of its sentences
-        was left "untranslated".
+        was left "untranslated". With the task "text" there are none.
         """
         pairs, chosen = _pairs(sources, translations, "translations"), self._options(options)
+        if chosen.task == "text":
+            return [[] for _ in pairs]
         results: list[list[str]] = []
         for chunk in _chunks(pairs):
             sources, translations = zip(*chunk, strict=True)
@@ -243,7 +252,7 @@ class Translator:
         chosen = self._options(options)
         require_target_language(self.tokenizer, [sentence])
         model = self._stored(chosen).only_model("Drawing attention")
-        return record(self._text_model(chosen)[0], model, sentence, chosen)
+        return record(self._text_model(chosen)[0], model, sentence, chosen.in_effect())
 
     def learn_shortlist(self, examples: Iterable[str | Sequence[str]], size: int | None = None) -> list[str]:
         """The pieces that this model's translations are likeliest to need, for the option `shortlist`.
@@ -313,6 +322,7 @@ class Translator:
     ) -> list[tuple[list[Hypothesis], _Origin]]:
         """The `n` best translations of each text, and how the best one came about."""
         require(not isinstance(texts, str | bytes), "texts", "a list of strings, not one string", texts)
+        options = options.in_effect()
         rows = zip(texts, itertools.repeat("")) if prefixes is None else _pairs(texts, prefixes, "prefixes")
         results: list[tuple[list[Hypothesis], _Origin]] = []
         for chunk in _chunks(rows):
@@ -364,7 +374,11 @@ class Translator:
         refuse_forked_child()  # Every method that runs the model begins here.
         if not overrides:
             return self.options
+        overrides = {**overrides, "task": overrides.get("task") or self.options.task}
         options = with_files_read(self.options.replace(**overrides), *self._languages)
+        for name in ("glossary", "protected_patterns", "join_lines") if options.task == "text" else ():
+            if getattr(options, name):
+                raise InputError(f'`{name}` needs task="translation". The task "text" protects nothing.')
         if "shortlist" in overrides:
             shortlist_ids(options.shortlist, self.tokenizer)  # It refuses that of another vocabulary.
         if not options.protect and options.join_lines:

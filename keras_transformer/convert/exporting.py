@@ -37,7 +37,9 @@ def export(
         return export_huggingface(stored, folder)
     require_target_language(stored.tokenizer)
     if format == "savedmodel":
-        return saved_model.export(stored, folder, rules, strategy)
+        return saved_model.export(
+            stored._replace(options=stored.options.in_effect()), folder, rules, strategy
+        )
     if format == "litert":
         if rules or strategy:
             raise InputError("A LiteRT export holds no `rules` or `strategy`. Give them to `load`.")

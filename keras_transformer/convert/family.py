@@ -13,6 +13,7 @@ import keras
 import numpy as np
 
 from keras_transformer.convert.hub import HubFiles, JsonSettings, Tensors
+from keras_transformer.convert.tasks import task_of
 from keras_transformer.errors import InputError
 from keras_transformer.model import Transformer
 from keras_transformer.options.search import SearchOptions
@@ -155,7 +156,7 @@ def search_options(generation: JsonSettings, tokenizer: Tokenizer) -> SearchOpti
         if generation.get(key) is not None:
             chosen[key] = "max_output_tokens", generation.integer(key, least=overhead + 1) - overhead
 
-    options = SearchOptions()
+    options = SearchOptions(task=task_of(tokenizer))
     for key, (name, value) in chosen.items():
         try:
             options = options if value is None else options.replace(**{name: value})

@@ -3,6 +3,8 @@
 A model is told its task in one of three ways. T5 reads a prefix such as "translate English to German: ".
 Marian and MADLAD-400 read a tag such as `>>deu<<`, which is a prefix too. M2M-100 and NLLB read a token for
 the source's language, and begin their translation with one for the target's.
+
+Only T5 can be asked for something else than a translation, which makes the option `task` "text".
 """
 
 import logging
@@ -13,7 +15,9 @@ import babel.core
 
 from keras_transformer.errors import InputError
 from keras_transformer.formats.languages import fold, is_same_language, language_tag, tag_or_name
-from keras_transformer.options.corpora import LANGUAGE_TAG, TaskOptions
+from keras_transformer.options.corpora import LANGUAGE_TAG, TaskOptions, is_instruction, task_of_prefix
+from keras_transformer.options.search import SearchOptions
+from keras_transformer.text.pieces import ImportedPieces
 from keras_transformer.text.tokenizer import Tokenizer
 from keras_transformer.text.vocabulary import split_tag
 
@@ -39,8 +43,46 @@ def for_task(tokenizer: Tokenizer, task: TaskOptions) -> Tokenizer:
     return tokenizer.with_prefix(_prefix_for(tokenizer, task))
 
 
-def for_fine_tuning(tokenizer: Tokenizer, task: TaskOptions) -> Tokenizer:
-    """As `for_task`, but a model of one pair, which takes no prefix, may be taught another pair."""
+def with_task(
+    tokenizer: Tokenizer, options: SearchOptions, asked: TaskOptions, given: str | None
+) -> tuple[Tokenizer, SearchOptions]:
+    """A model's tokenizer and options, set up as `asked`.
+
+    A T5 that gets another prefix gets the task of that prefix too, unless the user has `given` one.
+    """
+    task = given or options.task
+    if task == "text" and tokenizer.prefix is None and asked == TaskOptions():
+        return tokenizer, options.replace(task=task)  # It need not choose among the pairs that it lists.
+    tasked = for_task(tokenizer, asked)
+    if tasked.prefix != tokenizer.prefix and isinstance(tasked.vocabulary, ImportedPieces):
+        task = given or task_of(tasked)
+    return tasked, options.replace(task=task)
+
+
+def task_of(tokenizer: Tokenizer) -> str:
+    """The option `task` for a model of which nothing else is known. A T5 translates only if told to."""
+    if not isinstance(tokenizer.vocabulary, ImportedPieces):
+        return "translation"
+    listed = [prefix for _, _, prefix in tokenizer.task_prefixes]
+    return task_of_prefix(tokenizer.prefix, listed) if tokenizer.prefix or listed else "text"
+
+
+def lists_instructions(tokenizer: Tokenizer) -> bool:
+    return any(is_instruction(prefix) for _, _, prefix in tokenizer.task_prefixes)
+
+
+def for_fine_tuning(tokenizer: Tokenizer, task: TaskOptions, needs_pair: bool) -> Tokenizer:
+    """As `for_task`, but a model of one pair, which takes no prefix, may be taught another pair.
+
+    Unless it `needs_pair`, a T5 that lists several pairs and is asked for none learns without a prefix.
+    """
+    if (
+        not needs_pair
+        and tokenizer.prefix is None
+        and task == TaskOptions()
+        and lists_instructions(tokenizer)
+    ):
+        return tokenizer.with_prefix("")
     if [prefix for _, _, prefix in tokenizer.task_prefixes] == [""]:
         ((source, target, _),) = tokenizer.task_prefixes
         tokenizer = tokenizer.with_prefix(tokenizer.prefix)

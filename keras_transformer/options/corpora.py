@@ -7,7 +7,7 @@ import difflib
 import math
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -43,6 +43,41 @@ class PrefixOptions(Options):
 
 class TaskOptions(PrefixOptions, LanguageOptions):
     """The two ways to choose a task prefix."""
+
+
+class PurposeOptions(Options):
+    task: str | None = option(
+        None,
+        "What the model does. A translation is made sentence by sentence, protected and verified. Any other "
+        "text, such as an answer or a summary, is made from the whole input, and left as the model wrote it. "
+        "By default the corpus decides in training, and the prefix in an import.",
+        choices=("translation", "text"),
+        may_change=True,
+    )
+
+
+# A language tag, a word for translating, or a pair of languages as in "English to German" and "en-de".
+_ASKS_FOR_TRANSLATION = re.compile(
+    rf"{LANGUAGE_TAG}|<2\w+>|(?i:translat|übersetz|tradu[ciz]|перев[ео]д|翻[译譯訳])"
+    r"|^[A-Z][a-z]+ to [A-Z][a-z]+:?$|^[a-z]{2}(?:[-_2]|[-_ ]to[-_ ])[a-z]{2}:?$"
+)
+
+
+def task_of_prefix(prefix: str | None, listed: Sequence[str]) -> str:
+    """The task that a prefix asks for. `listed` are the prefixes with which the model is known to translate.
+
+    "summarize: " asks for text. So does the empty prefix of a T5, which translates only after one of its own.
+    """
+    if prefix is None or prefix.strip() in map(str.strip, listed):
+        return "translation"
+    if not prefix.strip():
+        return "text" if any(map(is_instruction, listed)) else "translation"
+    return "translation" if _ASKS_FOR_TRANSLATION.search(prefix.strip()) else "text"
+
+
+def is_instruction(prefix: str) -> bool:
+    """Whether a prefix is made of words, as T5's are, and is not a language's tag."""
+    return " " in prefix.strip()
 
 
 class CorpusOptions(LanguageOptions):
@@ -206,8 +241,8 @@ def as_tables(name: str, value: Any) -> list[dict[str, Any]]:
 
 
 def plain_value(name: str, value: Any) -> Any:
-    """Paths become strings, a corpus of one file becomes a list of one, and two columns become `A,B`."""
-    if name == "columns" and isinstance(value, list | tuple):
+    """Paths become strings, one file of a corpus a list of one, and two columns or steps become `A,B`."""
+    if name in ("columns", "profile_steps") and isinstance(value, list | tuple):
         return ",".join(map(str, value))
     if name in ("train", "valid", "files", "skip_rules", "freeze"):
         return [plain_value("", each) for each in (value if isinstance(value, list | tuple) else [value])]

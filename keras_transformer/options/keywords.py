@@ -207,6 +207,7 @@ class SearchKeywords(GenerationKeywords, total=False):
     stop_loops: bool
     no_repeat_ngram_size: int
     banned_words: Sequence[str]
+    task: str | None
     protect: bool
     protected_patterns: Sequence[str]
     glossary: StrPath | Mapping[str, str] | None
@@ -263,6 +264,7 @@ class TrainKeywords(
     """For `train`."""
 
     # The run.
+    task: str | None
     valid: CorpusPaths | None
     corpus: CorpusTables | None
     valid_set: CorpusTables | None

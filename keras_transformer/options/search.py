@@ -10,6 +10,7 @@ from typing import Any
 
 from keras_transformer.errors import InputError
 from keras_transformer.options.base import SEED, Constraint, Options, between, option
+from keras_transformer.options.corpora import PurposeOptions
 
 MAX_BANNED_WORDS, MAX_BANNED_CHARACTERS = 200, 50
 NEEDS_TEMPERATURE = "`top_k` and `top_p` narrow sampling, so they need a `temperature`, such as 1."
@@ -173,7 +174,7 @@ class ShortlistOptions(Options):
         object.__setattr__(self, "shortlist", pieces or None)
 
 
-class SegmentOptions(BatchOptions, ShortlistOptions, ProtectionOptions, SentenceOptions):
+class SegmentOptions(BatchOptions, ShortlistOptions, ProtectionOptions, PurposeOptions, SentenceOptions):
     """The options for texts that are already divided into sentences, as those of a test set are."""
 
 
@@ -192,6 +193,10 @@ class SearchOptions(TextOptions):
     max_row_tokens: int = option(
         4096, "The most source tokens that an export takes from one row.", allowed=between(1, 10_000_000)
     )
+
+    def in_effect(self) -> "SearchOptions":
+        """These options, with the steps that only a translation takes turned off for any other task."""
+        return self.replace(split_sentences=False, protect=False) if self.task == "text" else self
 
 
 class GenerationOptions(SamplingOptions, BeamOptions):

@@ -16,6 +16,7 @@ from keras_transformer.options.corpora import (
     TABLES_METAVAR,
     CorpusOptions,
     PrefixOptions,
+    PurposeOptions,
     RunCleaningOptions,
     plain_value,
     require_known_key,
@@ -24,7 +25,7 @@ from keras_transformer.options.model import PRESETS, ModelOptions
 from keras_transformer.options.search import BeamOptions
 
 
-class RunOptions(PrefixOptions):
+class RunOptions(PurposeOptions, PrefixOptions):
     train: list[str] | None = option(
         None, "The corpus: one file of pairs, or two aligned files.", allowed=CORPUS_PATHS, may_change=True
     )

@@ -126,7 +126,7 @@ def load_litert_folder(folder: Path) -> tuple[LiteModel, Tokenizer, SearchOption
     tokenizer = Tokenizer.load(folder)
     try:
         model = LiteModel(files[_LITERT_MODEL], **fields["model"])
-        options = options_from_fields(fields["search"])
+        options = options_from_fields(fields["search"], tokenizer)
         if (model.vocabulary_size, model.padding_id) != (tokenizer.vocabulary_size, tokenizer.padding_id):
             raise ValueError("the model does not match the tokenizer")
     except (ValueError, KeyError, TypeError, AttributeError) as error:

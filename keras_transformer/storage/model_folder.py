@@ -120,7 +120,7 @@ def read_description(folder: Path, read_weight: Callable[[str], np.ndarray]) -> 
             _build(described, _member_prefix(index), fields["weights"], read_weight)
             for index, described in enumerate([fields, *fields["others"]])
         )
-        stored = Stored(model, tokenizer, options_from_fields(fields["search"]), tuple(others))
+        stored = Stored(model, tokenizer, options_from_fields(fields["search"], tokenizer), tuple(others))
         if set(fields["weights"]) != set(stored.named_weights()):
             raise ValueError("the architecture does not match the weights")
     except RebuildError as error:
@@ -139,8 +139,9 @@ def options_as_fields(options: SearchOptions) -> dict[str, Any]:
     return options.values(glossary=dict(options.glossary or {}) or None)
 
 
-def options_from_fields(fields: dict[str, Any]) -> SearchOptions:
-    options = SearchOptions(**migrations.upgrade_search_options(fields))
+def options_from_fields(fields: dict[str, Any], tokenizer: Tokenizer) -> SearchOptions:
+    listed = [prefix for _, _, prefix in tokenizer.task_prefixes]
+    options = SearchOptions(**migrations.upgrade_search_options(fields, tokenizer.prefix, listed))
     if isinstance(options.glossary, str):  # Loading a model opens no file that the model names.
         raise ValueError("the glossary is not a table of terms")
     if isinstance(options.shortlist, str):

@@ -15,6 +15,7 @@ from typing import Any, NoReturn, Unpack
 
 import numpy as np
 
+from keras_transformer.convert.tasks import task_of
 from keras_transformer.data.dataset import Batches
 from keras_transformer.errors import InputError, require_positive
 from keras_transformer.files import StrPath
@@ -47,7 +48,8 @@ class Checkpoints(Periodic, Resuming):
         every: the interval in steps. The default is after each epoch.
         keep: how many of the last checkpoints stay, beside the best. It is at least `average`.
         average: at the end, store the mean of this many last checkpoints. 1 stores none.
-        **options: `beam_size`, `length_penalty` and the other search options to store with the model.
+        **options: `beam_size`, `length_penalty` and the other search options to store with the model. Without
+            a `task`, it has that of the `Validation`.
 
     Example:
         ```python
@@ -75,9 +77,14 @@ class Checkpoints(Periodic, Resuming):
     def resume(self, model: Any, batches: Batches, others: list[Any]) -> Iterator[None]:
         """`fit` runs inside this context, which locks the folder and restores its last checkpoint."""
         self.set_model(model)
-        self._stored = Stored(model, batches.tokenizer, self._options)
         self._steps_per_epoch = batches.steps_per_epoch(model.distribute_strategy.num_replicas_in_sync)
         self._validation = next((other for other in others if isinstance(other, Validation)), None)
+        task = self._validation.options.task if self._validation is not None else task_of(batches.tokenizer)
+        self._stored = Stored(
+            model, batches.tokenizer, self._options.replace(task=self._options.task or task)
+        )
+        if self._validation is not None:
+            self._validation.options = self._stored.options
         self._identity = identity_of(model, batches, self._validation)
         self._given_rate = None if (rate := self._rate_variable()) is None else float(rate.numpy())
         self._history: list[dict[str, Any]] = []

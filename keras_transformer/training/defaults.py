@@ -3,13 +3,15 @@
 import contextlib
 import logging
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import tensorflow as tf
 
+from keras_transformer.data.inspection import reason_against_translation
 from keras_transformer.data.layout import Layout
 from keras_transformer.errors import InputError
+from keras_transformer.formats.reading import Pair
 from keras_transformer.layers.base import stored_values
 from keras_transformer.machine import GIB, SMALL_MACHINE, Machine
 from keras_transformer.model import Transformer
@@ -82,6 +84,30 @@ _REFERENCE_WORDS, _REFERENCE_EPOCHS = 670_000, 10  # Multi30k's 29,000 pairs.
 _TARGET_TOKENS_PER_WORD = 0.68
 _WORDS_FOR_ROW_WIDTHS = 300_000
 _T5_WORDS = 50_000  # At its high learning rate, T5 adapts within about this many words.
+
+
+def with_task(options: Configuration, corpus: Iterable[Pair]) -> Configuration:
+    """Fill in whether the model will translate, and tell the user why not."""
+    if options.task:
+        return options
+    if reason := reason_against_translation(corpus):
+        logger.info(
+            f"The corpus does not look like translations: {reason}. So the model will read each input whole, "
+            "and nothing will be copied into its output. If that is wrong, give --task translation."
+        )
+    return pick(options, {"task": "text" if reason else "translation"})
+
+
+def search_options(options: Configuration, start: Stored | None, layout: Layout) -> dict[str, Any]:
+    """The search options that the run's models are validated and stored with."""
+    # A shortlist was learnt for the old weights, and would lack the new corpus's words.
+    search = (start.options if start else SearchOptions()).replace(shortlist=None, task=options.task)
+    if options.task == "text":  # An answer may be far longer than its question.
+        longest = max(search.max_extra_tokens, *(int(target) for _, target in layout.widths))
+        search = search.replace(
+            max_extra_tokens=longest, glossary=None, protected_patterns=(), join_lines=False
+        )
+    return search.values(**options.given(BeamOptions))
 
 
 def for_corpus(

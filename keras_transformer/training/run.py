@@ -29,7 +29,6 @@ from keras_transformer.optimizers import Recipe
 from keras_transformer.options.corpora import TaskOptions
 from keras_transformer.options.keywords import CorpusPaths, TrainKeywords
 from keras_transformer.options.model import PRESETS, ModelOptions
-from keras_transformer.options.search import BeamOptions
 from keras_transformer.options.training import AugmentationOptions, Configuration, StoppingOptions
 from keras_transformer.storage.model_folder import Stored
 from keras_transformer.storage.training_folder import TrainingFolder, read_record
@@ -119,6 +118,10 @@ def _fit(
     valid_pairs = list(itertools.chain(*valid.values()))
     report = inspect_corpus(corpus, valid=valid_pairs or None, max_length=options.max_length)
     logger.info(report.short())
+    options = defaults.with_task(options, corpus)
+    if start and not is_resumed:
+        asked, translates = options.select(TaskOptions), options.task == "translation"
+        start = start._replace(tokenizer=for_fine_tuning(start.tokenizer, asked, needs_pair=translates))
     recipe = start.model.options.recipe if start else None
     choices = defaults.for_corpus(options, report.words, _count_characters(corpus), recipe, machine)
     options = defaults.pick(options, choices | defaults.for_row_widths(report.words))
@@ -168,15 +171,20 @@ def _fit(
         )
     where = f" on {replicas} replicas" if replicas > 1 else ""
     logger.info(f"{model.count_params():,} parameters; {steps:,} steps{where}, {steps_per_epoch:,} an epoch.")
-    # A shortlist was learnt for the old weights, and would lack the new corpus's words.
-    search = (start.options.values(shortlist=None) if start else {}) | options.given(BeamOptions)
+    search = defaults.search_options(options, start, dataset.batches.layout)
     del start  # Its weights are in the model now, so this frees a copy of them.
 
     # The callbacks.
     logs, every = folder.path / "logs", options.validate_every
     stopping = options.given(StoppingOptions)
     validation = Validation(
-        valid, tokenizer, every=every, log_dir=logs, at_start=bool(options.init_from), **stopping
+        valid,
+        tokenizer,
+        every=every,
+        log_dir=logs,
+        at_start=bool(options.init_from),
+        task=options.task,
+        **stopping,
     )
     corpora.continue_validation(validation)
     keep, average = options.keep_checkpoints, options.average_checkpoints
@@ -202,7 +210,7 @@ def _model_to_fine_tune(options: Configuration) -> Stored | None:
         return None
     start = open_model(options.init_from)
     start.only_model("Fine-tuning")
-    return start._replace(tokenizer=for_fine_tuning(start.tokenizer, options.select(TaskOptions)))
+    return start
 
 
 def _machine_for(replicas: int) -> Machine:

@@ -11,12 +11,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from keras_transformer.data.inspection import reason_against_translation
 from keras_transformer.errors import require, require_positive
 from keras_transformer.evaluation import score_translations, too_short_for_bleu
 from keras_transformer.files import StrPath
 from keras_transformer.formats.reading import Pair
 from keras_transformer.machine import release_freed_memory
 from keras_transformer.model.copies import is_customized
+from keras_transformer.options.search import SamplingOptions, SearchOptions
 from keras_transformer.options.training import StoppingOptions
 from keras_transformer.text.tokenizer import Tokenizer
 from keras_transformer.text.vocabulary import checked_pair
@@ -41,7 +43,8 @@ class ValidationScores(NamedTuple):
 class Validation(Periodic):
     """Translates and scores a corpus, and adds `val_bleu` and `val_chrf` to each epoch's logs.
 
-    With `Checkpoints` in the same `fit`, it decides which checkpoint is the best, and is resumed too.
+    It translates as the served model will, but for its `beam_size`. With `Checkpoints` in the same `fit`, it
+    takes the search options from there, decides which checkpoint is the best, and is resumed too.
 
     Args:
         corpus: (source, target) strings, or several such sets by name, whose mean scores then count.
@@ -52,10 +55,12 @@ class Validation(Periodic):
         log_dir: TensorBoard's folder. Scores and sample translations go to `validation` in it.
         at_start: also validate before the first step. Fine-tuning then shows its gain, and keeps the model
             that it started from as the best until another is better.
+        task: "translation" or "text". By default the pairs decide.
 
     Attributes:
         history: the `step`, `bleu`, `chrf` and `loss` of each validation.
         by_name: the latest scores of each set, if the sets have names.
+        options: the search options, with the task.
 
     Example:
         ```python
@@ -74,6 +79,7 @@ class Validation(Periodic):
         beam_size: int = 1,
         log_dir: StrPath | None = None,
         at_start: bool = False,
+        task: str | None = None,
     ) -> None:
         super().__init__(every)
         StoppingOptions(monitor=monitor, patience=patience)
@@ -87,6 +93,9 @@ class Validation(Periodic):
         self.pairs_digest = hashlib.sha256(json.dumps([self._sources, self._references]).encode()).hexdigest()
         self._monitor, self._patience, self._beam_size = monitor, patience, beam_size
         self._log_dir, self._at_start = log_dir, at_start
+        if task is None:
+            task = "text" if reason_against_translation(itertools.chain(*sets.values())) else "translation"
+        self.options = SearchOptions(task=task)
         if monitor == "bleu" and any(
             too_short_for_bleu(self._references[part]) for part in self._sets.values()
         ):
@@ -118,10 +127,10 @@ class Validation(Periodic):
         """The scores and the translations of the model, or of `weights` in its place."""
         release_freed_memory()
         translator = self._copy.translator(self.model, weights)
+        # Samples would make the scores of two checkpoints differ by chance.
+        search = self.options.values(beam_size=self._beam_size, engine="graph", **SamplingOptions.defaults())
         # A young model often runs into the length limit, which is not worth the warning of `translate`.
-        results = translator.translate_nbest(
-            self._sources, 1, beam_size=self._beam_size, split_sentences=False, protect=False
-        )
+        results = translator.translate_nbest(self._sources, 1, **search)
         translations = [best.translation for (best,) in results]
         likelihoods = translator.score(self._sources, self._references)
         release_freed_memory()

@@ -132,6 +132,16 @@ def test_choosing_a_task(original, tmp_path, capsys):
     assert Translator.load(tmp_path / "model", target_language="fr").tokenizer.prefix == "green cat: "
 
 
+def test_the_model_and_its_prefix_decide_whether_it_translates(original, tmp_path):
+    def task(translator):
+        return translator.options.task
+
+    assert task(import_pretrained(original, tmp_path / "de", target_language="de")) == "translation"
+    assert task(import_pretrained(original, prefix="big: ")) == "text"
+    assert task(import_pretrained(original, prefix="big: ", task="translation")) == "translation"
+    assert task(Translator.load(tmp_path / "de", prefix="big: ")) == "text"
+
+
 def test_a_typed_prefix_gives_way_to_languages_only_if_the_model_lists_it(original, tmp_path, caplog):
     for index, (typed, expected) in enumerate([("red dog:", "green cat: "), ("bird:", "bird:")]):
         import_pretrained(original, tmp_path / str(index), prefix=typed)

@@ -56,7 +56,16 @@ def test_a_run_from_a_file_and_flags_goes_on_and_refuses_changes(train, corpus):
     result, notices = train(f"{command} --epochs 2 --batch-tokens 900")
     assert result.startswith("The best model in")
     assert result.count("\n") == 1
-    for notice in ("30 pairs", "Picked", "--preset mini", "Held out", "Step 2 of 2", "left", "Validation at"):
+    for notice in (
+        "30 pairs",
+        "Picked",
+        "--preset mini",
+        "--task translation",
+        "Held out",
+        "Step 2 of 2",
+        "left",
+        "Validation at",
+    ):
         assert notice in notices
     first, translator = resolved("run"), Translator.load("run")
     assert (first["hidden_dim"], first["epochs"], first["dropout"], first["optimizer"]) == (
@@ -293,3 +302,18 @@ def test_a_weighted_mixture_that_earlier_readers_tokenised_resumes(train):
     manifest.write_text(json.dumps({**fields, "readers": 1}))
     notices = train("--output run --steps 2").err
     assert "Resumed from step 1\n" in notices and "WARNING" not in notices
+
+
+def test_a_corpus_of_answers_makes_a_model_of_text(train):
+    answers = [(source.split()[0], " ".join([target] * 14)) for source, target in toy_corpus(30)]
+    Path("answers.tsv").write_text("".join(f"{question}\t{answer}\n" for question, answer in answers))
+    with mock.patch.object(
+        Translator, "translate_nbest", return_value=[[mock.Mock(translation="")]]
+    ) as search:
+        Path("valid.tsv").write_text("Dog\tHund.\n")
+        notices = train("--train answers.tsv --valid valid.tsv --output run --steps 1 --num-layers 1").err
+    assert "much longer than their sources" in notices and "--task text" in notices
+    translator = Translator.load("run")
+    longest = max(map(len, translator.tokenizer.encode([answer for _, answer in answers])))
+    assert translator.options.task == resolved("run")["task"] == search.call_args.kwargs["task"] == "text"
+    assert translator.options.max_extra_tokens == search.call_args.kwargs["max_extra_tokens"] >= longest > 50

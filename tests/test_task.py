@@ -1,0 +1,95 @@
+"""The option `task`: a model that does not translate gets its input whole, and its output is left alone."""
+
+import random
+import shutil
+from pathlib import Path
+
+import pytest
+from toys import toy_corpus
+
+from keras_transformer import InputError, Translator, generated_corpus
+from keras_transformer.callbacks import Validation
+from keras_transformer.data.inspection import reason_against_translation
+from keras_transformer.manifests import read_versioned, write_versioned
+from keras_transformer.options.corpora import task_of_prefix
+from keras_transformer.training.monitoring import ModelCopy
+
+T5 = ["translate English to German: "]
+TEXTS = ["Red dog runs 1,250 here. Big <b>cat</b> sings.", "BIRD SINGS\nTODAY."]
+
+
+def test_text_is_the_models_own_output_for_the_whole_input(translator, tmp_path):
+    bare = translator.translate(TEXTS, protect=False, split_sentences=False)
+    assert translator.options.task == "translation"
+    assert "1,250" in translator.translate(TEXTS)[0] and "1,250" not in bare[0]
+
+    Translator(translator.model, translator.tokenizer, task="text").save(tmp_path / "text")
+    loaded = Translator.load(tmp_path / "text")
+    assert loaded.translate(TEXTS) == bare
+    assert loaded.check(TEXTS, bare) == [[], []]
+    assert "1,250" in loaded.translate(TEXTS[:1], task="translation")[0]
+    with pytest.raises(InputError, match='`glossary` needs task="translation"'):
+        loaded.translate(TEXTS, glossary={"dog": "Köter"})
+
+
+@pytest.mark.parametrize("task", ["translation", "text"])
+def test_validation_writes_what_will_be_served(translator, monkeypatch, task):
+    monkeypatch.setattr(ModelCopy, "translator", lambda *_: translator)
+    validation = Validation([(text, "Hund.") for text in TEXTS], translator.tokenizer, task=task)
+    validation.set_model(translator.model)
+    assert validation.measure()[1] == translator.translate(TEXTS, task=task, beam_size=1)
+
+
+@pytest.mark.parametrize(
+    ("prefix", "listed", "expected"),
+    [
+        *[(prefix, T5, "text") for prefix in ("summarize: ", "question: ", "cola sentence: ", "")],
+        *[(prefix, T5, "translation") for prefix in ("translate English to Czech: ", "English to Czech: ")],
+        *[(prefix, [], "translation") for prefix in (None, "", ">>de<<", "<2de>", "en-de: ", "Traduire : ")],
+        ("", [">>deu<<", ">>nld<<"], "translation"),
+        ("eng_Latn", ["eng_Latn"], "translation"),
+    ],
+)
+def test_a_prefix_tells_the_task(prefix, listed, expected):
+    assert task_of_prefix(prefix, listed) == expected
+
+
+def test_an_older_folder_is_decided_by_its_prefix(tmp_path):
+    released = Path(__file__).parent / "released"
+    assert Translator.load(released / "v1/model").options.task == "translation"
+    assert Translator.load(released / "v2/model").options.task == "translation"  # It has a glossary.
+    folder = shutil.copytree(released / "v2/model", tmp_path / "model")
+    fields, _ = read_versioned(folder, "model.json", 2)
+    fields["search"]["glossary"] = None
+    write_versioned(folder, "model.json", 2, fields)
+    assert Translator.load(folder).options.task == "text"
+
+
+def test_a_corpus_tells_the_task():
+    choose, translations = random.Random(0), generated_corpus(200)
+    english, german = zip(*translations, strict=True)
+    numbers = [(choose.randrange(100, 900), choose.randrange(100, 900)) for _ in english]
+    both_ways = [
+        pair for one, other in translations for pair in ((f">>de<< {one}", other), (f">>en<< {other}", one))
+    ]
+    chinese = [
+        ("The dog runs.", "狗在跑。"),
+        ("I would like a cup of tea.", "我想要一杯茶。"),
+        ("Hi.", "嗨。"),
+    ]
+    for corpus in (translations, toy_corpus(30), both_ways, chinese, [pair[::-1] for pair in chinese]):
+        assert reason_against_translation(corpus) is None
+
+    def some_words(texts):
+        return " ".join(" ".join(choose.sample(texts, 3)).split()[: choose.randint(1, 24)])
+
+    for reason, corpus in {
+        "much shorter": [(f"{text} Which word came first?", text.split()[0]) for text in english],
+        "much longer": [(text.split()[-1], text) for text in german],
+        "do not follow": [(some_words(english), some_words(german)) for _ in english],
+        "in the language": [(text.lower(), text) for text in english],
+        "lack a number": [
+            (f"Add {one} to {other}.", f"Their sum is {one + other}.") for one, other in numbers
+        ],
+    }.items():
+        assert reason in reason_against_translation(corpus)
