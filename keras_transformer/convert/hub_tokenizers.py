@@ -143,6 +143,7 @@ def _content(token: Any) -> str:
 # From `tokenizer.json` to SentencePiece.
 
 _SPACE_NORMALIZERS = ("Replace", "Strip")  # They tidy spaces, which SentencePiece does by itself.
+_LAST_SCORE = -1e9  # Of an unused piece, which must not come before a real merge.
 
 
 def read_sentencepiece(files: HubFiles, kind: str) -> ModelProto:
@@ -164,6 +165,7 @@ def read_sentencepiece(files: HubFiles, kind: str) -> ModelProto:
                 description.pieces.add(piece=unused_pieces(token, token + 1)[0], type=PieceType.CONTROL)
             else:
                 usual = PieceType.UNUSED if score is None else PieceType.NORMAL
+                score = _LAST_SCORE if score is None else score
                 description.pieces.add(piece=piece, score=score, type=types.get(piece, usual))
     except InputError:
         raise

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from keras_transformer.convert.family import Family, read_generation, search_options
 from keras_transformer.convert.hub import ORIGIN, HubFiles, Tensors
+from keras_transformer.convert.m2m100 import M2M100
 from keras_transformer.convert.marian import Marian
 from keras_transformer.convert.t5 import T5
 from keras_transformer.convert.tasks import for_task
@@ -26,7 +27,7 @@ from keras_transformer.options.corpora import TaskOptions
 from keras_transformer.storage import exports, model_folder, training_folder
 from keras_transformer.storage.model_folder import Stored, save_model_folder
 
-FAMILIES: tuple[Family, ...] = (T5(), Marian())
+FAMILIES: tuple[Family, ...] = (T5(), Marian(), M2M100())
 
 logger = logging.getLogger(__name__)
 

@@ -61,7 +61,7 @@ class KerasEngine(GraphEngine):
         matrices = (id(model.output_embeddings) for model in self._transformers)
         # Projections skip the sources' padding, unless a user's code might read it or project other things.
         rows = Rows.of(tf.not_equal(batch.source_ids, self.models[0].padding_id)) if self._is_stock else None
-        ops = StepOps(dict(zip(matrices, prepared, strict=False)), rows)
+        ops = StepOps(dict(zip(matrices, prepared, strict=False)), rows, batch.start_ids.shape[1])
         return Stepper(model, batch.source_ids, batch.start_ids, ops=ops).decoding(batch.beam_size)
 
     def _model_for(self, tokens: tf.Tensor | None) -> LogitsFunction:
@@ -191,11 +191,14 @@ class StepOps(Ops):
         transposed: weight matrices that were transposed before the loop, each under the `id` of its variable.
             A product with a few rows is much faster if it need not transpose its matrix.
         source_rows: a row for each source token that is not padding. Give it only if every sequence that is
-            projected is a source.
+            projected is a source, apart from the start tokens.
+        start_length: the number of start tokens.
     """
 
-    def __init__(self, transposed: dict[int, tf.Tensor], source_rows: Rows | None = None) -> None:
-        self._transposed, self._source_rows = transposed, source_rows
+    def __init__(
+        self, transposed: dict[int, tf.Tensor], source_rows: Rows | None = None, start_length: int = 1
+    ) -> None:
+        self._transposed, self._source_rows, self._start_length = transposed, source_rows, start_length
 
     def matmul(self, left: tf.Tensor, right: tf.Tensor, transpose_b: bool = False) -> tf.Tensor:
         if left.dtype == tf.float16:  # The op below has no CPU kernel for it.
@@ -213,8 +216,8 @@ class StepOps(Ops):
             matrix, transpose_b = self._transposed[id(matrix)], False
         if inputs.shape.rank == 3 and inputs.shape[1] == 1:
             return tf.expand_dims(super().project(tf.squeeze(inputs, 1), matrix, transpose_b), 1)
-        if self._source_rows is None:  # An encoder's large products gain from oneDNN.
-            return Ops().project(inputs, matrix, transpose_b)
+        if self._source_rows is None or inputs.shape[1] == self._start_length:
+            return Ops().project(inputs, matrix, transpose_b)  # An encoder's large products gain from oneDNN.
         rows = tf.gather(tf.reshape(inputs, (-1, inputs.shape[-1])), self._source_rows.place_of_row)
         return self._source_rows.to_places(Ops().project(rows, matrix, transpose_b))
 
