@@ -75,8 +75,14 @@ def model_folder(built_once, tokenizer):
 
 @pytest.fixture(scope="session")
 def translator(model_folder):
-    """Do not change its weights."""
+    """Do not change its weights. Give a `shortlist` only to a copy, since it discards every trace."""
     return Translator.load(model_folder)
+
+
+@pytest.fixture
+def stand_in_translator(translator, monkeypatch):
+    """The callbacks translate with the trained toy model, so that they need not trace one of their own."""
+    monkeypatch.setattr("keras_transformer.training.monitoring.ModelCopy.translator", lambda *_: translator)
 
 
 @pytest.fixture(scope="session")

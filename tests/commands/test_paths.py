@@ -69,6 +69,7 @@ def test_an_export_opens_although_the_temporary_folder_is_awkward_too(folder, ex
 
 
 @pytest.mark.filterwarnings("ignore:Even though the `tf.config.experimental_run_functions")
+@pytest.mark.usefixtures("stand_in_translator")
 def test_training_and_resuming(folder, model_folder, command, request):
     tf.config.run_functions_eagerly(True)
     request.addfinalizer(lambda: tf.config.run_functions_eagerly(False))

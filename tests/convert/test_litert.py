@@ -211,6 +211,7 @@ def test_variants_convert(options, tokenizer, tmp_path):
 
 def test_a_built_in_shortlist_gives_the_keras_models_results(listed_folder, lite, translator, shortlist):
     listed, texts = Translator.load(listed_folder), SOURCES[:12]
+    untraced = Translator(translator.model, translator.tokenizer)
     assert listed.options.shortlist == tuple(shortlist)
     for converted, pieces in (
         (listed, shortlist),
@@ -220,7 +221,7 @@ def test_a_built_in_shortlist_gives_the_keras_models_results(listed_folder, lite
     ):
         options = {"shortlist": pieces, "engine": "eager", "protect": False, "max_extra_tokens": 1}
         prefixes = ["Zebra", *[""] * (len(texts) - 1)]
-        assert_same_results(converted, translator, texts, 1, prefixes=prefixes, **options)
+        assert_same_results(converted, untraced, texts, 1, prefixes=prefixes, **options)
     wrong = TARGETS[::-1]
     np.testing.assert_allclose(listed.score(SOURCES, wrong), translator.score(SOURCES, wrong), atol=1e-3)
     assert listed.translate(["Red <b>dog</b> runs."]) == translator.translate(["Red <b>dog</b> runs."])

@@ -1,5 +1,6 @@
 """A search with a shortlist, against a model whose bias rules out the other tokens."""
 
+import copy
 import json
 
 import numpy as np
@@ -13,6 +14,12 @@ from keras_transformer_cli import main
 PAIRS = toy_corpus(40, seed=7)
 SOURCES, TARGETS = map(list, zip(*PAIRS, strict=True))
 PLAIN = {"protect": False, "max_extra_tokens": 2, "beam_size": 3}
+
+
+@pytest.fixture(scope="module")
+def translator(translator):
+    """A shortlist would discard the traces that other files share."""
+    return copy.copy(translator)
 
 
 class Sharper(Transformer):

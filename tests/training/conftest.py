@@ -8,7 +8,6 @@ from toys import toy_corpus, toy_model
 
 from keras_transformer import make_dataset
 from keras_transformer.callbacks import Validation
-from keras_transformer.training.monitoring import ModelCopy
 from keras_transformer.training.validation import ValidationScores
 
 
@@ -52,12 +51,6 @@ def scripted(tokenizer):
         return Scripted([("Dog.", "Hund.")], tokenizer, **options)
 
     return make
-
-
-@pytest.fixture
-def stand_in_translator(translator, monkeypatch):
-    """The callbacks translate with the trained toy model, so that they need not trace one of their own."""
-    monkeypatch.setattr(ModelCopy, "translator", lambda *_: translator)
 
 
 @pytest.fixture

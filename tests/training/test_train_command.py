@@ -95,6 +95,7 @@ def test_a_run_from_a_file_and_flags_goes_on_and_refuses_changes(train, corpus):
     assert [(row["epoch"], row["average_of"]) for row in rows] == [(2, None), (9, None), (9, [2, 9])]
 
 
+@pytest.mark.usefixtures("stand_in_translator")
 def test_fine_tuning_begins_a_new_run_from_the_weights(train, translator):
     Translator(translator.model, translator.tokenizer, length_penalty=1.5).save("start")
     flags = "--train toy.tsv --output run --init-from start --steps 1"
@@ -116,6 +117,7 @@ def test_fine_tuning_begins_a_new_run_from_the_weights(train, translator):
     ]
 
 
+@pytest.mark.usefixtures("stand_in_translator")
 def test_a_fine_tuning_run_goes_on_after_its_parent_folder_has_moved(train, model_folder, corpus):
     shutil.copytree(model_folder, "old/start")
     shutil.copytree(model_folder, "other/start")
@@ -142,6 +144,7 @@ def test_fine_tuning_that_does_harm_keeps_the_model_that_it_started_from(train, 
     assert [row["step"] for row in rows if not row["average_of"]] == [0, 2, 3]
 
 
+@pytest.mark.usefixtures("stand_in_translator")
 def test_fine_tuning_that_fails_in_its_first_step_can_start_again_otherwise(train, model_folder, monkeypatch):
     flags = f"--train toy.tsv --output run --init-from {model_folder} --steps 1 --batch-tokens"
     with monkeypatch.context() as patch, pytest.raises(MemoryError):
@@ -274,6 +277,7 @@ def test_a_mistake_is_explained_before_long_work(train, flags, message):
     assert "Learning the vocabulary" not in notices
 
 
+@pytest.mark.usefixtures("stand_in_translator")
 def test_the_hardwares_options_reach_the_model_and_a_resumed_run_keeps_them(train, monkeypatch):
     compiled, compile = [], keras_transformer.Transformer.compile
 
