@@ -34,8 +34,8 @@ _KEPT_LINES = re.compile(
     | -+8<-+ (?: [ ].* | {_FILLED_LINES} )                        # Files to include.
     | \{{[!*].*[!*]\}} | <<<[ ].* | \[!(?i:include|code).*\] | @\[\w+\]\(.*\)
     | \([\w.:-]+\)=                                               # A label of MyST.
-    | \\begin\{{(?P<environment>\w+)\}} (?: (?!\\(?:begin|end)\{{(?P=environment)\}}|\n\n) [\s\S] )*+
-      \\end\{{(?P=environment)\}}
+    | \\begin\{{(?P<environment>\w+)\}} .* (?: \n (?![ \t]*\\end\{{(?P=environment)\}}) .+ ){{0,200}}+
+      \n [ \t]*\\end\{{(?P=environment)\}}
     | \[![A-Za-z]+\].* | \[TOC\] | \[\[_?(?i:toc)_?\]\]           # An alert's kind, and a table of contents.
     | \{{:.*\}}                                                   # Kramdown's attributes of a block.
     | import[ ] (?: .*[ ]from[ ] | [\w, ]*+\{{[\w\s,]*+\}}[ ]from[ ] )? ['"][^'"\n]*['"];?    # MDX.
