@@ -33,13 +33,15 @@ from keras_transformer.text.markers import (
 
 _PRINTF = r"[-+0#']*(?:\d+|\*)?(?:\.(?:\d+|\*))?(?:hh|ll|I64|[hlLzjt])?"
 _ARGUMENT = r"(?:\d+\$|\([\w.-]+\)|<\w+>)"
-_BRACES = r"\{[^{}\n]*\}"
+_NESTED_BRACES = r"\{(?:[^{}\n]|\{[^{}\n]*\})*\}"
 PRINTF = rf"%{_ARGUMENT}?{_PRINTF}[A-Za-z@]"
 _PLACEHOLDER = "|".join(
     (
         rf"%(?:[A-Z_]{{2,}}|[A-Za-z_]{{4,}})%|%L\d\d?\b|{PRINTF}|%\d\d?\b|%%",
-        r"\{\{\{[^{}\n]*\}\}\}|\$?\{\{.*?\}\}|\{%.*?%\}",
-        rf"[$#%]?\{{(?:[^{{}}\n]|{_BRACES})*\}}|\$[A-Za-z_]\w*|\$\(\w+\)",
+        # A tag that is never closed ends at the next one, or the whole line would be searched for each.
+        rf"\$?\{{\{{(?:(?:[^{{}}\n]|{_NESTED_BRACES})*|[^{{\n]*?)\}}\}}",
+        r"\{%(?:[^{\n]|\{+[^{%\n])*?%\}",
+        rf"[$#%]?{_NESTED_BRACES}|\$[A-Za-z_]\w*|\$\(\w+\)",
     )
 )
 # RE2 cannot look around. So prose that would be mistaken for a span is matched too, and passed over.
