@@ -1,5 +1,6 @@
 """Helpers for tensors of any subject: shapes, tracing, loops, and the score that stands for "never"."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -77,6 +78,10 @@ def repeat_while(
     condition: Callable[[LoopState], tf.Tensor], update: Callable[[LoopState], LoopState], state: LoopState
 ) -> LoopState:
     """A loop in which `update(state)` gives the next state, whose tensors may change their sizes."""
+    if tf.executing_eagerly():  # TensorFlow's loop would take the whole state apart in every round.
+        while condition(state):
+            state = update(state)
+        return state
     return tf.while_loop(
         condition, lambda state: (update(state),), (state,), (open_shapes(state),), parallel_iterations=1
     )[0]
@@ -86,6 +91,8 @@ def for_each(
     items: tf.Tensor, update: Callable[[tf.Tensor, LoopState], LoopState], state: LoopState
 ) -> LoopState:
     """A loop over a tensor's first axis, in which `update(item, state)` gives the next state."""
+    if tf.executing_eagerly():
+        return functools.reduce(lambda state, item: update(item, state), tf.unstack(items), state)
     return tf.while_loop(
         lambda index, _: index < tf.shape(items)[0],
         lambda index, state: (index + 1, update(items[index], state)),
