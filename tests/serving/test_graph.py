@@ -7,19 +7,20 @@ from tensorflow.core.protobuf import saved_model_pb2
 # Add an op only if the server links it: every kernel of TensorFlow's core, and some of tensorflow-text's.
 TEXT_OPS = "NormalizeUTF8 SentencepieceDetokenizeOp SentencepieceOp SentencepieceTokenizeOp"
 CORE_OPS = """
-    Abs Add AddV2 All Any ArgMax ArgMin Assert AssignVariableOp BatchMatMulV2 BatchMatMulV3 BiasAdd Bitcast
-    BroadcastTo Cast ConcatV2 Const Cos Cumsum DisableCopyOnRead DivNoNan EnsureShape Equal Exp ExpandDims
-    Fill Fingerprint Floor FloorDiv FloorMod GatherNd GatherV2 Greater GreaterEqual Identity IdentityN If
-    Less LessEqual Log LogSoftmax LogicalAnd LogicalNot LogicalOr LowerBound MatMul Max Maximum Mean
-    MergeV2Checkpoints Min Minimum Mul Neg NoOp NotEqual OneHot OnesLike Pack Pad PadV2 PartitionedCall
-    Placeholder Pow Prod RandomUniformInt Range ReadVariableOp RealDiv ReduceJoin RegexReplace Relu Reshape
-    ResourceGather RestoreV2 Rsqrt SaveV2 SegmentMax SegmentMin SegmentSum Select SelectV2 Shape
-    ShardedFilename Sign Sin Size Slice Softmax Split SplitV Square Squeeze StatefulPartitionedCall
-    StatelessIf StatelessWhile StaticRegexFullMatch StaticRegexReplace StridedSlice StringJoin StringLength
-    StringLower StringSplitV2 StringStrip StringToHashBucketFast StringToNumber StringUpper Sub Substr Sum
-    TensorScatterMax TensorScatterUpdate Tile TopKV2 Transpose UnicodeTranscode Unique Unpack
-    UnsortedSegmentJoin UnsortedSegmentMax UnsortedSegmentMin UnsortedSegmentSum VarHandleOp Where While
-    ZerosLike AnonymousMutableHashTable LookupTableFindV2 LookupTableInsertV2
+    Abs Add AddV2 All AnonymousMutableHashTable Any ArgMax ArgMin AsString Assert AssignVariableOp
+    BatchMatMulV2 BatchMatMulV3 BiasAdd Bitcast BitwiseXor BroadcastTo Cast ConcatV2 Const Cos Cumsum
+    DisableCopyOnRead DivNoNan EnsureShape Equal Exp ExpandDims Fill Fingerprint Floor FloorDiv FloorMod
+    GatherNd GatherV2 Greater GreaterEqual Identity IdentityN If InvertPermutation Less LessEqual Log
+    LogSoftmax LogicalAnd LogicalNot LogicalOr LookupTableFindV2 LookupTableInsertV2 LowerBound MatMul Max
+    Maximum Mean MergeV2Checkpoints Min Minimum Mul Neg NoOp NotEqual OneHot OnesLike Pack Pad PadV2
+    PartitionedCall Placeholder Pow Prod RandomUniformInt Range ReadVariableOp RealDiv ReduceJoin
+    RegexReplace Relu Reshape ResourceGather RestoreV2 Rsqrt SaveV2 SegmentMax SegmentMin SegmentSum Select
+    SelectV2 Shape ShardedFilename Sign Sin Size Slice Softmax Split SplitV Square Squeeze
+    StatefulPartitionedCall StatelessIf StatelessWhile StaticRegexFullMatch StaticRegexReplace StridedSlice
+    StringJoin StringLength StringLower StringSplitV2 StringStrip StringToHashBucketFast StringToNumber
+    StringUpper Sub Substr Sum TensorScatterMax TensorScatterUpdate Tile TopKV2 Transpose UnicodeTranscode
+    Unique Unpack UnsortedSegmentJoin UnsortedSegmentMax UnsortedSegmentMin UnsortedSegmentSum VarHandleOp
+    Where While ZerosLike
 """
 
 
@@ -61,7 +62,7 @@ def test_a_decoding_step_has_no_product_that_onednn_would_take(meta_graph):
 
 def test_no_lane_waits_for_another(nodes):
     lanes = [node for node in nodes if node.op == "While" and "lane" in node.name.rpartition("/")[2]]
-    assert len(lanes) == 4  # Two that search, which all signatures share, and two that score.
+    assert len(lanes) == 6  # Two each that search and verify, which the signatures share, and two that score.
     for lane in lanes:  # TensorFlow orders the loops that may write to one resource.
         resources = list(lane.attr["T"].list.type).count(tf.resource.as_datatype_enum)
         assert len(lane.attr["_read_only_resource_inputs"].list.i) == resources
