@@ -300,6 +300,7 @@ class TrainKeywords(
     xla: bool
     precision: str
     distribution: str | None
+    profile_steps: Sequence[int | str] | None
     # Checkpoints and validation.
     monitor: str
     patience: int

@@ -2,6 +2,7 @@
 
 import json
 import operator
+import re
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -132,6 +133,11 @@ class OptimizerOptions(Options):
     )
 
 
+def _is_range_of_steps(value: str) -> bool:
+    match = re.fullmatch(r" *([0-9]+) *, *([0-9]+) *", value)
+    return match is not None and 1 <= int(match[1]) <= int(match[2])
+
+
 class HardwareOptions(Options):
     accumulation_steps: int | None = option(
         None, "Work through each batch in this many parts. It is picked to fit the memory.", may_change=True
@@ -144,6 +150,13 @@ class HardwareOptions(Options):
         None,
         "How to use several devices. The default, auto, looks for GPUs and for TF_CONFIG.",
         choices=("auto", "none", "mirrored", "multi_worker"),
+        may_change=True,
+    )
+    profile_steps: str | None = option(
+        None,
+        "Record these steps for TensorBoard's profiler. The first steps are spent on compiling.",
+        allowed=Constraint("the first and the last step, as in 10,15", _is_range_of_steps),
+        metavar="FIRST,LAST",
         may_change=True,
     )
 

@@ -1,5 +1,6 @@
-"""What a run shows as it goes: curves and attention in TensorBoard, and lines of progress."""
+"""What a run shows: curves, attention, embeddings and profiles in TensorBoard, and lines of progress."""
 
+import contextlib
 import logging
 import math
 import os
@@ -12,20 +13,23 @@ from typing import Any
 
 import keras
 import numpy as np
+import tensorflow as tf
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.plugins.hparams.summary_v2 import hparams_pb
+from tensorboard.plugins.projector import ProjectorConfig
 from tensorboard.plugins.text.summary_v2 import text_pb
 from tensorboard.summary.writer.record_writer import RecordWriter
 from tqdm import tqdm
 
 from keras_transformer.data.inspection import printable
-from keras_transformer.errors import require, require_positive
-from keras_transformer.files import StrPath
+from keras_transformer.errors import InputError, require, require_positive
+from keras_transformer.files import StrPath, atomic_file, plain_name
 from keras_transformer.model import Transformer
 from keras_transformer.model.copies import Description, assign_weights, float32_copy, weights_of
 from keras_transformer.model.steps import StepStatistics
 from keras_transformer.plots.images import figure_bytes
+from keras_transformer.storage.exports import writing_to
 from keras_transformer.text.tokenizer import Tokenizer
 from keras_transformer.training.distribution import is_chief
 from keras_transformer.translator import Translator
@@ -50,6 +54,13 @@ class Periodic(keras.callbacks.Callback):
             require_positive(every=every)
         self.every = every
         self._is_last_epoch = False
+
+    def set_model(self, model: Any) -> None:
+        if not isinstance(model, Transformer):
+            raise InputError(
+                f"{type(self).__name__} needs a `Transformer`. For another model, use Keras's callbacks."
+            )
+        super().set_model(model)
 
     @property
     def is_chief(self) -> bool:
@@ -164,6 +175,90 @@ class AttentionImages(Periodic):
         for number, sentence in enumerate(self._sentences, 1):
             figure = translator.attention(sentence, beam_size=1).figure()
             self._events.add_image(self.model.step, f"attention/{number}", figure_bytes(figure, dpi=100))
+
+
+class EmbeddingProjector(Periodic):
+    """Writes the latest embeddings for TensorBoard's projector, each labelled with its piece.
+
+    Args:
+        log_dir: TensorBoard's folder. The embeddings go to `embeddings` in it.
+        every: the interval in steps. The default is after each epoch.
+
+    Example:
+        ```python
+        model.fit(dataset, epochs=5, callbacks=[callbacks.EmbeddingProjector(tokenizer, "logs")])
+        ```
+    """
+
+    def __init__(self, tokenizer: Tokenizer, log_dir: StrPath, *, every: int | None = None) -> None:
+        super().__init__(every)
+        self._tokenizer, self._folder = tokenizer, Path(log_dir, "embeddings")
+
+    def on_train_begin(self, logs: Any = None) -> None:
+        model = self.model
+        words = self._tokenizer.with_sizes(model.vocabulary_size, model.target_vocabulary_size)
+        model.require_vocabulary(words.vocabulary_size, words.padding_id, words.target_vocabulary_size)
+        if not self.is_chief:
+            return
+        EventFile(self._folder, model.step)  # TensorBoard looks only into folders that have events.
+        config = ProjectorConfig()
+        for layer, pieces in zip(self._layers(), (words.pieces, words.target_pieces), strict=False):
+            config.embeddings.add(tensor_name=layer.name, metadata_path=f"{layer.name}.tsv")
+            # The projector skips a blank line, which would shift every later label.
+            labels = (printable(piece) if piece.strip() else repr(piece) for piece in pieces)
+            self._write(f"{layer.name}.tsv", "".join(f"{label}\n" for label in labels))
+        self._write("projector_config.pbtxt", str(config))
+
+    def on_interval(self) -> None:
+        if not self.is_chief:
+            return
+        # TensorBoard reads the embeddings again only when the checkpoint has another name.
+        name, tables = (
+            f"step-{self.model.step}",
+            {layer.name: layer.plain_embeddings() for layer in self._layers()},
+        )
+        with plain_name(self._folder) as folder, writing_to(self._folder):
+            tf.raw_ops.SaveV2(
+                prefix=f"{folder}/{name}",
+                tensor_names=list(tables),
+                shape_and_slices=[""] * len(tables),
+                tensors=list(tables.values()),
+            )
+        self._write("checkpoint", f'model_checkpoint_path: "{name}"\n')
+        for path in set(self._folder.glob("step-*")) - set(self._folder.glob(f"{name}.*")):
+            path.unlink()
+
+    def _layers(self) -> list[Any]:
+        return list(dict.fromkeys([self.model.source_embedding, self.model.target_embedding]))
+
+    def _write(self, name: str, text: str) -> None:
+        with atomic_file(self._folder / name) as temporary:
+            temporary.write_text(text, "utf-8")
+
+
+class Profiler(keras.callbacks.Callback):
+    """Records the steps from `first` to `last`. Run `fit` inside `recording`, which always ends it."""
+
+    def __init__(self, log_dir: Path, first: int, last: int) -> None:
+        super().__init__()
+        self._folder, self._steps = log_dir / "training", range(first, last + 1)
+        self.recording, self._step = contextlib.ExitStack(), contextlib.ExitStack()
+        self._has_begun = False
+
+    def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
+        if (step := self.model.step + 1) not in self._steps:
+            return
+        if not self._has_begun:
+            self._has_begun = True
+            logger.info(f"Profiling steps {step:,} to {self._steps[-1]:,}, into {self._folder}.")
+            folder = self.recording.enter_context(plain_name(self._folder))
+            self.recording.enter_context(tf.profiler.experimental.Profile(folder))
+        self._step.enter_context(tf.profiler.experimental.Trace("train", step_num=step, _r=1))
+
+    def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
+        self._step.close()
+        if self.model.step >= self._steps[-1]:
+            self.recording.close()
 
 
 class Progress(keras.callbacks.Callback):

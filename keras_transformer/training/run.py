@@ -37,7 +37,13 @@ from keras_transformer.training import characters, defaults
 from keras_transformer.training.checkpoints import Checkpoints
 from keras_transformer.training.corpora import Corpora, open_corpora
 from keras_transformer.training.distribution import explaining_lost_workers, is_chief, make_strategy
-from keras_transformer.training.monitoring import AttentionImages, Progress, TrainingCurves
+from keras_transformer.training.monitoring import (
+    AttentionImages,
+    EmbeddingProjector,
+    Profiler,
+    Progress,
+    TrainingCurves,
+)
 from keras_transformer.training.resuming import save_options, with_saved_options
 from keras_transformer.training.validation import Validation
 from keras_transformer.translator import Translator
@@ -155,6 +161,9 @@ def _fit(
     steps_per_epoch = dataset.batches.steps_per_epoch(replicas)
     steps = options.steps or options.epochs * steps_per_epoch
     options = defaults.pick(options, defaults.for_length(steps, steps_per_epoch))
+    first, last = map(int, (options.profile_steps or "0,0").split(","))
+    if first > steps:
+        raise InputError(f"`profile_steps` begins at step {first:,}, but the run has only {steps:,}.")
 
     # The model.
     with strategy.scope():
@@ -188,9 +197,12 @@ def _fit(
     )
     corpora.continue_validation(validation)
     keep, average = options.keep_checkpoints, options.average_checkpoints
+    profiler = Profiler(logs, first, last)
     callbacks = [
+        *[profiler] * is_chief(strategy),  # It comes first, so that it stops before a validation.
         Progress(steps, steps_per_epoch),
         TrainingCurves(logs, hyperparameters=options.given()),
+        EmbeddingProjector(tokenizer, logs, every=every),
         validation,
         Checkpoints(folder, every=options.checkpoint_every, keep=keep, average=average, **search),
     ]
@@ -202,7 +214,8 @@ def _fit(
         callbacks.append(saving)
 
     # The batches run on from epoch to epoch, so one long Keras epoch serves for any number of steps.
-    model.fit(dataset, steps_per_epoch=steps, callbacks=callbacks, verbose=0)
+    with profiler.recording:
+        model.fit(dataset, steps_per_epoch=steps, callbacks=callbacks, verbose=0)
 
 
 def _model_to_fine_tune(options: Configuration) -> Stored | None:

@@ -1,24 +1,32 @@
 """What the callbacks measure, as TensorBoard's own reader sees it."""
 
+import functools
 import html
 import math
 import re
+from pathlib import Path
 
 import keras
 import numpy as np
 import pytest
 import sacrebleu
+from tensorboard.backend.event_processing.data_provider import MultiplexerDataProvider
+from tensorboard.backend.event_processing.plugin_event_multiplexer import EventMultiplexer
 from tensorboard.plugin_util import markdown_to_safe_html
+from tensorboard.plugins.base_plugin import TBContext
+from tensorboard.plugins.projector.projector_plugin import ProjectorPlugin
+from tensorflow.tsl.profiler.protobuf.xplane_pb2 import XSpace
 from toys import toy_corpus
+from werkzeug.test import Client
 
-from keras_transformer import Transformer, make_dataset
+from keras_transformer import InputError, Transformer, Translator, make_dataset, train
 from keras_transformer.callbacks import AttentionImages, Checkpoints, TrainingCurves, Validation
 
 
 def test_curves_are_right_and_continue_over_a_resume(new_model, dataset, read_events, tmp_path):
     steps = {}
 
-    def train(last_step):
+    def fit(last_step):
         def note(batch, logs):
             steps[model.step] = model.last_step()
             if model.step == last_step:
@@ -34,8 +42,8 @@ def test_curves_are_right_and_continue_over_a_resume(new_model, dataset, read_ev
         model.fit(dataset, steps_per_epoch=9, callbacks=callbacks, verbose=0)
 
     with pytest.raises(RuntimeError):
-        train(7)
-    train(None)
+        fit(7)
+    fit(None)
     curves = read_events(tmp_path / "logs/training")
     assert curves.pop("_hparams_/session_start_info")
     assert {tag: [step for step, _ in points] for tag, points in curves.items()} == {
@@ -125,3 +133,40 @@ def test_a_first_validation_rounds_as_later_ones_do(translator, size):
     validation = Validation(toy_corpus(size, seed=5), translator.tokenizer)
     validation.set_model(translator.model)
     assert len({validation.measure()[0] for _ in range(8)}) == 1
+
+
+@pytest.mark.usefixtures("stand_in_translator")
+def test_a_run_writes_labelled_embeddings_and_a_profile(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("toy.tsv").write_text("".join(f"{source}\t{target}\n" for source, target in toy_corpus(30)))
+    sizes = {"num_layers": 1, "hidden_dim": 16, "tie_embeddings": False, "optimizer": "adam", "xla": False}
+    run = functools.partial(train, "toy.tsv", "run", steps=3, validate_every=2, **sizes)
+    for steps, message in (("4,5", "has only 3"), ((3, 2), "the first and the last step")):
+        with pytest.raises(InputError, match=message):
+            run(profile_steps=steps)
+    run(profile_steps=(2, 2))
+    Path("run").rename("moved")
+
+    (profile,) = Path("moved/logs/training").glob("plugins/profile/*/*.xplane.pb")
+    planes = XSpace.FromString(profile.read_bytes()).planes
+    steps = [
+        stat.int64_value or stat.uint64_value
+        for plane in planes
+        for line in plane.lines
+        for event in line.events
+        for stat in event.stats
+        if plane.stat_metadata[stat.metadata_id].name == "step_num"
+    ]
+    assert steps == [2]
+
+    provider = MultiplexerDataProvider(EventMultiplexer().AddRunsFromDirectory("moved/logs"), "moved/logs")
+    routes = ProjectorPlugin(TBContext(logdir="moved/logs", data_provider=provider)).get_plugin_apps()
+    translator = Translator.load("moved", "last")
+    for layer in (translator.model.source_embedding, translator.model.target_embedding):
+        labels, tensor = (
+            Client(routes[route]).get(query_string={"run": "embeddings", "name": layer.name}).data
+            for route in ("/metadata", "/tensor")
+        )
+        assert labels.decode().splitlines() == translator.tokenizer.pieces
+        assert tensor == layer.embeddings.numpy().tobytes()
+    assert len(list(Path("moved/logs/embeddings").glob("*.index"))) == 1
