@@ -36,6 +36,7 @@ nav:
   - index.md
   - Building and training:
       - layers.md
+      - own-pipeline.md
       - pretrained.md
       - corpora.md
       - training.md

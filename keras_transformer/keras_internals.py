@@ -189,3 +189,9 @@ class MidEpochCallbacks(keras.callbacks.CallbackList):
             self.model.train_function = self.real_train_function
         else:
             super().on_train_batch_end(batch, logs)
+
+
+def wordpieces_of(tokenizer: Any) -> tuple[list[str], bool]:
+    """The pieces of a `BertTokenizer` in the order of their ids, and whether it puts text in lower case."""
+    pieces, _ = tokenizer._wordpiece_tokenizer._get_vocab_and_ids()
+    return [piece.decode() for piece in pieces.numpy()], tokenizer._basic_tokenizer._lower_case

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Unpack
 
+import keras
 import tensorflow as tf
 
 from keras_transformer.convert import exporting
@@ -88,7 +89,8 @@ class Translator:
     """A model and its tokenizer, from strings to strings. It follows the model's weights as they train.
 
     Args:
-        model: a `Transformer`, or a list of several with one vocabulary, which translate as an ensemble.
+        model: a `Transformer`, or any Keras model from `(source_ids, target_ids)` to logits. A list of
+            several with one vocabulary translates as an ensemble.
         rules: your own rules on the next token, which hold in every search and in an export.
         strategy: your own way to choose the next hypotheses. Neither it nor `rules` is stored by `save`.
         **options: `beam_size`, `length_penalty` and the other fields of `SearchOptions`. They are stored
@@ -104,7 +106,7 @@ class Translator:
 
     def __init__(
         self,
-        model: Transformer | Sequence[Transformer],
+        model: keras.Model | Sequence[keras.Model],
         tokenizer: Tokenizer,
         *,
         rules: Sequence[Rule] = (),
@@ -113,19 +115,18 @@ class Translator:
     ) -> None:
         models: list[Any] = list(model) if isinstance(model, list | tuple) else [model]
         is_converted = isinstance(model, LiteModel)  # It comes from `load`.
-        is_valid = is_converted or (_are(models, Transformer) and models)
-        require(is_valid, "model", "a Transformer, or a list of them", model)
+        is_valid = is_converted or (_are(models, keras.Model) and models)
+        require(is_valid, "model", "a Keras model, or a list of them", model)
         require(isinstance(tokenizer, Tokenizer), "tokenizer", "a Tokenizer", tokenizer)
         require(_are(rules, Rule), "rules", "a list of search.Rule objects", rules)
         require(isinstance(strategy, Strategy | None), "strategy", "a search.Strategy", strategy)
         for member in () if is_converted else models:
-            member.require_vocabulary(tokenizer.vocabulary_size, tokenizer.padding_id)
-            member.build_added_layers()
-        self.model: Transformer = models[0]  # Or a `LiteModel`, which has no layers.
+            tokenizer = _fitted(tokenizer, member)
+        self.model: Transformer = models[0]  # Or a user's own model, or a `LiteModel`, which has no layers.
         self._others: list[Transformer] = models[1:]
         self.tokenizer = tokenizer
         self._languages = _task_languages(tokenizer, TaskOptions())  # They choose a glossary file's columns.
-        self.options = SearchOptions(task=task_of(tokenizer))
+        self.options = SearchOptions(task=task_of(tokenizer), verify=not tokenizer.is_from_keras)
         self._rules, self._strategy = tuple(rules), strategy
         self._clear_caches()
         self.options = self._options(options)
@@ -262,7 +263,7 @@ class Translator:
             size: the number of pieces. The default is a quarter of the vocabulary.
         """
         require(not isinstance(examples, str | bytes), "examples", "a list, not one string", examples)
-        size = self.tokenizer.vocabulary_size // 4 if size is None else size
+        size = self.tokenizer.target_vocabulary_size // 4 if size is None else size
         require_positive(size=size)
         options = self._options({"engine": "graph"})
         chunks = (self._completed_pairs(chunk) for chunk in _chunks(enumerate(examples)))
@@ -375,6 +376,8 @@ class Translator:
         if not overrides:
             return self.options
         overrides = {**overrides, "task": overrides.get("task") or self.options.task}
+        if self.tokenizer.is_from_keras:  # It cannot spell the lead-ins with which a sentence is tried again.
+            overrides = {**overrides, "verify": False}
         options = with_files_read(self.options.replace(**overrides), *self._languages)
         for name in ("glossary", "protected_patterns", "join_lines") if options.task == "text" else ():
             if getattr(options, name):
@@ -428,6 +431,38 @@ class Translator:
         pairs = [checked_pair(each, index) for index, each in numbered if not isinstance(each, str)]
         alone = [each for _, each in numbered if isinstance(each, str)]
         return [*pairs, *zip(alone, self.translate(alone, beam_size=1, shortlist=None), strict=True)]
+
+
+def _fitted(tokenizer: Tokenizer, model: keras.Model) -> Tokenizer:
+    """The tokenizer with the model's numbers of tokens. One that cannot be the model's is refused."""
+    if isinstance(model, Transformer):
+        tokenizer = tokenizer.with_sizes(model.vocabulary_size, model.target_vocabulary_size)
+        model.require_vocabulary(
+            tokenizer.vocabulary_size, tokenizer.padding_id, tokenizer.target_vocabulary_size
+        )
+        model.build_added_layers()
+        return tokenizer
+
+    def mismatch(detail: str) -> InputError:
+        return InputError(
+            f"The tokenizer does not match the model: {detail}. Give the vocabularies with which the model "
+            "was trained, and let it take the source's ids before the target's."
+        )
+
+    engine, size = KerasEngine([model]), tokenizer.vocabulary_size
+    tokenizer = tokenizer.with_sizes(size, engine.vocabulary_size)
+    if engine.vocabulary_size != (target_size := tokenizer.target_vocabulary_size):
+        raise mismatch(
+            f"it has {target_size} tokens for the target, but the model {engine.vocabulary_size} logits"
+        )
+    try:
+        with tf.device("CPU:0"):  # A GPU reads beyond the end of a table without an error.
+            engine.logits(tf.constant([[size - 1]]), tf.constant([[tokenizer.start_id]]))
+    except tf.errors.InvalidArgumentError:
+        raise mismatch(
+            f"it has {size} tokens for the source, which is more than the model can read"
+        ) from None
+    return tokenizer
 
 
 def _task_languages(tokenizer: Tokenizer, task: TaskOptions) -> tuple[str | None, str | None]:

@@ -113,7 +113,8 @@ def open_session(version, python=None, environment=()):
     packages = site_packages(python)
     wheel, text_ops = packages / "tensorflow", packages / "tensorflow_text" / "python" / "ops"
     # The server has these kernels of tensorflow-text built in.
-    kernels = [text_ops / "_sentencepiece_tokenizer.so", text_ops / "_normalize_ops.so"]
+    names = ["sentencepiece_tokenizer", "normalize_ops", "regex_split_ops", "wordpiece_tokenizer"]
+    kernels = [text_ops / f"_{name}.so" for name in names]
     command = [built_loader(wheel), version, *kernels]
     libraries = {"LD_LIBRARY_PATH": str(wheel), "LD_PRELOAD": "libtensorflow_cc.so.2"}
     environment = {**os.environ, **libraries, **dict(environment)}

@@ -6,6 +6,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+import tensorflow_text
 
 from keras_transformer import keras_internals as internals
 
@@ -165,3 +166,11 @@ def test_an_unchecked_call_takes_and_gives_structures_and_reads_what_was_capture
     factor.assign(100.0)
     found = internals.call_unchecked(traced, ((tf.constant([7.0]), tf.constant([3.0])), tf.constant([2.0])))
     assert found["sum"].numpy().tolist() == [204]
+
+
+@pytest.mark.parametrize("lower_case", [False, True])
+def test_a_bert_tokenizer_gives_up_its_pieces(tmp_path, lower_case):
+    pieces = ["[PAD]", "[UNK]", "zu", "##g", "ab"]
+    (tmp_path / "pieces.txt").write_text("\n".join(pieces))
+    tokenizer = tensorflow_text.BertTokenizer(str(tmp_path / "pieces.txt"), lower_case=lower_case)
+    assert internals.wordpieces_of(tokenizer) == (pieces, lower_case)

@@ -17,6 +17,7 @@ from keras_transformer.model.copies import custom_layers, overridden
 from keras_transformer.options.search import ExportOptions
 from keras_transformer.search import Rule, Strategy
 from keras_transformer.storage.model_folder import Stored
+from keras_transformer.text.keras_vocabulary import KerasVocabulary
 
 _FORWARD_PASS = ("call", "encode", "decode", "logits", "padding_mask")
 
@@ -30,6 +31,13 @@ def export(
     strategy: Strategy | None,
 ) -> Path:
     ExportOptions(format=format, quantization=quantization)
+    if isinstance(vocabulary := stored.tokenizer.vocabulary, KerasVocabulary):
+        if format != "savedmodel":
+            raise InputError(
+                f"The format {format} needs a SentencePiece vocabulary, and cannot hold one from "
+                "`Tokenizer.from_keras`, or its `standardize` function. Export a SavedModel, which can."
+            )
+        vocabulary.require_servable()
     if format == "huggingface":
         _require_only_weights(
             stored.only_model("An export to Hugging Face"), "Hugging Face", rules or strategy
@@ -37,9 +45,7 @@ def export(
         return export_huggingface(stored, folder)
     require_target_language(stored.tokenizer)
     if format == "savedmodel":
-        return saved_model.export(
-            stored._replace(options=stored.options.in_effect()), folder, rules, strategy
-        )
+        return saved_model.export(stored, folder, rules, strategy)
     if format == "litert":
         if rules or strategy:
             raise InputError("A LiteRT export holds no `rules` or `strategy`. Give them to `load`.")

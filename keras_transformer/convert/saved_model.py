@@ -18,6 +18,7 @@ from keras_transformer.engines.keras_engine import KerasEngine
 from keras_transformer.errors import InputError
 from keras_transformer.files import StrPath, plain_name, publish, staging_folder
 from keras_transformer.machine import SMALL_MACHINE, Machine
+from keras_transformer.model import Transformer
 from keras_transformer.model.copies import plain_model, weights_of
 from keras_transformer.protection.glossary import Glossary, RowTerms
 from keras_transformer.search import Rule, Strategy
@@ -55,7 +56,7 @@ class Service:
         strategy: Strategy | None = None,
         machine: Machine = SMALL_MACHINE,
     ) -> None:
-        options, engine = stored.options, KerasEngine(stored.models)
+        options, engine = stored.options.in_effect(), KerasEngine(stored.models)
         self._options, self._runner = options, Runner(engine, machine)
         self._model = TextModel(
             engine,
@@ -197,7 +198,10 @@ def export(
     check_destination(folder)
     if stored.options.temperature is not None:
         raise InputError("An export does not sample by default. Leave `temperature` to each request.")
-    stored = stored._replace(model=plain_model(stored.model), others=tuple(map(plain_model, stored.others)))
+    first, *others = (
+        plain_model(model) if isinstance(model, Transformer) else model for model in stored.models
+    )
+    stored = stored._replace(model=first, others=tuple(others))
     weights = weights_of(stored)
     if not all(np.isfinite(value).all() for value in weights.values()):
         raise InputError("The model has weights that are not finite, so it is not exported.")

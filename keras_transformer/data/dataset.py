@@ -74,6 +74,10 @@ def make_dataset(
     require_positive(batch_tokens=batch_tokens, max_length=max_length, row_widths=row_widths)
     require(isinstance(seed, int) and seed >= 0, "seed", "an integer of at least 0", seed)
     options = AugmentationOptions().replace(**augmentation)
+    if tokenizer.is_from_keras and any(options.values().values()):
+        raise InputError(
+            "Augmentation needs a SentencePiece vocabulary, not one from `Tokenizer.from_keras`."
+        )
     if isinstance(corpus, Mixture):
         _check_tags(corpus, tokenizer)
     store = corpus if isinstance(corpus, TokenStore) else TokenStore.of(corpus, tokenizer, cache)
@@ -347,14 +351,16 @@ class Batches:
         row_of_pair: np.ndarray,
         segment_of_pair: np.ndarray,
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The ids and segments of the sources or the targets, each followed by the end token."""
+        """The ids and segments of the sources or the targets, each with its end token if it has one."""
         lengths = batch.tokens.lengths[pairs, side]
-        pair, position = groups_and_places(lengths + 1)
-        tokens = np.full(len(pair), self.tokenizer.end_id)
+        end_id = self.tokenizer.end_id if side else self.tokenizer.source_end_id
+        places = lengths + (end_id is not None)
+        pair, position = groups_and_places(places)
+        tokens = np.full(len(pair), end_id or 0)
         inside = position < lengths[pair]
         tokens[inside] = batch.tokens.ids(side, pairs[pair[inside]], position[inside])
 
-        used = np.bincount(row_of_pair, lengths + 1, len(batch.chosen))
+        used = np.bincount(row_of_pair, places, len(batch.chosen))
         is_real = np.arange(batch.rows.widths[side]) < used[:, None]
         ids = np.full(is_real.shape, self.tokenizer.padding_id, np.int32)
         segments = np.zeros(is_real.shape, np.int32)

@@ -204,7 +204,7 @@ def _chunks(pairs: Iterable[tuple[str, str]]) -> Iterator[list[tuple[str, str]]]
 
 def _write(folder: Path, pairs: Iterable[tuple[str, str]], tokenizer: Tokenizer) -> str:
     """Fill `folder`, and return the fingerprint."""
-    dtype = "uint16" if tokenizer.vocabulary_size <= 2**16 else "int32"
+    dtype = "uint16" if max(tokenizer.vocabulary_size, tokenizer.target_vocabulary_size) <= 2**16 else "int32"
     digest = _Digest(tokenizer)
     with (
         (folder / "source").open("wb") as sources,

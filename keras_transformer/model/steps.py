@@ -99,7 +99,8 @@ class StepModel(ModelWithoutTrialBatch):
 
     def require_batches(self, batches: Any) -> None:
         """Refuse the batches of `make_dataset` if this model cannot read them."""
-        self.require_vocabulary(batches.tokenizer.vocabulary_size, batches.tokenizer.padding_id)
+        words = batches.tokenizer
+        self.require_vocabulary(words.vocabulary_size, words.padding_id, words.target_vocabulary_size)
 
     def compile(
         self,

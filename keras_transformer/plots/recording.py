@@ -52,6 +52,7 @@ def _record_one(
     text_model: TextModel, model: Transformer, source_ids: tf.Tensor, target_ids: np.ndarray
 ) -> Attention:
     tokenizer = text_model.tokenizer
+    source_ids = source_ids[source_ids != tokenizer.padding_id][None]
     with record_attention() as weights:
         model((source_ids, text_model.decoder_inputs(target_ids)))
 
@@ -61,7 +62,7 @@ def _record_one(
     return Attention(
         text_model.decode(target_ids[0], [target_ids.size]).numpy()[0].decode(),
         readable_tokens(tokenizer, source_ids.numpy()[0].tolist()),
-        readable_tokens(tokenizer, [*tokenizer.start_ids[1:], *target_ids[0].tolist()]),
+        readable_tokens(tokenizer, [*tokenizer.start_ids[1:], *target_ids[0].tolist()], target=True),
         encoder=stack([block.self_attention for block in model.encoder.blocks]),
         decoder=stack([block.self_attention for block in model.decoder.blocks]),
         cross=stack([block.cross_attention for block in model.decoder.blocks]),
@@ -74,11 +75,11 @@ def _block_diagonal(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return np.concatenate([upper, lower], axis=2)
 
 
-def readable_tokens(tokenizer: Tokenizer, ids: list[int]) -> list[str]:
+def readable_tokens(tokenizer: Tokenizer, ids: list[int], target: bool = False) -> list[str]:
     """Each token as text. A character that is split into bytes is shown on its last byte's token."""
     decoder = codecs.getincrementaldecoder("utf-8")("replace")
-    tokens = []
-    for piece in (tokenizer.pieces[token] for token in ids):
+    pieces, tokens = tokenizer.marked_pieces(target=target), []
+    for piece in (pieces[token] for token in ids):
         if byte := re.fullmatch("<0x([0-9A-F]{2})>", piece):
             tokens.append(decoder.decode(bytes.fromhex(byte[1])))
         else:

@@ -320,7 +320,8 @@ def _guard(
     is_span = words.are(WordKind.SPAN) & ~is_in_term
     continues_span = is_span & previous(is_span, False) & ~words.is_first() & ~stays_apart
     words = words.merged(is_in_term | continues_span)
-    texts = tf.where(words.are(WordKind.TERM), tf.strings.strip(words.texts), words.texts)
+    is_term = words.are(WordKind.TERM)
+    texts = tf.where(is_term, lexicon.as_written(tf.strings.strip(words.texts)), words.texts)
     return words._replace(texts=texts).turned_into(
         WordKind.COUNT, words.are(WordKind.SPAN) & matches(texts, COUNT)
     )

@@ -2,10 +2,11 @@
 
 import enum
 import re
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import tensorflow as tf
 
+from keras_transformer.text.keras_vocabulary import UNKNOWN, KerasVocabulary
 from keras_transformer.text.markers import (
     AMPERSAND,
     CUT,
@@ -20,7 +21,7 @@ from keras_transformer.text.markers import (
     split,
     sum_before,
 )
-from keras_transformer.text.sentences import INVISIBLE
+from keras_transformer.text.sentences import INVISIBLE, Translations
 from keras_transformer.text.tokenizer import Tokenizer
 
 MAX_WORDS = 1024  # Numbers, terms and unknown characters are looked after this far into a sentence.
@@ -154,7 +155,8 @@ def number_keys(words: tf.Tensor) -> tf.Tensor:
 # What the vocabulary knows.
 
 _BLOCK_SIZE = 128  # A script lies within a few such blocks of code points.
-_COST_PER_TOKEN = 3.0
+_COST_PER_TOKEN, _COST_OF_UNKNOWN = 3.0, 100.0
+_PUNCTUATION = ",;:'\"’“”„-，、"
 
 
 class Lexicon:
@@ -164,7 +166,7 @@ class Lexicon:
         self._tokenizer = tokenizer
         characters = [piece for piece in tokenizer.pieces if len(piece) == 1]
         self._letters = "".join(filter(str.isalpha, characters))
-        self._punctuation = re.escape("".join(set(characters) & set(",;:'\"’“”„-，、")))
+        self._punctuation = re.escape("".join(set(characters) & set(_PUNCTUATION)))
         # A vocabulary with bytes spells anything, but its model has not learnt a script that it never saw.
         blocks = sorted({0, *(ord(character) // _BLOCK_SIZE for character in characters)})
         ranges = (
@@ -184,8 +186,7 @@ class Lexicon:
         """Which words hold a character that the model cannot read."""
         if self._known_scripts is not None:
             return ~matches(words, self._known_scripts)
-        ids = self._tokenizer.tokenize(words)
-        return _sums(tf.equal(ids.values, self._tokenizer.unknown_id), ids.row_splits) > 0
+        return self._has_unknown(words)
 
     def is_one_token(self, words: tf.Tensor) -> tf.Tensor:
         splits = self._tokenizer.tokenize(words).row_splits
@@ -195,6 +196,63 @@ class Lexicon:
         """An estimate of the negative log-probability by Zipf's law, since frequent tokens have low ids."""
         ids = self._tokenizer.tokenize(words)
         return _sums(tf.math.log(tf.cast(ids.values + 1, tf.float64)) + _COST_PER_TOKEN, ids.row_splits)
+
+    def as_written(self, terms: tf.Tensor) -> tf.Tensor:
+        """A glossary's translations, in the only letter case in which the model could write them."""
+        return terms
+
+    def _has_unknown(self, texts: tf.Tensor) -> tf.Tensor:
+        ids = self._tokenizer.tokenize(texts)
+        return _sums(tf.equal(ids.values, self._tokenizer.unknown_id), ids.row_splits) > 0
+
+
+class WordLexicon(Lexicon):
+    """What a vocabulary from `Tokenizer.from_keras` can spell.
+
+    Its model has learnt to read and write "[UNK]" for a rare word. So it sees each word as in training,
+    and what it could not spell is copied into its translation afterwards.
+    """
+
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        super().__init__(tokenizer)
+        self._letters, self._punctuation = r"\pL", re.escape(_PUNCTUATION)
+        self._has_whole_words = cast(KerasVocabulary, tokenizer.vocabulary).target.split != "character"
+
+    def is_ordinary(self, texts: tf.Tensor) -> tf.Tensor:
+        return super().is_ordinary(texts) & ~self._has_unknown(texts)
+
+    def lacks(self, words: tf.Tensor) -> tf.Tensor:
+        return tf.zeros_like(words, tf.bool)
+
+    def cost(self, words: tf.Tensor) -> tf.Tensor:
+        """The unknown token has a low id, but is the dearest."""
+        return super().cost(words) + tf.where(self._has_unknown(words), _COST_OF_UNKNOWN, 0.0)
+
+    def as_written(self, terms: tf.Tensor) -> tf.Tensor:
+        written = self._tokenizer.detokenize(self._tokenizer.tokenize(terms, target=True))
+        return tf.where(lower(written) == lower(terms), written, terms)
+
+    def with_unknown_words(self, sources: tf.Tensor, translations: Translations) -> Translations:
+        """Where a translation has as many unknown words as its source, copy them in their order.
+
+        "Zebulon has X47 dogs.", "[UNK] hat [UNK] hunde" -> "Zebulon hat X47 hunde"
+        """
+        if not self._has_whole_words:
+            return translations
+        words, owners = split(tf.strings.regex_replace(sources, " ", CUT))
+        is_unknown, count = self._has_unknown(words), tf.size(sources)
+        unknown_words = tf.strings.regex_replace(select(words, is_unknown), r"^\pP+|\pP+$", "")
+        in_source = tf.math.unsorted_segment_sum(tf.cast(is_unknown, tf.int32), owners, count)
+
+        shape, flat = tf.shape(translations.texts), tf.reshape(translations.texts, (-1,))
+        parts, hypotheses = split(tf.strings.regex_replace(flat, re.escape(UNKNOWN), CUT))
+        ones, sentences = tf.ones_like(hypotheses), hypotheses // shape[1]
+        ranks = sum_before(ones, hypotheses)  # Every part but the first follows an unknown word.
+        in_target = tf.gather(tf.math.segment_sum(ones, hypotheses), hypotheses) - 1
+        places = tf.gather(tf.cumsum(in_source, exclusive=True), sentences) + ranks + 1
+        places = tf.where(tf.equal(in_target, tf.gather(in_source, sentences)), places, 1)
+        before = tf.gather(tf.concat([["", UNKNOWN], unknown_words], 0), tf.where(ranks > 0, places, 0))
+        return translations._replace(texts=tf.reshape(join(before + parts, hypotheses, tf.size(flat)), shape))
 
 
 def _sums(values: tf.Tensor, splits: tf.Tensor) -> tf.Tensor:

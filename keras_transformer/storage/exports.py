@@ -55,9 +55,11 @@ def writing_to(folder: Path) -> Iterator[None]:
 
 
 def describe_export(version: Path, stored: Stored, weights: Mapping[str, np.ndarray]) -> None:
-    """Add to a SavedModel all that `load_export` needs."""
-    write_description(version / EXTRA, stored, weights)
-    write_versioned(version / EXTRA, _EXPORT_MANIFEST, _EXPORT_VERSION, {"graph": _graph_checksum(version)})
+    """Add to a SavedModel all that `load_export` needs, or the reason why no description could do."""
+    if (problem := stored.storage_problem()) is None:
+        write_description(version / EXTRA, stored, weights)
+    fields = {"graph": _graph_checksum(version), "cannot_be_rebuilt": problem}
+    write_versioned(version / EXTRA, _EXPORT_MANIFEST, _EXPORT_VERSION, fields)
 
 
 def load_export(version: Path) -> Stored:
@@ -65,6 +67,11 @@ def load_export(version: Path) -> Stored:
     fields, _ = read_versioned(version / EXTRA, _EXPORT_MANIFEST, _EXPORT_VERSION)
     if not (version / "saved_model.pb").is_file() or _graph_checksum(version) != fields.get("graph"):
         raise InputError(f"{version / 'saved_model.pb'} is damaged or missing.")
+    if problem := fields.get("cannot_be_rebuilt"):
+        raise InputError(
+            f"Cannot load {version}. {problem} Loading never runs a model's code, so open this export with "
+            "TF Serving or `tf.saved_model.load`."
+        )
 
     def read_weight(name: str) -> np.ndarray:
         return reader.get_tensor(f"weights/{tracked_name(name)}/.ATTRIBUTES/VARIABLE_VALUE")

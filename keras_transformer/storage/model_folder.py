@@ -56,18 +56,41 @@ class Stored(NamedTuple):
     def only_model(self, purpose: str) -> Transformer:
         if self.others:
             raise InputError(f"{purpose} takes one model, but this is an ensemble of {len(self.models)}.")
+        if not isinstance(self.model, Transformer):
+            raise InputError(f"{purpose} takes a `Transformer`, but this is a Keras model of your own.")
         return self.model
+
+    def storage_problem(self) -> str | None:
+        """Why only a SavedModel can hold this, or None if it can be described as plain data."""
+        if not all(isinstance(model, Transformer) for model in self.models):
+            return "The model is a Keras model of your own, and not a `Transformer`."
+        return self.tokenizer.storage_problem()
+
+    def require_storable(self) -> None:
+        if problem := self.storage_problem():
+            raise InputError(
+                f"{problem} A model folder holds no code, but a SavedModel from `export` can. To go on "
+                "working with it, keep the model and its vocabulary's layers in `.keras` files."
+            )
 
     def named_weights(self) -> dict[str, keras.Variable]:
         return {
             _member_prefix(index) + name: weight
             for index, model in enumerate(self.models)
-            for name, weight in model.named_weights().items()
+            for name, weight in _named_weights(model).items()
         }
+
+
+def _named_weights(model: keras.Model) -> dict[str, keras.Variable]:
+    """The paths in a user's own model need not differ, so its weights are numbered."""
+    if isinstance(model, Transformer):
+        return model.named_weights()
+    return {f"weight_{index}": weight for index, weight in enumerate(model.weights)}
 
 
 def save_model_folder(folder: Path, stored: Stored, weights: Mapping[str, np.ndarray] | None = None) -> None:
     """Write into `folder`, which the caller stages. `weights`, by name, stand in for the model's own."""
+    stored.require_storable()
     weights = weights_of(stored) if weights is None else weights
     save_tensors(folder / WEIGHTS, weights)
     write_description(folder, stored, weights)

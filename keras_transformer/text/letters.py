@@ -44,7 +44,8 @@ TABLE_FILE = "letters.json"  # `benchmarks/lost_letters.py` learns it.
 
 def loses_letters(tokenizer: Tokenizer) -> bool:
     """Whether a model may write the unknown token, and cannot spell in bytes instead."""
-    return tokenizer.unknown_id not in tokenizer.banned_ids and "<0x80>" not in tokenizer.pieces
+    is_written = tokenizer.unknown_id not in tokenizer.banned_ids and "<0x80>" not in tokenizer.pieces
+    return is_written and not tokenizer.is_from_keras  # There it stands for a whole word.
 
 
 def known_characters(tokenizer: Tokenizer) -> set[str]:

@@ -17,17 +17,17 @@ FORMAT_VERSION = 1
 
 def most_needed_pieces(counts: Iterable[np.ndarray], tokenizer: Tokenizer, size: int) -> list[str]:
     """The `size` pieces with the highest totals, given a count of each token for each part of a corpus."""
-    totals = sum(counts, np.zeros(tokenizer.vocabulary_size))
+    totals = sum(counts, np.zeros(tokenizer.target_vocabulary_size))
     if not totals.any():
         raise InputError("There are no sentences to learn a shortlist from.")
-    return [tokenizer.pieces[token] for token in np.argsort(-totals, kind="stable")[:size]]
+    return [tokenizer.target_pieces[token] for token in np.argsort(-totals, kind="stable")[:size]]
 
 
 def shortlist_ids(pieces: Sequence[str] | None, tokenizer: Tokenizer) -> np.ndarray | None:
     """The ids in ascending order, with the end and unknown tokens and the banned ones, which stay banned."""
     if pieces is None:
         return None
-    id_of = {piece: token for token, piece in enumerate(tokenizer.pieces)}
+    id_of = {piece: token for token, piece in enumerate(tokenizer.target_pieces)}
     for piece in pieces:
         if not isinstance(piece, str) or piece not in id_of:
             raise InputError(

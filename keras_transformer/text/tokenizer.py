@@ -16,6 +16,7 @@ from keras_transformer.files import StrPath
 from keras_transformer.machine import note_runtime_start, refuse_forked_child
 from keras_transformer.manifests import read_versioned, write_versioned
 from keras_transformer.options.corpora import full_tag
+from keras_transformer.text.keras_vocabulary import WORDS_FILE, KerasVocabulary
 from keras_transformer.text.pieces import (
     MAPPING_FILE,
     MODEL_FILE,
@@ -30,9 +31,11 @@ from keras_transformer.text.vocabulary import learn_vocabulary
 FORMAT_VERSION = 3
 _MANIFEST = "tokenizer.json"
 
+Vocabulary = JointPieces | MappedPieces | ImportedPieces | KerasVocabulary
+
 
 class Tokenizer:
-    """A SentencePiece vocabulary that source and target share.
+    """A SentencePiece vocabulary that source and target share, or with `from_keras` your own vocabularies.
 
     Text is normalised to NFC and runs of spaces become one. Nothing else changes: a character that the
     vocabulary lacks is spelt in bytes.
@@ -44,7 +47,10 @@ class Tokenizer:
 
     Attributes:
         prefix: what the model reads before every source sentence, or None. `encode` does not add it.
-        prefix_ids: its ids.
+        prefix_ids: its ids, after the source's start token if it has one.
+        pieces: the source's tokens, in the order of the ids. `target_pieces` differ only after `from_keras`.
+        source_end_id: the token after every source, or None. The other special ids are the target's.
+        source_length: the length to which every source is padded, or None.
         target_token: for M2M-100 and NLLB, the language token with which every translation begins.
         added_characters: the pieces that `with_characters` added.
 
@@ -55,13 +61,10 @@ class Tokenizer:
         ```
     """
 
-    def __init__(
-        self, model: bytes | MappedPieces | ImportedPieces, *, task_prefixes: Iterable[Sequence[str]] = ()
-    ) -> None:
+    def __init__(self, model: bytes | Vocabulary, *, task_prefixes: Iterable[Sequence[str]] = ()) -> None:
         self._vocabulary = _as_vocabulary(model)
         self.task_prefixes = [(source, target, prefix) for source, target, prefix in task_prefixes]
         self.prefix: str | None = None
-        self.prefix_ids: list[int] = []
         self.target_token: str | None = None
         self.added_characters: list[str] = []
         self.pieces = self._vocabulary.pieces
@@ -69,6 +72,13 @@ class Tokenizer:
         self.unknown_id = self._vocabulary.unknown_id
         self.start_id = self._vocabulary.start_id
         self.end_id = self._vocabulary.end_id
+        framing = self._vocabulary.framing if isinstance(self._vocabulary, KerasVocabulary) else None
+        self.source_end_id = framing.source_end_id if framing else self.end_id
+        self.source_length = framing.source_length if framing else None
+        self._source_start_ids = (
+            [] if not framing or framing.source_start_id is None else [framing.source_start_id]
+        )
+        self.prefix_ids: list[int] = list(self._source_start_ids)
 
     @classmethod
     def train(
@@ -96,12 +106,39 @@ class Tokenizer:
                 f"{path} is not a SentencePiece model, or is damaged. Give the .model file, not the .vocab."
             ) from error
 
+    @classmethod
+    def from_keras(
+        cls,
+        source: Any,
+        target: Any = None,
+        start_token: str = "[start]",
+        end_token: str = "[end]",
+        *,
+        marks_source: bool | None = None,
+    ) -> "Tokenizer":
+        """Use the vocabularies with which you trained a model. They keep their ids and split as they did.
+
+        Args:
+            source: an adapted `TextVectorization` layer, a `tensorflow_text.BertTokenizer`, or a file or a
+                list of WordPieces.
+            target: the same for the target, unless it shares the source's.
+            start_token: with `end_token`, what stood around each target in training.
+            marks_source: whether they stood around each source too. By default they did if the source's layer
+                adds them, or if it is a WordPiece vocabulary or one of its own, and has them.
+        """
+        note_runtime_start()
+        target = source if target is None else target
+        return cls(KerasVocabulary.of(source, target, start_token, end_token, marks_source))
+
     def __getstate__(self) -> dict[str, Any]:
-        """TensorFlow's resources cannot be pickled, so the vocabulary travels as its files."""
-        return {**vars(self), "_vocabulary": self.files()}
+        """TensorFlow's resources cannot be pickled, so a SentencePiece vocabulary travels as its files."""
+        return {**vars(self), "_vocabulary": self._vocabulary if self.is_from_keras else self.files()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _vocabulary=_as_vocabulary(_vocabulary_in(state["_vocabulary"])))
+        held = state["_vocabulary"]
+        vars(self).update(
+            state, _vocabulary=_as_vocabulary(_vocabulary_in(held) if isinstance(held, dict) else held)
+        )
 
     def __copy__(self) -> "Tokenizer":
         """A vocabulary never changes, so a shallow copy shares it."""
@@ -116,7 +153,7 @@ class Tokenizer:
         if prefix and prefix in self.language_tokens:
             changed.prefix_ids = [self.pieces.index(prefix)]
         else:
-            changed.prefix_ids = self.encode(prefix.strip()) if prefix else []
+            changed.prefix_ids = self._source_start_ids + (self.encode(prefix.strip()) if prefix else [])
         if self.unknown_id in changed.prefix_ids:
             raise InputError(f"The model's vocabulary cannot spell the prefix {prefix!r}.")
         return changed
@@ -132,8 +169,22 @@ class Tokenizer:
         changed.added_characters = [*self.added_characters, *sorted({*changed.pieces} - {*self.pieces})]
         return changed.with_prefix(self.prefix)
 
+    def with_sizes(self, source_size: int, target_size: int) -> "Tokenizer":
+        """After `from_keras`, the vocabularies filled up to a model's sizes with pieces that are never used.
+
+        A model is often built for a layer's `max_tokens`, although the corpus had fewer words than that.
+        """
+        fits = source_size <= self.vocabulary_size and target_size <= self.target_vocabulary_size
+        if fits or not isinstance(self._vocabulary, KerasVocabulary):
+            return self
+        return type(self)(self._vocabulary.with_sizes(source_size, target_size)).with_prefix(self.prefix)
+
     @property
-    def vocabulary(self) -> JointPieces | MappedPieces | ImportedPieces:
+    def is_from_keras(self) -> bool:
+        return isinstance(self._vocabulary, KerasVocabulary)
+
+    @property
+    def vocabulary(self) -> Vocabulary:
         """What does the splitting and the joining. Converters read it to write it in other formats."""
         return self._vocabulary
 
@@ -153,6 +204,22 @@ class Tokenizer:
         return len(self.pieces)
 
     @property
+    def target_pieces(self) -> list[str]:
+        return (
+            self._vocabulary.target.pieces if isinstance(self._vocabulary, KerasVocabulary) else self.pieces
+        )
+
+    @property
+    def target_vocabulary_size(self) -> int:
+        return len(self.target_pieces)
+
+    def marked_pieces(self, *, target: bool = False) -> list[str]:
+        """The pieces in SentencePiece's notation, in which U+2581 stands before each new word."""
+        if isinstance(self._vocabulary, KerasVocabulary):
+            return (self._vocabulary.target if target else self._vocabulary.source).marked_pieces()
+        return self.pieces
+
+    @property
     def banned_ids(self) -> list[int]:
         """The ids that a translation never holds."""
         return list(self._vocabulary.banned_ids)
@@ -166,7 +233,7 @@ class Tokenizer:
     def encode(self, text: str | Sequence[str], *, target: bool = False) -> list[int] | list[list[int]]:
         """The ids of a string, or of each of a list of strings, without start and end tokens.
 
-        `target` matters only for an imported vocabulary that splits the two languages differently.
+        `target` matters only for a vocabulary that splits the two languages differently.
         """
         if isinstance(text, str):
             return self.encode([text], target=target)[0]
@@ -184,7 +251,7 @@ class Tokenizer:
     def decode(self, ids: np.ndarray) -> Any: ...
 
     def decode(self, ids: Any) -> str | list[str]:
-        """The text of a list of ids, or of each of a list of such lists. Special tokens give nothing."""
+        """The text of a target's ids, or of each of a list of such lists. Special tokens give nothing."""
         if len(ids) == 0 or np.ndim(ids[0]) == 0:
             return self.decode([ids])[0]
         if len(ids) > 1:
@@ -199,7 +266,7 @@ class Tokenizer:
 
     def detokenize(self, ids: tf.RaggedTensor, *, marks_unknown: bool = False) -> tf.Tensor:
         """`decode` as graph ops. `marks_unknown` leaves a placeholder for a translator to restore letters."""
-        if not marks_unknown:  # The end token spells nothing.
+        if not (marks_unknown or self.is_from_keras):  # The end token spells nothing.
             ids = ids.with_values(tf.where(tf.equal(ids.values, self.unknown_id), self.end_id, ids.values))
         return self._vocabulary.detokenize(ids)
 
@@ -217,8 +284,14 @@ class Tokenizer:
         task = np.array([*self.prefix_ids, *self.start_ids[1:]], "<i4")
         return hashlib.sha256(b"".join([*contents, task.tobytes()])).hexdigest()
 
+    def storage_problem(self) -> str | None:
+        """Why the tokenizer cannot be stored as plain data, or None if it can."""
+        return self._vocabulary.storage_problem() if isinstance(self._vocabulary, KerasVocabulary) else None
+
     def save(self, folder: StrPath) -> None:
         """Write the vocabulary into a folder, which may hold other files."""
+        if problem := self.storage_problem():
+            raise InputError(f"{problem} Only a SavedModel can hold that: see `Translator.export`.")
         names = "prefix", "task_prefixes", "target_token", "added_characters"
         fields = {name: getattr(self, name) for name in names}
         write_versioned(folder, _MANIFEST, FORMAT_VERSION, fields, self.files())
@@ -260,14 +333,14 @@ def _full_tags(tags: Iterable[str]) -> list[str]:
     return sorted(set(map(full_tag, tags)))
 
 
-def _as_vocabulary(
-    model: bytes | MappedPieces | ImportedPieces,
-) -> JointPieces | MappedPieces | ImportedPieces:
+def _as_vocabulary(model: bytes | Vocabulary) -> Vocabulary:
     note_runtime_start()
-    return model if isinstance(model, MappedPieces | ImportedPieces) else JointPieces(model)
+    return model if isinstance(model, Vocabulary) else JointPieces(model)
 
 
-def _vocabulary_in(files: Mapping[str, bytes]) -> bytes | MappedPieces | ImportedPieces:
+def _vocabulary_in(files: Mapping[str, bytes]) -> bytes | Vocabulary:
+    if WORDS_FILE in files:
+        return KerasVocabulary.from_files(files)
     if MAPPING_FILE in files:
         return MappedPieces.from_files(files)
     return ImportedPieces.from_files(files) if ROLES_FILE in files else files.get(MODEL_FILE, b"missing")

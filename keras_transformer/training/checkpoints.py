@@ -83,6 +83,7 @@ class Checkpoints(Periodic, Resuming):
         self._stored = Stored(
             model, batches.tokenizer, self._options.replace(task=self._options.task or task)
         )
+        self._stored.require_storable()
         if self._validation is not None:
             self._validation.options = self._stored.options
         self._identity = identity_of(model, batches, self._validation)

@@ -10,7 +10,7 @@ from keras_transformer.protection.prefixes import take_prefixes
 from keras_transformer.protection.preparing import LOOKS_ORDINARY, SplitRules, protect, split_texts
 from keras_transformer.protection.restoring import join_texts, restore
 from keras_transformer.protection.retrying import search_until_kept
-from keras_transformer.protection.words import Lexicon
+from keras_transformer.protection.words import Lexicon, WordLexicon
 from keras_transformer.text.markers import contains
 from keras_transformer.text.sentences import Translations, join_sentences
 from keras_transformer.translation.allowance import RowAllowance
@@ -49,7 +49,11 @@ class Pipeline:
         options = run(RowOptions.for_sentences, options, rows, is_plain)
 
         def search(shown: tf.Tensor, beginnings: tf.Tensor) -> Translations:
-            return self.search(shown, options._replace(prefixes=options.prefixes + beginnings), rows)
+            found = self.search(shown, options._replace(prefixes=options.prefixes + beginnings), rows)
+            lexicon = self.model.lexicon
+            return (
+                run(lexicon.with_unknown_words, shown, found) if isinstance(lexicon, WordLexicon) else found
+            )
 
         report = self.explanation.note_losses if self.explanation else None
         attempt = search_until_kept(protected, prefixes, search, self.n, run, report)

@@ -47,7 +47,7 @@ def expected_counts(
     """
     pairs, plan = runner.run(_tokenize, sources, targets, options, model=model)
     _, counts = runner.run_batches(_count_batch, plan, (tf.float32,), pairs, model=model)
-    return tf.reduce_sum(tf.reshape(counts, (-1, model.tokenizer.vocabulary_size)), 0)
+    return tf.reduce_sum(tf.reshape(counts, (-1, model.tokenizer.target_vocabulary_size)), 0)
 
 
 def _tokenize(
@@ -58,7 +58,7 @@ def _tokenize(
     source_ids, cut_source = model.encode(one_line(sources), limits)
     target_ids, cut_target = model.encode(one_line(targets), limits, target=True)
     lengths = tf.maximum(source_ids.lengths, target_ids.lengths) + 1
-    derived = model.machine.scoring_tokens(model.tokenizer.vocabulary_size) // lengths
+    derived = model.machine.scoring_tokens(model.tokenizer.target_vocabulary_size) // lengths
     sizes = tf.where((asked := options.number("batch_size")) > 0, asked, derived)
     pairs = TokenizedPairs(source_ids, target_ids, long_source | long_target | cut_source | cut_target)
     return pairs, plan_batches(lengths, sizes, model.machine.decoding_lanes)
@@ -80,10 +80,9 @@ def _count_batch(chosen: tf.Tensor, pairs: TokenizedPairs, *, model: TextModel) 
     labels, source_ids = model.padded(pairs.targets, chosen), model.encoder_inputs(pairs.sources, chosen)
     logits = model.logits(source_ids, labels)
     is_real = tf.cast(tf.not_equal(labels, model.tokenizer.padding_id), tf.float32)
-    size = model.tokenizer.vocabulary_size
     counts = tf.matmul(is_real[:, None], tf.nn.softmax(logits))[:, 0]
-    counts += tf.cast(token_mask(labels, size), tf.float32)
-    return (tf.reduce_sum(tf.where(token_mask(source_ids, size), 0.0, counts), 0),)
+    counts += tf.cast(token_mask(labels, model.tokenizer.target_vocabulary_size), tf.float32)
+    return (tf.reduce_sum(tf.where(model.tokens_among(model.as_target_ids(source_ids)), 0.0, counts), 0),)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -102,7 +101,8 @@ class Aligner:
         if mean is None:
             return tf.zeros((tf.size(source_words), tf.size(target_words)))
         # The task prefix, a forced language token and the end tokens belong to no word.
-        attention = mean[len(model.tokenizer.start_ids) - 1 : -1, len(model.tokenizer.prefix_ids) : -1]
+        attention = mean[len(model.tokenizer.start_ids) - 1 : -1, len(model.tokenizer.prefix_ids) :]
+        attention = attention[:, : sources.lengths[0]]
         return tf.matmul(
             tf.matmul(source_overlaps, attention, transpose_b=True), target_overlaps, transpose_b=True
         )
@@ -111,7 +111,8 @@ class Aligner:
         """The tokens of a sentence, and `(words, tokens)`: the share of each token that lies in each word."""
         sentence = tf.strings.strip(tf.strings.reduce_join(words))
         tokens, _ = self.model.encode(sentence[None], _MAX_ALIGNED_TOKENS, target)
-        pieces, length = tf.gather(self.model.spellings, tokens.ids[:-1]), tokens.lengths[0]
+        spellings = self.model.spellings if target else self.model.source_spellings
+        pieces, length = tf.gather(spellings, tokens.ids[:-1]), tokens.lengths[0]
         # The unknown token spells nothing, but stands for at least one byte.
         sizes = tf.where(tf.equal(pieces, ""), 1.0, _sizes(pieces))
         token_starts, token_ends = (bounds[:length] for bounds in _bounds(sizes))

@@ -20,7 +20,7 @@ from keras_transformer.engines.engine import (
     SourceBatch,
 )
 from keras_transformer.machine import Machine
-from keras_transformer.protection.words import Lexicon
+from keras_transformer.protection.words import Lexicon, WordLexicon
 from keras_transformer.search import (
     BannedWords,
     Continuations,
@@ -181,7 +181,8 @@ class TextModel:
         tokens = TokenLists.of(self.tokenizer.tokenize(lines, target=target))
         kept = tf.minimum(tokens.lengths, limits)
         if (longest := self.engine.max_length) is not None:
-            kept = tf.minimum(kept, longest - 1 - (0 if target else len(self.tokenizer.prefix_ids)))
+            around_source = len(self.tokenizer.prefix_ids) + (self.tokenizer.source_end_id is not None)
+            kept = tf.minimum(kept, longest - (1 if target else around_source))
         return tokens._replace(lengths=kept), kept < tokens.lengths
 
     def decode(self, ids: tf.Tensor, lengths: tf.Tensor) -> tf.Tensor:
@@ -194,11 +195,28 @@ class TextModel:
         return tokens.padded(chosen, self.tokenizer.end_id, self.tokenizer.padding_id)
 
     def encoder_inputs(self, sources: TokenLists, chosen: tf.Tensor) -> tf.Tensor:
-        """The task prefix, the sentence, the end token and padding."""
-        ids = self.padded(sources, chosen)
-        if not self.tokenizer.prefix_ids:
-            return ids
-        return tf.concat([tf.tile([self.tokenizer.prefix_ids], (tf.shape(ids)[0], 1)), ids], 1)
+        """The task prefix, the sentence, the end token and padding, as far as the tokenizer has them."""
+        tokenizer, padding_id = self.tokenizer, self.tokenizer.padding_id
+        if tokenizer.source_end_id is None:
+            ids = sources.padded(chosen, padding_id, padding_id)
+            ids = ids[:, : tf.maximum(tf.shape(ids)[1] - 1, 1)]
+        else:
+            ids = sources.padded(chosen, tokenizer.source_end_id, padding_id)
+        if tokenizer.prefix_ids:
+            ids = tf.concat([tf.tile([tokenizer.prefix_ids], (tf.shape(ids)[0], 1)), ids], 1)
+        if length := tokenizer.source_length:  # A model without masks has learnt to expect the padding.
+            missing = tf.maximum(min(length, self.engine.max_length or length) - tf.shape(ids)[1], 0)
+            ids = tf.pad(ids, [(0, 0), (0, missing)], constant_values=padding_id)
+        return ids
+
+    def as_target_ids(self, source_ids: tf.Tensor) -> tf.Tensor:
+        """The ids that the same pieces have in the target's vocabulary. Any other gets one beyond its end."""
+        return source_ids if self._target_ids is None else tf.gather(self._target_ids, source_ids)
+
+    def tokens_among(self, ids: tf.Tensor) -> tf.Tensor:
+        """`(batch, target_vocabulary_size)`: whether each row of `as_target_ids` has each token."""
+        size = self.tokenizer.target_vocabulary_size
+        return token_mask(ids if self._target_ids is None else tf.where(ids < size, ids, NO_TOKEN), size)
 
     def decoder_inputs(self, labels: tf.Tensor) -> tf.Tensor:
         """The start tokens, and all labels but the last."""
@@ -213,8 +231,9 @@ class TextModel:
     def spellings(self) -> tf.Tensor:
         """The bytes of each token, with a space before a new word. Special tokens spell nothing."""
         tokenizer = self.tokenizer
-        texts = [_spelling(piece) for piece in tokenizer.pieces]
-        for token in (tokenizer.padding_id, tokenizer.start_id, tokenizer.unknown_id):
+        texts = [_spelling(piece) for piece in tokenizer.marked_pieces(target=True)]
+        unknown = [] if tokenizer.is_from_keras else [tokenizer.unknown_id]
+        for token in (tokenizer.padding_id, tokenizer.start_id, *unknown):
             texts[token] = b""
         # The end token begins with a space, so that it can supply the closing space of a forced prefix.
         texts[tokenizer.end_id] = b" \0"
@@ -222,8 +241,30 @@ class TextModel:
             return tf.constant(texts)
 
     @functools.cached_property
+    def source_spellings(self) -> tf.Tensor:
+        with tf.init_scope():
+            is_shared = self._target_ids is None
+            return (
+                self.spellings
+                if is_shared
+                else tf.constant(list(map(_spelling, self.tokenizer.marked_pieces())))
+            )
+
+    @functools.cached_property
+    def _target_ids(self) -> tf.Tensor | None:
+        """The table of `as_target_ids`, or None if the two languages share their vocabulary."""
+        sources, targets = self.tokenizer.pieces, self.tokenizer.target_pieces
+        if sources == targets:
+            return None
+        id_of = {piece: token for token, piece in enumerate(targets)}
+        with tf.init_scope():
+            return tf.constant(
+                [id_of.get(piece, len(targets) + token) for token, piece in enumerate(sources)]
+            )
+
+    @functools.cached_property
     def lexicon(self) -> Lexicon:
-        return Lexicon(self.tokenizer)
+        return (WordLexicon if self.tokenizer.is_from_keras else Lexicon)(self.tokenizer)
 
     @functools.cached_property
     def _letters(self) -> LetterRestorer | None:
@@ -231,8 +272,10 @@ class TextModel:
 
     @functools.cached_property
     def _token_kinds(self) -> tf.Tensor:
+        """It has an entry for each of `as_target_ids`."""
+        sources = [] if self._target_ids is None else [self.source_spellings]
         with tf.init_scope():
-            return StopLoops.token_kinds(self.spellings)
+            return StopLoops.token_kinds(tf.concat([self.spellings, *sources], 0))
 
     # Limits and batches.
 
@@ -270,8 +313,8 @@ class TextModel:
         tokenizer, options = self.tokenizer, sentences.options.at(chosen)
         source_ids = self.encoder_inputs(sentences.sources, chosen)
         ids = source_ids[:, len(tokenizer.prefix_ids) :]
-        is_text = tf.not_equal(ids, tokenizer.padding_id) & tf.not_equal(ids, tokenizer.end_id)
-        text_ids = tf.where(is_text, ids, NO_TOKEN)
+        is_text = tf.range(tf.shape(ids)[1]) < tf.gather(sentences.sources.lengths, chosen)[:, None]
+        text_ids = tf.where(is_text, self.as_target_ids(ids), NO_TOKEN)
         prefix = sentences.prefixes.rule(self.spellings, chosen)
 
         # Samples do not compete, so there are only as many as results, and none is dropped.
@@ -286,7 +329,7 @@ class TextModel:
         )
         own_tokens = None
         if self._shortlist is not None:
-            own_tokens = token_mask(text_ids, tokenizer.vocabulary_size) | prefix.needed_tokens()
+            own_tokens = self.tokens_among(text_ids) | prefix.needed_tokens()
         return SourceBatch(source_ids, text_ids, bounds, n, own_tokens), prefix, options
 
     # The search of one batch.
@@ -360,7 +403,11 @@ class TextModel:
         self, sentences: Tokenized, n: tf.Tensor, chosen: tf.Tensor, *arrays: tf.Tensor, beam_size: int
     ) -> tuple[tf.Tensor, ...]:
         """For a search in Python: one step under all the rules, as `RulesInGraph.ask` describes it."""
-        shapes = [(None, self.tokenizer.vocabulary_size), *[(None, beam_size)] * 3, (None, beam_size, None)]
+        shapes = [
+            (None, self.tokenizer.target_vocabulary_size),
+            *[(None, beam_size)] * 3,
+            (None, beam_size, None),
+        ]
         logits, totals, tokens, parents, histories = map(tf.ensure_shape, arrays, shapes)
         batch, prefix, options = self._batch(chosen, sentences, n)
         choose, gives_up = self._steering(batch.text_ids, prefix, options)
