@@ -47,18 +47,16 @@ def import_pretrained(
     # An unknown option, and an `output` that already exists, are refused before the download.
     SearchOptions().replace(**{"temperature": 1.0, **options})  # The model may bring its own temperature.
     with contextlib.nullcontext() if output is None else atomic_folder(output) as staging:
-        stored = convert_pretrained(files := HubFiles(name_or_folder, revision), asked)
+        stored = convert_pretrained(
+            files := HubFiles(name_or_folder, revision), asked, options.pop("task", None)
+        )
         if (source_language or target_language) and prefix is None and not stored.tokenizer.task_prefixes:
             logger.warning(
                 "This model lists no task prefixes, so the languages choose nothing. See --prefix."
             )
-        chosen = with_files_read(
-            stored.options.replace(**options),
-            source_language,
-            target_language,
-        )
+        chosen = with_files_read(stored.options.replace(**options), source_language, target_language)
         translator = Translator(stored.model, stored.tokenizer, **chosen.values())
-        if not options.get("task") and translator.options.task == "text":
+        if chosen.task == "text":
             logger.info("The task is text, not translation: each input is read whole. See --task.")
         if staging is not None:
             translator.save(staging)

@@ -13,7 +13,7 @@ from keras_transformer.convert.hub import ORIGIN, HubFiles, Tensors
 from keras_transformer.convert.m2m100 import M2M100
 from keras_transformer.convert.marian import Marian
 from keras_transformer.convert.t5 import T5
-from keras_transformer.convert.tasks import for_task
+from keras_transformer.convert.tasks import lists_instructions, with_task
 from keras_transformer.errors import InputError, require
 from keras_transformer.files import (
     StrPath,
@@ -98,8 +98,8 @@ def _open_folder(path: StrPath, checkpoint: str | None) -> Stored:
     raise InputError(f"{folder} holds no model: it is neither a training folder nor an export.")
 
 
-def convert_pretrained(files: HubFiles, task: TaskOptions | None = None) -> Stored:
-    """Convert a Hugging Face model of any of the `FAMILIES`, and set it up for a `task` if one is given.
+def convert_pretrained(files: HubFiles, asked: TaskOptions | None = None, task: str | None = None) -> Stored:
+    """Convert a Hugging Face model of any of the `FAMILIES`, and set it up as `asked`, if at all.
 
     The settings, the tokenizer and the task are all checked before the weights are downloaded.
     """
@@ -116,6 +116,14 @@ def convert_pretrained(files: HubFiles, task: TaskOptions | None = None) -> Stor
     tokenizer = family.read_tokenizer(files, config, generation)
     if config.get("prefix") and not tokenizer.language_tokens:
         tokenizer = tokenizer.with_prefix(str(config.get("prefix")))
-    tokenizer = tokenizer if task is None else for_task(tokenizer, task)
     options = search_options(generation, tokenizer).replace(length_penalty=family.length_penalty)
+    if tokenizer.prefix is None and lists_instructions(tokenizer) and architecture.get("gated"):
+        # Flan-T5, which has the gated form, lists the original T5's pairs but follows any instruction.
+        options = options.replace(task="text")
+    if asked is not None:
+        # For a model that lists no pairs, naming a language is the user's word that it translates.
+        is_named = asked.target_language and asked.prefix is None and not tokenizer.task_prefixes
+        tokenizer, options = with_task(
+            tokenizer, options, asked, task or ("translation" if is_named else None)
+        )
     return Stored(family.read_model(Tensors(files), config, architecture), tokenizer, options)

@@ -8,7 +8,7 @@ import pytest
 from huggingface_hub.constants import HF_HOME
 from serving_session import open_session
 
-from keras_transformer import train
+from keras_transformer import Translator, train
 from keras_transformer.callbacks import Validation
 
 pytestmark = pytest.mark.pretrained
@@ -49,6 +49,7 @@ def test_validation_translate_and_the_export_give_the_same_answers(tmp_path, mon
         beam_size=1,
         **run,
     )
+    assert Translator.load("google/flan-t5-small").options.task == "text"
     assert "--task text" in caplog.text and "is step 0" not in caplog.text
     assert (translator.options.task, translator.tokenizer.prefix) == ("text", "")
 
