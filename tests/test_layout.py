@@ -72,7 +72,7 @@ def test_imports_run_one_way(room):
 
 
 def test_private_names_of_other_objects_are_read_in_one_file():
-    namedtuple_methods = {"_asdict", "_field_defaults", "_fields", "_replace"}
+    namedtuple_methods = {"_asdict", "_field_defaults", "_fields", "_make", "_replace"}
     private_modules = ("keras.src", "tensorflow.python", "tensorflow.compiler")
     for path in FILES:
         assert not [module for module in imported_modules(path) if module.startswith(private_modules)], path
