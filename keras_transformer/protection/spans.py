@@ -31,6 +31,16 @@ from keras_transformer.text.markers import (
     sum_before,
 )
 
+
+def _up_to(end: str, tag: str) -> str:
+    """A pattern for any text up to `end`, unless `<` and the letters of `tag` come first.
+
+    Without that condition, each of many unclosed tags would be followed to the end of the text.
+    """
+    other_tags = "|".join(f"{tag[:length]}[^{tag[length]}]" for length in range(len(tag)))
+    return rf"(?:[^<]|<(?:{other_tags}|{tag}\w))*?<?{end}"
+
+
 _PRINTF = r"[-+0#']*(?:\d+|\*)?(?:\.(?:\d+|\*))?(?:hh|ll|I64|[hlLzjt])?"
 _ARGUMENT = r"(?:\d+\$|\([\w.-]+\)|<\w+>)"
 _NESTED_BRACES = r"\{(?:[^{}\n]|\{[^{}\n]*\})*\}"
@@ -68,11 +78,16 @@ _OTHER_LETTERS = (
 _LETTER = f"[A-Za-z{_OTHER_LETTERS}]"
 # Chinese or Japanese may follow an address without a space. It is part of it only after `/`, `=` or `#`.
 _URL_END = rf"(?:{_LETTER}|[\d_&%~+}}-]|[/=#][\p{{Han}}\p{{Katakana}}\x{{30fc}}]*|\([^\s()<>]*\)|\[[\w:]*\])"
-_MAILBOX = rf"(?:{_LETTER}|[\d_%+-])+"
+# A `%` only begins an address. Otherwise each of many directives in a row would be followed to the last.
+_MAILBOX = rf"(?:{_LETTER}|[\d_+-])+"
+# An e-mail address or a path could begin anywhere in a run of these characters, and looking for one at each
+# place takes quadratic time. Neither is this long, so such a run is interrupted by markers that cut nothing.
+_LONG_RUN = (rf"[\w.+\\{_OTHER_LETTERS}-]{{300}}", rf"\0{CUT}{SPAN_END}")
+_IN_URL = rf"(?:{_URL_END}|[.,:;!?'*@$|^{{]|{CUT}{SPAN_END})"
 ADDRESS = "|".join(
     (
-        rf"(?:\b[a-zA-Z][a-zA-Z0-9+]*://|\b(?i:www)\.|\bmailto:)(?:{_URL_END}|[.,:;!?'*@$|^{{])*{_URL_END}",
-        rf"{_MAILBOX}(?:\.{_MAILBOX})*@{_MAILBOX}(?:\.{_MAILBOX})+",
+        rf"(?:\b[a-zA-Z][a-zA-Z0-9+]*://|\b(?i:www)\.|\bmailto:){_IN_URL}*{_URL_END}",
+        rf"%?{_MAILBOX}(?:\.{_MAILBOX})*@%?{_MAILBOX}(?:\.{_MAILBOX})+",
         # A Windows path has a drive, or a backslash that does not begin an escape.
         r"\b[A-Z]:\\(?:[\w.\\-]*[\w\\])?|[\w.\\-]*\\(?:[^\Wnrt]|[rt][a-z])(?:[\w.\\-]*[\w\\])?",
     )
@@ -111,7 +126,7 @@ _TAG = r"""</?\pL[\pL\w:.-]*(?:[\s=](?:"[^"]*"|'[^']*'|[^<>"',;!?])*)?/?>|</?\d+
 _BBCODE = r"\[/?(?:b|i|u|s|url|color|size|font|code|quote|center)(?:=[^\[\]\s]*)?\]"
 # What these hold is code, and not text.
 _CODE_ELEMENT = "|".join(
-    rf"<{name}(?:\s(?:[^<>]*[^<>/])?)?>(?s:.*?)</{name}>"
+    rf"<{name}(?:\s(?:[^<>]*[^<>/])?)?>" + _up_to(f"</{name}>", name)
     for name in sorted(markup.CODE_ELEMENTS | markup.XLIFF_CODE_ELEMENTS)
 )
 # An element with `translate="no"` is kept whole. RE2 cannot count, so the levels within it are spelt out.
@@ -134,7 +149,9 @@ _FORMULA = (
 )
 # The last pronunciation is part of the closing tag, so that it follows the word that it marks.
 _RUBY_END = r"(?:<r[pt]\b[^<>]*>[^<]*(?:</r[pt]>)?){1,4}</ruby>"
-_COMMENT = r"<!--(?s:.*?)-->|<!\[CDATA\[(?s:.*?)\]\]>|<[!?][A-Za-z][^<>]*>"
+_COMMENT = "|".join(
+    ("<!--" + _up_to("-->", "!-"), r"<!\[CDATA\[" + _up_to(r"\]\]>", "!"), "<[!?][A-Za-z][^<>]*>")
+)
 _BLOCKS = markup.any_of(markup.BLOCK_ELEMENTS | markup.BREAK_ELEMENTS)
 # These stand between words. XLIFF's `em` has the name of HTML's, and is told from it by its attribute.
 _CODES = markup.any_of(
@@ -227,7 +244,7 @@ def _cut_around(texts: tf.Tensor, *patterns: str) -> tf.Tensor:
     """Put a `CUT` before and after each span. Of two patterns that match at one place, the first wins."""
     span = "|".join(f"(?:{pattern})" for pattern in patterns)
     around = (f"({span})|({PROSE}|{_PUNCTUATION})|({_IDENTIFIER})", rf"\2{CUT}\1\3{SPAN_END}")
-    return rewrite(texts, (around, (CUT + SPAN_END, ""), (SPAN_END, CUT)))
+    return rewrite(texts, (_LONG_RUN, around, (CUT + SPAN_END, ""), (SPAN_END, CUT)))
 
 
 def _classify(spans: tf.Tensor, rows: tf.Tensor, texts: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
