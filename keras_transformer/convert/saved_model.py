@@ -142,7 +142,7 @@ SIGNATURES = {
 }
 # Rows for each input. Rounding can tip a near tie in a search either way, so the check has a second set.
 _TEXTS = (
-    ("A dog runs.", "", "Two <b>men</b> in a café. 两个人。"),
+    ("A dog runs.", "", "Two <b>men</b> talk. 两个人。"),
     ("Two cats sleep.", " ", "Un <b>café</b> noir. 一只狗。"),
 )
 _OPTIONS = ('{"prefix": "Ei", "beam_size": 1}', '{"beam_size": 0}', "")
