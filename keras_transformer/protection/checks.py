@@ -43,6 +43,7 @@ _WORD_LOOP = re.compile(r" ((?:\S+ ){1,4}?)\1{2,}| ((?:\S+ ){5,20}?)\2")
 _POSITIONAL = re.compile(POSITIONAL)
 _ICU_START = re.compile(ICU_START)
 _WIDE = re.compile("[\u3040-\u9fff\uac00-\ud7af]")  # Each says about as much as three letters.
+_DOTTED_DATE = r"\b(\d\d?)\.(\d\d?)\.(\d{4})\b"  # It is three numbers, as one with slashes is.
 _OTHER_CLOCK = {hour: hour + 12 for hour in range(1, 12)} | {12: 0, 24: 0}
 _LATE_IN_THE_DAY = re.compile(
     "(?i)afternoon|evening|night|nachmittag|abend|nacht|après-midi|soir|nuit|amiaz|seara|noapte|tarde|noche"
@@ -149,7 +150,7 @@ def _read(texts: Sequence[str], options: TextOptions) -> tuple[list[_Text], Word
     messages = in_whole_sentences(without_markers(as_strings(texts)), tf.constant(True))
     skeletons = take_out_spans(messages, options.protected_patterns)
     lines = tf.strings.regex_replace(without_invisibles(skeletons.texts), f"[{LINE_BREAKS}]", " ")
-    words = split_words(lines)
+    words = split_words(tf.strings.regex_replace(lines, _DOTTED_DATE, r"\1/\2/\3"))
     is_span = matches(words.texts, ANY_SPAN)
     spans = tf.where(
         matches(words.texts, f"[{AMPERSAND}{ENTITY}]"),

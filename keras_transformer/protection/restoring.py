@@ -47,6 +47,7 @@ from keras_transformer.text.sentences import Translations, join_sentences
 Align = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
 
 _ESCAPES = (("&", "&amp;"), ("<", "&lt;"), (">", "&gt;"))
+_ONE_AMPERSAND, _TWO_AMPERSANDS = " (&|&amp;) ", " (?:&|&amp;){2} "
 _RULES = (
     (f"({OPEN}[{OPEN}{CLOSE}{JOINT}]*)( +)", r"\2\1"),  # An opening tag touches the word after it.
     (rf"{JOINT}({OPEN}*[\pL\pN{SPAN}]|[^ {MARKERS}]+[\pL\pN])", r" \1"),
@@ -113,6 +114,9 @@ def join_texts(protected: Protected, prefixes: Prefixes, restored: Translations)
     # reStructuredText's `::` takes the place of the sign with which the model ended the sentence.
     announces_code = (has_letters & contains(sentences.trails, "^ ?::"))[:, None]
     bodies = tf.where(announces_code, tf.strings.regex_replace(bodies, " ?[.:]$", ""), bodies)
+    # A label's `&&` is an ampersand that marks no menu key. A model writes it only once.
+    doubles = contains(sentences.bodies, _TWO_AMPERSANDS) & ~contains(sentences.bodies, _ONE_AMPERSAND)
+    bodies = tf.where(doubles[:, None], tf.strings.regex_replace(bodies, _ONE_AMPERSAND, r" \1\1 "), bodies)
     texts = leads[:, None] + bodies + sentences.trails[:, None]
     joined = join_sentences(restored._replace(texts=without_labels(texts), scores=scores), rows, separator="")
     return joined._replace(texts=prefixes.before(without_false_quotes(joined.texts)))

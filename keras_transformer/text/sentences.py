@@ -54,9 +54,20 @@ _BEFORE_NUMBERS = (
 _BEFORE_LOWER_CASE = (
     f"(?i:{_ABBREVIATIONS}|etc|usw|usf|bspw|zzgl|insb|bzgl|gem|geb|Std|Str|al|ibid|viz|resp|esp|incl|excl|est|"
     "avg|misc|dept|govt|univ|assn|bros|Inc|Corp|Ltd|Co|Ave|Blvd|Rd|max|min|mins|sec|secs|hrs|yr|yrs|lb|lbs|oz|sq|"
-    "tsp|tbsp|pp|vol|ed|eds|Tel|Jan|Feb|Apr|Aug|Sep|Sept|Oct|Nov|Dec|env|av|Ph[.]D)|Calif|Fla|Mass"
+    "tsp|tbsp|pp|vol|ed|eds|Tel|Jan|Feb|Apr|Aug|Sep|Sept|Oct|Nov|Dec|env|av|Ph[.]D|figs?|ch|"
+    "chap|para|eq|ref|ver|temp|eng|pty|mfg|qty|pkg|pcs|mgr|asst|acct|apt|intl)|Calif|Fla|Mass"
 )
-_SENTENCE_OPENERS = "The|This|That|There|It|I|He|She|We|You|They|A|An|But|Then|If|Please"
+# An abbreviation that is not listed shows itself by the word after it, and a sign that is only named by the
+# word before it: "Acme Hldg. and Sons", "Type ? for help".
+_IN_MID_SENTENCE = (
+    rf"(\b[A-Z][a-z]{{1,4}}\.){CUT}( (?:and|or|of|than|und|oder|et|ou) )"
+    rf"|(\b(?i:type|press|enter|hit|use|the|or|and|with) [!?]){CUT}( [a-z])"
+)
+_SENTENCE_OPENERS = (
+    "The|This|That|There|It|I|He|She|We|You|They|A|An|But|Then|If|Please|"
+    "My|Our|Your|What|How|Do|Don|Be|Bring|Come|Call|See"
+)
+_AFTER_LONE_LETTER = "i|he|she|we|you|they|it|let"  # These begin a sentence in "gate b. it was closed".
 _BEFORE_ORDINALS = (
     "(?i:am|im|vom|zum|zur|beim|bis|ins|der|die|das|den|dem|des|jede[mnrs]?|diese[mnrs]?|"
     "(?:ein|mein|dein|sein|ihr|unser|euer|eur)(?:e[mnrs]?)?)"
@@ -84,7 +95,11 @@ _RULES = (
     ),
     (rf"((?:^|{_WORD_START}{_BEFORE_ORDINALS}{_SPACE})\d{{1,3}}\.){_FALSE_END}", r"\1\2"),
     (rf"({_WORD_START}\d\d?\.){_FALSE_END}({_SPACE}{_AFTER_ORDINALS})", r"\1\2\3"),
-    (rf"(\d ?[ap]\.m\.)( (?:{_SENTENCE_OPENERS})\b)", rf"\1{CUT}\2"),
+    (_IN_MID_SENTENCE, r"\1\2\3\4"),
+    (
+        rf"(\d ?[ap]\.m\.)( (?:{_SENTENCE_OPENERS})\b)|([a-z] [b-z]\.)( (?:{_AFTER_LONE_LETTER})[ '’])",
+        rf"\1\3{CUT}\2\4",
+    ),
     (rf"{CUT}([\pZ\p{{Cc}}\p{{Cf}}]*)$", r"\1"),
 )
 _JOINTS = (

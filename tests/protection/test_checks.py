@@ -14,6 +14,8 @@ def test_each_kind_of_warning_and_its_innocent_neighbour(translator):
     cases = [
         ("It costs 1,234.50 euros.", "Es kostet 1.234,50 Euro.", []),
         ("It costs 417.35 euros.", "Es kostet 41.735 Euro.", ["changed number"]),
+        ("Go on 03/25/2024.", "Geh am 25.3.2024.", []),
+        ("Go on 03/25/2024.", "Geh am 26.03.2024.", ["changed number"]),
         ("Bus 88 stops.", "Bus 888 hält.", ["changed number"]),
         ("7", "7 7777.", ["changed number"]),
         ("Take 2 pills.", "Nimm 5 Pillen.", ["changed number"]),

@@ -298,6 +298,8 @@ def test_tags_and_named_placeholders_follow_their_words(through, text, expected)
         ("SA&VE ALL", "Archiv", "ARCHI&V"),
         ("Sa&ve", "保存", "保存(&V)"),
         ("<b>&amp;Bark</b>", "a & b", "<b>a &amp; &amp;b</b>"),
+        ("Save && E&xit", "Speichern & Ende", "&Speichern && Ende"),
+        ("<b>Dog &amp;&amp; cat</b>", "Hund & Katze", "<b>Hund &amp;&amp; Katze</b>"),
         ("&Show %s", "Zeige {}", "&Zeige %s"),
         ("A &wallet", "{}", "&Geldbörse"),
     ],
