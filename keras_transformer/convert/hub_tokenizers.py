@@ -6,7 +6,7 @@ SentencePiece needs: the pieces, their scores or merges, and SentencePiece's own
 
 import base64
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from sentencepiece.sentencepiece_model_pb2 import ModelProto, TrainerSpec  # type: ignore[attr-defined]
@@ -32,6 +32,14 @@ _OTHER_SPECIAL_TOKENS = (
 PLACEHOLDER = re.compile(rf"<extra_id_\d+>|{UNUSED_PIECE.pattern}")
 
 
+def read_model_file(files: HubFiles, name: str) -> bytes:
+    """A SentencePiece model. One that was cut between two pieces still opens, but lacks the settings."""
+    open_sentencepiece(model := files.read(name), str(files.folder / name))
+    if not ModelProto.FromString(model).HasField("normalizer_spec"):
+        raise InputError(f"{files.folder / name} is damaged: its end is missing.")
+    return model
+
+
 # Added tokens.
 
 
@@ -49,6 +57,7 @@ class _AddedToken(NamedTuple):
     is_special: bool
     listed_in: JsonSettings
     key: str
+    is_normalized: bool = False  # It is looked for after the text has been normalised.
 
 
 def role_pieces(files: HubFiles) -> list[str]:
@@ -62,11 +71,14 @@ def role_settings(tokenizer: Tokenizer) -> dict[str, str]:
     return {key: tokenizer.pieces[token] for key, token in zip(_ROLES, ids, strict=True)}
 
 
-def with_added_tokens(files: HubFiles, own_pieces: Sequence[str], size: int) -> Vocabulary:
+def with_added_tokens(
+    files: HubFiles, own_pieces: Sequence[str], size: int, normalize: Callable[[str], str] = str
+) -> Vocabulary:
     """Put each added token at its id, in a vocabulary of the model's `size`.
 
     The tokens that frame a sentence, such as `</s>`, stay text when a user types them, so they are not among
-    the `added_tokens` of the result.
+    the `added_tokens` of the result. `normalize` is for a tokenizer that may normalise a text before it looks
+    for added tokens.
     """
     if len(own_pieces) > size:
         raise InputError(
@@ -74,7 +86,7 @@ def with_added_tokens(files: HubFiles, own_pieces: Sequence[str], size: int) -> 
         )
     pieces, roles = [*own_pieces, *unused_pieces(len(own_pieces), size)], role_pieces(files)
     ids, found, special = {piece: token for token, piece in enumerate(pieces)}, set(), set()
-    for content, token, is_special, listed_in, key in _added_tokens(files):
+    for content, token, is_special, listed_in, key, is_normalized in _added_tokens(files):
         if content in roles or PLACEHOLDER.fullmatch(content):
             continue
         token = ids.get(content) if token is None else token
@@ -84,10 +96,14 @@ def with_added_tokens(files: HubFiles, own_pieces: Sequence[str], size: int) -> 
             listed_in.refuse(key, f"the model has no embedding for the added token {content!r}")
         if ids.get(content, token) != token or not (content in ids or UNUSED_PIECE.fullmatch(pieces[token])):
             listed_in.refuse(key, f"the added token {content!r} has the id of {pieces[token]!r}")
+        if is_normalized and (normalized := normalize(content)) != content:
+            listed_in.refuse(
+                key, f"the added token {content!r} is normalised, so it takes every {normalized!r}"
+            )
         pieces[token], ids[content] = content, token
         found.add(content)
         special.update([content] * is_special)
-    return Vocabulary(pieces, sorted(found - {"<s>", "<mask>"}), sorted(special))
+    return Vocabulary(pieces, sorted(found), sorted(special))
 
 
 def added_token_entries(
@@ -119,8 +135,9 @@ def _added_tokens(files: HubFiles) -> Iterator[_AddedToken]:
             settings.refuse(key, "it must give each token's id and content")
         if any(entry.get("single_word") for entry in listed):
             settings.refuse(key, "added tokens with single_word are not supported")
-        for content, token, is_special in tokens:
-            yield _AddedToken(str(content), token, bool(is_special), settings, key)
+        for (content, token, is_special), entry in zip(tokens, listed, strict=True):
+            is_normalized = entry.get("normalized", not is_special)
+            yield _AddedToken(str(content), token, bool(is_special), settings, key, bool(is_normalized))
     for content, token in by_name.values.items():
         yield _AddedToken(content, token, False, by_name, content)
     for settings in (options, token_map):

@@ -44,7 +44,9 @@ def export_huggingface(stored: Stored, folder: StrPath) -> Path:
 
 
 def _config(family: Family, model: Transformer, tokenizer: Tokenizer) -> dict[str, Any]:
-    prefix = {"prefix": tokenizer.prefix} if tokenizer.prefix and not tokenizer.language_tokens else {}
+    # We split the prefix apart from the sentence. `transformers` joins the two first, so it needs a space.
+    text = "" if tokenizer.language_tokens else (tokenizer.prefix or "").strip()
+    prefix = {"prefix": f"{text} "} if text else {}
     return {
         "architectures": [family.model_class],
         "model_type": family.model_types[0],

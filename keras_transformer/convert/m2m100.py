@@ -60,12 +60,14 @@ class M2M100(Marian):
             description = hub_tokenizers.read_sentencepiece(files, "BPE")
             model, own = description.SerializeToString(), [each.piece for each in description.pieces]
         else:
-            control_pieces(model := files.read(_SENTENCEPIECE_FILE), str(files.folder / _SENTENCEPIECE_FILE))
+            model = hub_tokenizers.read_model_file(files, _SENTENCEPIECE_FILE)
+            control_pieces(model, str(files.folder / _SENTENCEPIECE_FILE))
             own = [*read_pieces(files), *(f"__{code}__" for code in _M2M_LANGUAGES.split())]
 
         vocabulary = hub_tokenizers.with_added_tokens(files, own, config.integer("vocab_size"))
         languages = list(filter((_NLLB_TOKEN if is_nllb else _M2M_TOKEN).fullmatch, vocabulary.pieces))
-        added = [piece for piece in vocabulary.added_tokens if piece not in languages]
+        built_in = {*languages, "<s>", *(["<mask>"] if is_nllb else [])}  # Typed in a text, these stay text.
+        added = [piece for piece in vocabulary.added_tokens if piece not in built_in]
         if is_nllb and (added or not languages):  # Its tokenizer would give the space before one an id too.
             files.settings(TOKENIZER_FILE).refuse("added_tokens", "NLLB's must be the codes of its languages")
         mapping = piece_mapping(files, config, generation, vocabulary, starts_from_end=True)

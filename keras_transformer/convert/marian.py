@@ -11,8 +11,8 @@ from keras_transformer.convert import hub_tokenizers
 from keras_transformer.convert.family import Family, HubModel, read_stacks, special_ids, write_stacks
 from keras_transformer.convert.hub import HubFiles, JsonSettings, Tensors
 from keras_transformer.convert.hub_tokenizers import OPTIONS_FILE, Vocabulary
+from keras_transformer.convert.tasks import is_single_language
 from keras_transformer.errors import InputError
-from keras_transformer.formats.languages import language_tag
 from keras_transformer.layers.positions import sinusoids
 from keras_transformer.model import Transformer
 from keras_transformer.options.corpora import LANGUAGE_TAG
@@ -171,7 +171,8 @@ class Marian(Family):
         options.expect("sp_model_kwargs", {})
         vocabulary = hub_tokenizers.with_added_tokens(files, read_pieces(files), config.integer("vocab_size"))
         mapping = piece_mapping(files, config, generation, vocabulary)
-        pieces = MappedPieces(files.read(SOURCE_FILE), files.read(TARGET_FILE), mapping)
+        source, target = (hub_tokenizers.read_model_file(files, name) for name in (SOURCE_FILE, TARGET_FILE))
+        pieces = MappedPieces(source, target, mapping)
         return Tokenizer(pieces, task_prefixes=_task_prefixes(options, pieces.pieces))
 
     def write_tokenizer(self, tokenizer: Tokenizer, into: HubModel) -> None:
@@ -246,6 +247,6 @@ def _task_prefixes(options: JsonSettings, pieces: list[str]) -> list[tuple[str, 
     The settings may name a group of languages, such as "ROMANCE". That is left open, so any language fits it.
     """
     names = [str(options.get(key, "")) for key in ("source_lang", "target_lang")]
-    source, target = (name if language_tag(name) else "" for name in names)
+    source, target = (name if is_single_language(name) else "" for name in names)
     tagged = [(source, piece[2:-2], piece) for piece in pieces if re.fullmatch(LANGUAGE_TAG, piece, re.ASCII)]
     return tagged or ([(source, target, "")] if source or target else [])

@@ -5,7 +5,7 @@ paper's two scale factors, so their inverses are folded into its weights.
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, cast
 
 import numpy as np
@@ -166,6 +166,9 @@ class T5(Family):
         clean_up = bool(options.get("clean_up_tokenization_spaces"))
         roles = PieceRoles(size, padding_id, start_id, end_id, banned_ids, clean_up, added_tokens)
         pieces = ImportedPieces(model, roles)
+        *_, end = hub_tokenizers.role_pieces(files)
+        if pieces.pieces[end_id : end_id + 1] != [end]:
+            config.refuse("eos_token_id", f"it must be the id of the tokenizer's end token, {end!r}")
         return Tokenizer(pieces, task_prefixes=_task_prefixes(config, pieces.pieces))
 
     def write_tokenizer(self, tokenizer: Tokenizer, into: HubModel) -> None:
@@ -202,8 +205,7 @@ def _read_sentencepiece(files: HubFiles) -> bytes:
     """SentencePiece's own file, unless `tokenizer.json`, which `transformers` prefers, has other pieces."""
     if not files.has(_SENTENCEPIECE_FILE) and files.has(TOKENIZER_FILE):
         return hub_tokenizers.read_sentencepiece(files, "Unigram").SerializeToString()
-    model = files.read(_SENTENCEPIECE_FILE)
-    open_sentencepiece(model, str(files.folder / _SENTENCEPIECE_FILE))
+    model = hub_tokenizers.read_model_file(files, _SENTENCEPIECE_FILE)
     if not files.has(TOKENIZER_FILE):
         return model
     own, described = ModelProto.FromString(model), hub_tokenizers.read_sentencepiece(files, "Unigram")
@@ -215,7 +217,7 @@ def _with_added_tokens(files: HubFiles, model: bytes, size: int) -> tuple[bytes,
     """The model with a piece for each added token, so that SentencePiece spells it, and those tokens."""
     description = ModelProto.FromString(model)
     pieces, added, special = hub_tokenizers.with_added_tokens(
-        files, [each.piece for each in description.pieces], size
+        files, [each.piece for each in description.pieces], size, _normalizer(model)
     )
     if not added:
         return model, []
@@ -226,6 +228,14 @@ def _with_added_tokens(files: HubFiles, model: bytes, size: int) -> tuple[bytes,
         description.pieces[token].piece = piece
         description.pieces[token].type = types.get(piece, description.pieces[token].type)
     return description.SerializeToString(), added
+
+
+def _normalizer(model: bytes) -> Callable[[str], str]:
+    """The model's replacements of characters, without its handling of spaces."""
+    description = ModelProto.FromString(model)
+    rules = description.normalizer_spec
+    rules.add_dummy_prefix = rules.remove_extra_whitespaces = rules.escape_whitespaces = False
+    return open_sentencepiece(description.SerializeToString()).normalize
 
 
 def _with_sentinels(pieces: list[str]) -> tuple[list[str], list[str]]:

@@ -31,7 +31,10 @@ _MODELS_CODES = {
     "pbt": "ps",
     "pob": "pt-br",
     "quy": "qu",
+    "tw": "tw",
+    "twi": "tw",
 }
+_GROUP_CODES = ("hbs", "sh", "taw")  # In OPUS-MT each of these is several languages, and in CLDR only one.
 
 logger = logging.getLogger(__name__)
 
@@ -51,7 +54,12 @@ def with_task(
     A T5 that gets another prefix gets the task of that prefix too, unless the user has `given` one.
     """
     task = given or options.task
-    if task == "text" and tokenizer.prefix is None and asked == TaskOptions():
+    if (
+        task == "text"
+        and tokenizer.prefix is None
+        and asked == TaskOptions()
+        and not tokenizer.language_tokens
+    ):
         return tokenizer, options.replace(task=task)  # It need not choose among the pairs that it lists.
     tasked = for_task(tokenizer, asked)
     if tasked.prefix != tokenizer.prefix and isinstance(tasked.vocabulary, ImportedPieces):
@@ -71,7 +79,7 @@ def lists_instructions(tokenizer: Tokenizer) -> bool:
     return any(is_instruction(prefix) for _, _, prefix in tokenizer.task_prefixes)
 
 
-def for_fine_tuning(tokenizer: Tokenizer, task: TaskOptions, needs_pair: bool) -> Tokenizer:
+def for_fine_tuning(tokenizer: Tokenizer, task: TaskOptions, needs_pair: bool = True) -> Tokenizer:
     """As `for_task`, but a model of one pair, which takes no prefix, may be taught another pair.
 
     Unless it `needs_pair`, a T5 that lists several pairs and is asked for none learns without a prefix.
@@ -111,7 +119,9 @@ def opus_model_for(task: TaskOptions) -> str:
         raise InputError(
             "Give a MODEL, or --source-language and --target-language for that pair's OPUS-MT model."
         )
-    source, target = (_subtags(name)[0] for name in (task.source_language, task.target_language))
+    # An uncommon code stays as it was typed, since OPUS-MT tells apart some languages that CLDR merges.
+    names = task.source_language, task.target_language
+    source, target = (re.split("[-@]", tag_or_name(name))[0] for name in names)
     for code in (source, target):
         if not re.fullmatch("[a-z]{2,3}", code):
             raise InputError(f"{code!r} is not a language that is known by name. Give its code, such as de.")
@@ -139,7 +149,7 @@ def _prefix_for(tokenizer: Tokenizer, task: TaskOptions) -> str | None:
         closest = closest_language(task.source_language, [source for source, _, _ in fitting])
         fitting = [pair for pair in fitting if pair[0] == closest]
     if task.target_language:
-        closest = closest_language(task.target_language, [target for _, target, _ in fitting])
+        closest = closest_target(task.target_language, [target for _, target, _ in fitting])
         fitting = [pair for pair in fitting if pair[1] == closest]
     prefixes = {prefix for _, _, prefix in fitting}
     if stored in prefixes or (tags and prefixes and not task.target_language):
@@ -168,7 +178,8 @@ def _with_language_tokens(tokenizer: Tokenizer, task: TaskOptions) -> Tokenizer:
             raise InputError(
                 f"This model translates between {len(by_code)} languages. Give --{side}-language."
             )
-        if (code := closest_language(asked or str(stored).strip("_"), list(by_code))) is None:
+        closest = closest_target if side == "target" else closest_language
+        if (code := closest(asked or str(stored).strip("_"), list(by_code))) is None:
             raise InputError(f"This model lacks the {side} language {asked!r}. It has {', '.join(by_code)}.")
         return code
 
@@ -208,11 +219,28 @@ def closest_language(asked: str, offered: Sequence[str]) -> str | None:
         own = set(_subtags(code)[1:])
         unwanted = own - {*subtags, usual_script}
         is_exact = fold(code) == fold(asked)
-        return is_exact, -len(unwanted), len(own & {*subtags}), usual_script in own, usual_region in own
+        has_script = _names_other_script(code) == _names_other_script(asked)
+        shared = len(own & {*subtags})
+        return is_exact, has_script, -len(unwanted), shared, usual_script in own, usual_region in own
 
     wanted = "-".join([language, *subtags])
     fitting = [code for code in offered if not code or is_same_language(wanted, "-".join(_subtags(code)))]
     return max(fitting, key=rank, default=None)
+
+
+def closest_target(asked: str, offered: Sequence[str]) -> str | None:
+    """As `closest_language`, but a plain code writes only its usual script: `zh` is not `zh-TW`."""
+    if _names_other_script(asked):
+        offered = [code for code in offered if not code or _names_other_script(code)]
+    return closest_language(asked, offered)
+
+
+def is_single_language(name: str) -> bool:
+    """Whether a name is one language, and not a group such as `ROMANCE`, `gem` or `en_el_es`."""
+    language, *subtags = _subtags(name)
+    is_script_and_region = re.fullmatch(r"(-\w{4,})?(-\w\w|-\d{3})?", "".join(f"-{each}" for each in subtags))
+    is_known = language.partition("@")[0] in {*babel.core.get_global("likely_subtags"), *_MODELS_CODES}
+    return bool(is_known and is_script_and_region and name not in _GROUP_CODES)
 
 
 def usual_code(code: str) -> str:
@@ -220,6 +248,14 @@ def usual_code(code: str) -> str:
     language, *subtags = _subtags(code)
     usual_script, _ = _usual_script_and_region(language, [])
     return "-".join([language, *(subtag for subtag in subtags if subtag != usual_script)])
+
+
+def _names_other_script(name: str) -> bool:
+    """Whether a code names another script than its language's usual one, as `zh-TW` and `sr@latin` do."""
+    subtags = _subtags(name)
+    language = subtags[0].partition("@")[0]
+    usual_script, _ = _usual_script_and_region(language, [])
+    return not is_same_language("-".join(subtags), f"{language}-{usual_script}")
 
 
 def _usual_script_and_region(language: str, subtags: list[str]) -> list[str]:

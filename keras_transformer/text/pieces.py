@@ -5,6 +5,7 @@ Each kind splits text into ids and joins them again with TensorFlow's ops, and i
 
 import json
 import re
+import unicodedata
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -317,6 +318,7 @@ def _tokenize_around(
     """
     if not added_ids:
         return tokenize(texts)
+    added_ids = {unicodedata.normalize("NFC", piece): token for piece, token in added_ids.items()}
     longest_first = "|".join(map(re.escape, sorted(added_ids, key=len, reverse=True)))
     texts = tensorflow_text.normalize_utf8(texts, "NFC")
     parts, owners = split(tf.strings.regex_replace(texts, longest_first, rf"{CUT}\0{CUT}"))

@@ -12,11 +12,14 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from marian_models import SIZES, Reference, edit_json
+from sentencepiece.sentencepiece_model_pb2 import ModelProto
 from toys import toy_corpus, toy_model
 
 from keras_transformer import InputError, Transformer, Translator, import_pretrained, make_dataset
+from keras_transformer.convert.hub import HubFiles
+from keras_transformer.convert.importing import convert_pretrained
 from keras_transformer.model.copies import assign_weights
-from keras_transformer.storage.model_folder import Stored
+from keras_transformer.storage.model_folder import Stored, save_model_folder
 from keras_transformer.training.characters import weights_for
 
 PAIRS = toy_corpus(30, 1000)
@@ -24,6 +27,7 @@ SOURCES, TARGETS = map(list, zip(*PAIRS, strict=True))
 LIMIT = 40  # Of tokens, since a model this small sometimes loops.
 GREEDY = {"beam_size": 1, "max_output_tokens": LIMIT, "protect": False, "stop_loops": False}
 TO_GERMAN = {"source_language": "en", "target_language": "de"}
+NOT_NFC = "\N{DEVANAGARI LETTER ZA}"
 all_families = pytest.mark.parametrize("family", hub_models.TASKS, scope="module")
 
 
@@ -178,7 +182,7 @@ def test_a_fine_tuned_model_goes_out_to_transformers_and_back_in(ours, family, t
             patch.setitem(sys.modules, module, None)
         folder = tuned.export(tmp_path / "out", "huggingface", max_output_tokens=LIMIT)
     # The files alone tell `transformers` the languages.
-    theirs = Reference(folder, hub_models.TASKS[family]["de"].get("prefix", ""))
+    theirs = Reference(folder, json.loads((folder / "config.json").read_text()).get("prefix", ""))
     texts = ["Rot hœnd Äœ{ groÄ.", "Ärot œ katze"]
     assert_same_ids(tuned.tokenizer, theirs, [*texts, *random_texts([*"dog Äœ{两", "hund"])])
     ids = tuned.tokenizer.encode(texts, target=True)
@@ -198,10 +202,13 @@ def test_a_fine_tuned_model_goes_out_to_transformers_and_back_in(ours, family, t
 
 @pytest.mark.parametrize("family", ["t5", "marian", "m2m100"], scope="module")
 def test_added_tokens_come_in_and_go_out(folder, family, tmp_path):
+    from transformers import AddedToken
+
     changed = hub_models.reference(folder, family)
     if family == "m2m100":  # The published tokenizer lists these, so its further ids come after them.
         changed.tokenizer.add_tokens(list(changed.tokenizer.lang_token_to_id), special_tokens=True)
-    changed.tokenizer.add_tokens(["Ä", "<br>", "<br>s", "big dog"])
+    changed.tokenizer.add_tokens(["Ä", "<br>", "<br>s", "big dog", "<mask>"])
+    changed.tokenizer.add_tokens([AddedToken(NOT_NFC, normalized=False)])
     changed.tokenizer.add_special_tokens({"sep_token": "<sep>"})
     size = max(changed.tokenizer.get_vocab().values()) + 1
     changed.model.resize_token_embeddings(size, mean_resizing=False)
@@ -209,7 +216,7 @@ def test_added_tokens_come_in_and_go_out(folder, family, tmp_path):
     changed.tokenizer.save_pretrained(tmp_path / "added")
 
     translator = import_pretrained(tmp_path / "added", **TO_GERMAN)
-    texts = random_texts([*"s Ä", "dog", "big ", "<br>", "<sep>"])
+    texts = random_texts([*"s Ä", "dog", "big ", "<br>", "<sep>", "<mask>", NOT_NFC])
     for theirs in (tmp_path / "added", translator.export(tmp_path / "out", "huggingface")):
         reference = hub_models.reference(theirs, family)
         assert_same_ids(translator.tokenizer, reference, texts)
@@ -232,6 +239,8 @@ def test_a_damaged_vocabulary_is_named(folder, tmp_path):
             described = json.loads(whole)
             wrong = [{"model": None}, {"model": {"vocab": [["a", 0.0]] * 2}}, {"added_tokens": [3]}]
             damaged += [json.dumps({**described, **change}).encode() for change in wrong]
+        else:  # A file that ends between two pieces is still a valid message.
+            damaged.append(ModelProto(pieces=ModelProto.FromString(whole).pieces[:20]).SerializeToString())
         for content in damaged:
             path.write_bytes(content)
             with pytest.raises(InputError, match=path.name):
@@ -249,6 +258,9 @@ def test_both_languages_are_needed_and_must_be_the_models(folder, tmp_path):
     }.items():
         with pytest.raises(InputError, match=message):
             import_pretrained(folder, **task)
+    save_model_folder(tmp_path, convert_pretrained(HubFiles(folder)))  # As in the cache, without languages.
+    with pytest.raises(InputError, match="Give --source-language"):
+        Translator.load(tmp_path, task="text")
     copy = shutil.copytree(folder, tmp_path / "copy")
     edit_json(copy / "generation_config.json", forced_bos_token_id=5)
     with pytest.raises(InputError, match=r"forced_bos_token_id=5 .* not the token of a language"):

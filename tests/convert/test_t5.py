@@ -171,6 +171,7 @@ def test_tokens_without_text_and_characters_without_tokens(original):
         ("config", "feed_forward_proj", "gated-mish"),
         ("config", "dense_act_fn", "gelu"),
         ("config", "d_kv", "64"),
+        ("config", "eos_token_id", 5),
         ("config", "quantization_config", {"bits": 4}),
         ("generation_config", "repetition_penalty", 1.2),
         ("tokenizer_config", "tokenizer_class", "ByT5Tokenizer"),
@@ -182,6 +183,23 @@ def test_what_cannot_be_reproduced_is_refused_by_name(copy, file, key, value):
     with pytest.raises(InputError) as error:
         import_pretrained(copy, prefix="")
     assert f"{key}={json.dumps(value)} from {copy / file}.json" in str(error.value)
+
+
+@pytest.mark.parametrize(("token", "taken"), [("²", "2"), ("\n", " ")])
+def test_an_added_token_that_transformers_takes_for_other_text_is_refused(copy, token, taken):
+    from transformers import AutoTokenizer
+
+    theirs = AutoTokenizer.from_pretrained(copy)
+    theirs.add_tokens([token])
+    theirs.save_pretrained(copy)
+    assert len(theirs) - 1 in theirs(f"red{taken}dog")["input_ids"]
+    with pytest.raises(InputError, match=f"is normalised, so it takes every '{taken}'"):
+        import_pretrained(copy, prefix="")
+
+
+def test_a_prefix_goes_out_with_the_space_that_parts_it_from_the_sentence(original, tmp_path):
+    folder = import_pretrained(original, prefix="big cat:").export(tmp_path / "out", "huggingface")
+    assert json.loads((folder / "config.json").read_text())["prefix"] == "big cat: "
 
 
 def test_tokenizer_json_wins_over_a_sentencepiece_file_with_other_pieces(copy):

@@ -184,6 +184,10 @@ def test_a_model_of_one_pair_refuses_another_but_may_learn_it(marian_copy):
     assert tokenizer.prefix_ids == []
     with pytest.raises(InputError, match="translates en to de, and not de to en"):
         import_pretrained(marian_copy, source_language="de", target_language="en")
-    assert for_fine_tuning(tokenizer, TaskOptions(target_language="nl")).task_prefixes == [("en", "nl", "")]
+    taught = for_fine_tuning(tokenizer, TaskOptions(target_language="nl"), needs_pair=True)
+    assert taught.task_prefixes == [("en", "nl", "")]
     edit_json(marian_copy / "tokenizer_config.json", source_lang="ROMANCE")
     assert import_pretrained(marian_copy, source_language="fr").tokenizer.task_prefixes == [("", "de", "")]
+    edit_json(marian_copy / "tokenizer_config.json", target_lang="ilo")
+    with pytest.raises(InputError, match="translates any to ilo, and not any to de"):
+        import_pretrained(marian_copy, target_language="de")
