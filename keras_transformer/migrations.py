@@ -19,6 +19,10 @@ from keras_transformer.options.search import SearchOptions
 
 Fields = Mapping[str, Any]
 
+_NAMES_ANOTHER_TASK = re.compile(
+    "(?i)summar|tl;?dr|headline|title|question|answer|^qa?:|paraphras|simplif|grammar|correct|classif|sentiment|generat"
+)
+
 
 def upgrade_tokenizer(fields: Fields, files: Mapping[str, bytes]) -> dict[str, Any]:
     """`tokenizer.json`. Version 1 had no task prefixes, and version 2 no target token or added characters.
@@ -40,14 +44,19 @@ def upgrade_model(fields: Fields) -> dict[str, Any]:
     return {"model_class": None, "custom_layers": [], "cannot_be_rebuilt": None, "others": [], **fields}
 
 
-def upgrade_search_options(values: Fields, prefix: str | None, listed: Sequence[str]) -> dict[str, Any]:
+def upgrade_search_options(
+    values: Fields, prefix: str | None, listed: Sequence[str], is_t5: bool
+) -> dict[str, Any]:
     """The search options that are stored with a model, whose tokenizer has `prefix` and lists others.
 
-    They once had no task, so the prefix decides it, unless the user stored options that only a translation
-    can obey. They also had no upper limits, so a number above today's limit is lowered to that limit.
+    They once had no task, so the prefix decides it. For any model but a T5, a prefix may be a mere label, and
+    counts only if it names another task. Options that only a translation can obey also settle the matter.
+
+    They had no upper limits either, so a number above today's limit is lowered to that limit.
     """
     is_protected = any(values.get(name) for name in ("glossary", "protected_patterns", "join_lines"))
-    upgraded = {"task": "translation" if is_protected else task_of_prefix(prefix, listed), **values}
+    may_be_text = not is_protected and (is_t5 or _NAMES_ANOTHER_TASK.search(prefix or ""))
+    upgraded = {"task": task_of_prefix(prefix, listed) if may_be_text else "translation", **values}
     for name, option in SearchOptions.declared().items():
         if option.bounds and is_number(values.get(name)):
             upgraded[name] = min(values[name], option.bounds[1])

@@ -11,6 +11,7 @@ from keras_transformer import InputError, Translator, generated_corpus
 from keras_transformer.callbacks import Validation
 from keras_transformer.data.inspection import reason_against_translation
 from keras_transformer.manifests import read_versioned, write_versioned
+from keras_transformer.migrations import upgrade_search_options
 from keras_transformer.options.corpora import task_of_prefix
 from keras_transformer.training.monitoring import ModelCopy
 
@@ -57,12 +58,20 @@ def test_a_prefix_tells_the_task(prefix, listed, expected):
 def test_an_older_folder_is_decided_by_its_prefix(tmp_path):
     released = Path(__file__).parent / "released"
     assert Translator.load(released / "v1/model").options.task == "translation"
-    assert Translator.load(released / "v2/model").options.task == "translation"  # It has a glossary.
-    folder = shutil.copytree(released / "v2/model", tmp_path / "model")
-    fields, _ = read_versioned(folder, "model.json", 2)
-    fields["search"]["glossary"] = None
-    write_versioned(folder, "model.json", 2, fields)
-    assert Translator.load(folder).options.task == "text"
+    folder = shutil.copytree(released / "v1/model", tmp_path / "model")
+    fields, files = read_versioned(folder, "tokenizer.json", 1)
+    for prefix, expected in (("summarize: ", "text"), ("formal: ", "translation")):
+        write_versioned(folder, "tokenizer.json", 2, {**fields, "prefix": prefix}, files)
+        assert Translator.load(folder).options.task == expected
+
+    for prefix, options, expected in (
+        ("cola sentence: ", {}, "text"),
+        ("", {}, "text"),
+        (T5[0], {}, "translation"),
+        ("", {"glossary": {"dog": "Hund"}}, "translation"),
+        ("", {"task": "translation"}, "translation"),
+    ):
+        assert upgrade_search_options(options, prefix, T5, is_t5=True)["task"] == expected
 
 
 def test_a_corpus_tells_the_task():

@@ -31,6 +31,7 @@ from keras_transformer.model.copies import (
     weights_of,
 )
 from keras_transformer.options.search import SearchOptions
+from keras_transformer.text.pieces import ImportedPieces
 from keras_transformer.text.shortlists import with_shortlist_read
 from keras_transformer.text.tokenizer import Tokenizer
 
@@ -164,7 +165,8 @@ def options_as_fields(options: SearchOptions) -> dict[str, Any]:
 
 def options_from_fields(fields: dict[str, Any], tokenizer: Tokenizer) -> SearchOptions:
     listed = [prefix for _, _, prefix in tokenizer.task_prefixes]
-    options = SearchOptions(**migrations.upgrade_search_options(fields, tokenizer.prefix, listed))
+    is_t5 = isinstance(tokenizer.vocabulary, ImportedPieces)
+    options = SearchOptions(**migrations.upgrade_search_options(fields, tokenizer.prefix, listed, is_t5))
     if isinstance(options.glossary, str):  # Loading a model opens no file that the model names.
         raise ValueError("the glossary is not a table of terms")
     if isinstance(options.shortlist, str):

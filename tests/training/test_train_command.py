@@ -239,7 +239,7 @@ def test_a_sentencepiece_model_without_padding_frozen_layers_and_attention_image
         assert np.array_equal(weight, before.model.named_weights()[name]) == is_frozen, name
     assert list(read_events("run/logs/attention")) == ["attention/1"]
     runs = {path.parent.name: read_events(path.parent) for path in Path("run/logs").rglob("events.*")}
-    assert runs.keys() == {"training", "validation", "attention"}
+    assert runs.keys() == {"training", "validation", "embeddings", "attention"}
     sessions = [runs[name]["_hparams_/session_start_info"] for name in ("training", "validation")]
     assert sessions[0] == sessions[1]
 
