@@ -338,9 +338,7 @@ def _filled_entry(entry: Entry, syntax: MessageSyntax, counts: list[list[int]], 
     if not written and (recalled := _recalled(entry, syntax, len(sources), job)):
         job.counts["reused"] += 1
         return recalled
-    by_source = {
-        text: _translation(text, syntax, entry.line, job) for text in dict.fromkeys(missing.values())
-    }
+    by_source = {text: _translation(text, entry, syntax, job) for text in dict.fromkeys(missing.values())}
     if not all(by_source.values()):
         return entry
     new = {form: by_source[source] for form, source in missing.items()}
@@ -371,18 +369,18 @@ def _form_source(entry: Entry, syntax: MessageSyntax, counts: list[int]) -> str:
     return source if is_singular and (counts == [1] or directives[0] >= directives[1]) else plural
 
 
-def _translation(source: str, syntax: MessageSyntax, line: int, job: Job) -> str:
-    """The translation of one message, or an empty one if there is no sound one."""
+def _translation(source: str, entry: Entry, syntax: MessageSyntax, job: Job) -> str:
+    """The translation of an entry's singular or plural, or an empty one if there is no sound one."""
     suggestion = syntax.escaped(job.memory.suggestion(source) or "")
     if suggestion and syntax.has_same_directives(source, suggestion):
         job.counts["reused"] += 1
         before, _, after = source.partition(source.strip() or source)
         return before + suggestion + after
-    pieces = job.translate(syntax.pieces(source), line)
+    pieces = job.translate(syntax.pieces(source, is_singular=entry.plural not in (None, source)), entry.line)
     try:
         return "" if pieces is None else syntax.message(pieces, source)
     except BrokenTranslation as error:
-        job.leave(line, str(error), was_translated=True)
+        job.leave(entry.line, str(error), was_translated=True)
         return ""
 
 

@@ -105,9 +105,12 @@ class MessageSyntax:
         """The same message, with each character doubled that must be and is not."""
         return self._spelled(self._split(message))
 
-    def pieces(self, message: str) -> list[Piece]:
-        """The text and the codes of a message."""
+    def pieces(self, message: str, is_singular: bool = False) -> list[Piece]:
+        """The text and the codes of a message. If a singular has just one count, that is marked as 1."""
         pieces = self._split(message)
+        counts = [piece for piece in pieces if isinstance(piece, Code) and piece.is_count]
+        if is_singular and len(counts) == 1:
+            pieces[pieces.index(counts[0])] = counts[0]._replace(is_one=True)
         if self._marker == "&":
             return pieces
         has_key = _has_key(_text(pieces), self._marker)

@@ -37,6 +37,7 @@ class Code(NamedTuple):
     element: Any = None  # In an XML document.
     is_literal: bool = False  # To the document it is text, as a tag is within a gettext message.
     is_count: bool = False  # It stands for a number, as `%d` does, which the model must know for its grammar.
+    is_one: bool = False  # It is the count of a singular.
 
 
 class Span(NamedTuple):
@@ -224,7 +225,7 @@ def _count_spans(nodes: list[Node]) -> int:
 # What the translator gets.
 
 
-_TAG = re.compile(r'(<g id="\d+">|</g>|<x id="\d+"(?: ctype="x-count")?/>)')
+_TAG = re.compile(r'(<g id="\d+">|</g>|<x id="\d+"(?: ctype="x-count(?:-one)?")?/>)')
 _OUTER_TAG = '<g id="0">'
 _SPACES = re.compile(r"[ \t\r\n\f]+")
 _CONTROLS = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
@@ -293,8 +294,9 @@ class Segment:
             tag = f'<g id="{number}">'
             self._opened[tag], self._closed[tag] = [node.start], [node.end]
             return f"{tag}{self._encode(node.children)}</g>"
-        is_count = isinstance(node, Code) and node.is_count
-        tag = f'<x id="{number}" ctype="x-count"/>' if is_count else f'<x id="{number}"/>'
+        tag = f'<x id="{number}"/>'
+        if isinstance(node, Code) and node.is_count:
+            tag = f'<x id="{number}" ctype="{"x-count-one" if node.is_one else "x-count"}"/>'
         self._opened[tag] = flatten([node])
         if isinstance(node, Code) and _is_mark(node):
             self._marks.append(tag)

@@ -48,6 +48,7 @@ _QUOTE_HASHES = (
 )
 # A count with an offset has no other name than `#`, and a document needs each of its codes exactly once.
 _IMMOVABLE = rf"""{LABEL}:[^{LABEL}]*{LABEL}#|'#'|<[gx] id="\d+"|</g>"""
+_BRANCH_OF_COUNT = rf"(?s)^(?:{LABEL}\w*:([^{LABEL}]*)|<x [^<>]*x-count-(\w+))?.*"
 _NUMBERS = {"zero": "0", "one": "1", "two": "2", "few": "3"} | {f"={n}": str(n) for n in range(32)}
 
 
@@ -109,8 +110,11 @@ def _with_labels(branches: tf.Tensor, openers: tf.Tensor, plural_heads: tf.Tenso
 
 
 def branch_numbers(spans: tf.Tensor, others: tf.Tensor) -> tf.Tensor:
-    """A number that fits the branch of each labelled count: "1" for "n:one". The rest get `others`."""
-    selectors = tf.strings.regex_replace(spans, f"(?s)^(?:{LABEL}\\w*:([^{LABEL}]*))?.*", r"\1")
+    """A number that fits the branch of each labelled count: "1" for "n:one". The rest get `others`.
+
+    A catalog's singular names its branch in a code: `<x id="1" ctype="x-count-one"/>`.
+    """
+    selectors = tf.strings.regex_replace(spans, _BRANCH_OF_COUNT, r"\1\2")
     found = look_up(list(_NUMBERS), selectors)
     return tf.where(found < len(_NUMBERS), tf.gather([*_NUMBERS.values(), ""], found), others)
 

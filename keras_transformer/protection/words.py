@@ -269,9 +269,10 @@ _WITHOUT_KEY = rf"(?:[^&{AMPERSAND}]|{_AMPERSAND}(?:[^\pL\pN]|$))*"  # `&&` and 
 _NAME_WITH_AMPERSAND = (
     r"\p{Lu}&\p{Lu}(?:\P{Lu}|$)|\p{Ll}&\p{Lu}|\pN&|\pL&\pN|&\w+=|\b(?i:at&t|[rq]&[abd]|b&[bw]|[hm]&[am]|rock&roll)\b"
 ).replace("&", _AMPERSAND)
-_LABEL = (
-    rf"(?s)^(?:.*(?:{_NAME_WITH_AMPERSAND}).*|({_WITHOUT_KEY})({_AMPERSAND})([\pL\pN])({_WITHOUT_KEY})|.*)$"
-)
+# "Book&marks" is a label, but in a sentence with a full stop such an ampersand joins two words.
+_JOINED_WORDS = rf".*[A-Za-z]{{4}}{_AMPERSAND}[a-z]{{4}}(?:.*[^.])?[.!?]"
+_WITH_KEY = rf"({_WITHOUT_KEY})({_AMPERSAND})([\pL\pN])({_WITHOUT_KEY})"
+_LABEL = rf"(?s)^(?:.*(?:{_NAME_WITH_AMPERSAND}).*|{_JOINED_WORDS}|{_WITH_KEY}|.*)$"
 _BEFORE_KEY = rf"(?:[^&{CUT}]|&[^ ;{CUT}]*[ ;]|{CUT}[^{SPAN_END}]*{SPAN_END})*?"
 
 

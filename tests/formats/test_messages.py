@@ -78,6 +78,15 @@ def test_the_model_is_told_which_directives_are_numbers(translate):
     assert translator.calls == [['<g id="0"><x id="1"/> has <x id="2" ctype="x-count"/> files</g>']]
 
 
+def test_the_model_is_told_that_the_only_count_of_a_singular_is_one(translate):
+    entry = '#, c-format\nmsgid "{0} file"\nmsgid_plural "{0} files"\nmsgstr[0] ""\nmsgstr[1] ""\n\n'
+    result = translate(
+        "a.pot", entry.format("%s: %d") + entry.format("%d of %d"), translator := Fake(str.upper)
+    )
+    assert [text.count("x-count-one") for text in translator.calls[0]] == [1, 0, 0, 0]
+    assert polib.pofile(result)[0].msgstr_plural == {0: "%s: %d FILE", 1: "%s: %d FILES"}
+
+
 def test_a_sticky_flag_counts_and_stays(translate):
     result = translate("a.pot", '#= no-wrap, lisp-format\nmsgid "a ~d"\nmsgstr ""\n')
     assert result.endswith('#= no-wrap, lisp-format\n#, fuzzy\nmsgid "a ~d"\nmsgstr "A ~d"\n')

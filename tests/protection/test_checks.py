@@ -54,7 +54,9 @@ def test_each_kind_of_warning_and_its_innocent_neighbour(translator):
         ("", "", []),
     ]
     sources, translations, expected = zip(*cases, strict=True)
-    assert kinds(translator.check(sources, translations, glossary={"wallet": "Geldbörse"})) == list(expected)
+    # The toy model knows none of these words, so it cannot judge what is invented.
+    warnings = translator.check(sources, translations, glossary={"wallet": "Geldbörse"}, verify=False)
+    assert kinds(warnings) == list(expected)
 
 
 def test_the_last_resort_is_reported(translator):

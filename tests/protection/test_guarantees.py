@@ -154,6 +154,8 @@ def test_a_model_that_copies_gives_the_text_back(through):
         ("A <ruby>dog<rp>(</rp><rt>inu</rt><rp>)</rp></ruby> runs.", ["A dog runs."]),
         ("Sa&ve the dog. &Run && sleep", ["Save the dog.", "Run && sleep"]),
         ("<b>Sa&amp;ve</b> it\n钱包(&S)", ["Save it", "钱包"]),
+        ("We saw fish&chips.\nBook&marks...", ["We saw fish&chips.", "Bookmarks..."]),
+        ('We saw <x id="1" ctype="x-count-one"/> dog', ["We saw 1 dog"]),
         ("We saw AT&T.\nr&d & a=1&b=2", ["We saw AT&T.", "r&d & a=1&b=2"]),
         ("The DOG runs in the Snow", ["The DOG runs in the Snow"]),
     ],
