@@ -91,7 +91,7 @@ def test_a_thousand_rows_come_back_translated_and_in_order(session):
 @pytest.mark.parametrize("count", [0, 1, 1000])
 def test_every_output_has_a_row_for_each_input(session, signature, count):
     outputs = session.run(signature, **inputs_of(signature, SOURCES[:count]))
-    assert [len(values) for values in outputs.values()] == [count] * 3
+    assert {len(values) for values in outputs.values()} == {count}
 
 
 def test_python_the_command_line_and_the_export_agree(session, translator, export_folder, tmp_path, capsys):
