@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
-from keras_transformer.convert import saved_model
 from keras_transformer.convert.ctranslate2 import export_ctranslate2
 from keras_transformer.convert.huggingface import export_huggingface
 from keras_transformer.convert.litert import export_litert
+from keras_transformer.convert.saved_model import export_saved_model
 from keras_transformer.convert.tasks import require_target_language
 from keras_transformer.errors import InputError
 from keras_transformer.files import StrPath
@@ -45,7 +45,7 @@ def export(
         return export_huggingface(stored, folder)
     require_target_language(stored.tokenizer)
     if format == "savedmodel":
-        return saved_model.export(stored, folder, rules, strategy)
+        return export_saved_model(stored, folder, rules, strategy)
     if format == "litert":
         if rules or strategy:
             raise InputError("A LiteRT export holds no `rules` or `strategy`. Give them to `load`.")

@@ -190,7 +190,7 @@ class ServedModel(tf.Module):
         return {name: getattr(self, name).__call__ for name in SIGNATURES}
 
 
-def export(
+def export_saved_model(
     stored: Stored, folder: StrPath, rules: Sequence[Rule] = (), strategy: Strategy | None = None
 ) -> Path:
     """Write the next version in `folder`, and return its path. It appears only once it has been checked."""
