@@ -51,6 +51,7 @@ from keras_transformer.translation.verifying import invented_sentences
 
 _ROWS_PER_CALL = 2000
 _REMEMBERED_PAIRS = 100_000
+_ROUNDING = 1e-4  # Logits that differ by no more than this count as equal.
 _CACHES = ("_traced", "_latest_glossary", "_origins")
 
 logger = logging.getLogger(__name__)
@@ -120,13 +121,15 @@ class Translator:
         require(isinstance(tokenizer, Tokenizer), "tokenizer", "a Tokenizer", tokenizer)
         require(_are(rules, Rule), "rules", "a list of search.Rule objects", rules)
         require(isinstance(strategy, Strategy | None), "strategy", "a search.Strategy", strategy)
+        defaults = {"task": task_of(tokenizer), "verify": not tokenizer.is_from_keras}
         for member in () if is_converted else models:
-            tokenizer = _fitted(tokenizer, member)
+            tokenizer, needed = _fitted(tokenizer, member)
+            defaults |= needed
         self.model: Transformer = models[0]  # Or a user's own model, or a `LiteModel`, which has no layers.
         self._others: list[Transformer] = models[1:]
         self.tokenizer = tokenizer
         self._languages = _task_languages(tokenizer, TaskOptions())  # They choose a glossary file's columns.
-        self.options = SearchOptions(task=task_of(tokenizer), verify=not tokenizer.is_from_keras)
+        self.options = SearchOptions().replace(**defaults)
         self._rules, self._strategy = tuple(rules), strategy
         self._clear_caches()
         self.options = self._options(options)
@@ -433,15 +436,18 @@ class Translator:
         return [*pairs, *zip(alone, self.translate(alone, beam_size=1, shortlist=None), strict=True)]
 
 
-def _fitted(tokenizer: Tokenizer, model: keras.Model) -> Tokenizer:
-    """The tokenizer with the model's numbers of tokens. One that cannot be the model's is refused."""
+def _fitted(tokenizer: Tokenizer, model: keras.Model) -> tuple[Tokenizer, dict[str, Any]]:
+    """The tokenizer with the model's numbers of tokens, and any options that the model needs by default.
+
+    A tokenizer that cannot be the model's is refused.
+    """
     if isinstance(model, Transformer):
         tokenizer = tokenizer.with_sizes(model.vocabulary_size, model.target_vocabulary_size)
         model.require_vocabulary(
             tokenizer.vocabulary_size, tokenizer.padding_id, tokenizer.target_vocabulary_size
         )
         model.build_added_layers()
-        return tokenizer
+        return tokenizer, {}
 
     def mismatch(detail: str) -> InputError:
         return InputError(
@@ -457,12 +463,25 @@ def _fitted(tokenizer: Tokenizer, model: keras.Model) -> Tokenizer:
         )
     try:
         with tf.device("CPU:0"):  # A GPU reads beyond the end of a table without an error.
-            engine.logits(tf.constant([[size - 1]]), tf.constant([[tokenizer.start_id]]))
+            bare, padded = (
+                engine.logits(tf.constant([source_ids]), tf.constant([[tokenizer.start_id]]))
+                for source_ids in ([size - 1], [size - 1, tokenizer.padding_id])
+            )
     except tf.errors.InvalidArgumentError:
         raise mismatch(
             f"it has {size} tokens for the source, which is more than the model can read"
         ) from None
-    return tokenizer
+    if tf.reduce_max(abs(bare - padded)) <= _ROUNDING:
+        return tokenizer, {}
+    # The model reads padding, so a translation must not depend on the other sentences of its batch.
+    if length := tokenizer.source_length:
+        around = len(tokenizer.prefix_ids) + (tokenizer.source_end_id is not None)
+        return tokenizer, {"max_source_tokens": length - around}
+    logger.warning(
+        "This model does not mask the padding of its sources, so it translates one sentence at a time, which "
+        "is slower. Mask it, or give the source's layer the `output_sequence_length` of the training data."
+    )
+    return tokenizer, {"batch_size": 1}
 
 
 def _task_languages(tokenizer: Tokenizer, task: TaskOptions) -> tuple[str | None, str | None]:

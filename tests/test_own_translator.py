@@ -79,6 +79,16 @@ def test_a_score_is_the_models_own(stock, stock_model):
     assert (score.log_probability, score.token_count) == (pytest.approx(expected.sum(), abs=1e-3), 3)
 
 
+def test_a_model_without_masks_does_not_depend_on_its_batch(stock, stock_model):
+    unpadded = keras.layers.TextVectorization(vocabulary=SOURCE.get_vocabulary())
+    translator = Translator(
+        stock_model, Tokenizer.from_keras(unpadded, TARGET, "start", "end"), engine="eager"
+    )
+    alone = [translator.score([text], ["Rot."])[0] for text in TEXTS]
+    assert translator.score(TEXTS, ["Rot."] * len(TEXTS)) == alone
+    assert (stock.options.batch_size, stock.options.max_source_tokens) == (None, LENGTH)
+
+
 def test_protection_only_adds_to_what_the_model_wrote(stock):
     expected = {
         "Red dog runs. Big cat sings.": "rot hund rennt groß katze singt",
@@ -156,8 +166,8 @@ def test_stock_layers_and_wordpieces_answer_in_the_servers_loader(stock, stock_m
     texts = ["Big red dog runs here today", "Big {name} sings", ""]
     version = translator.export(tmp_path / "served")
     with open_session(version) as session:
-        served = [session.run("translate", text=[text])["translation"][0] for text in texts]
-    assert served == [translator.translate([text], engine="eager")[0] for text in texts]
+        served = session.run("translate", text=texts)["translation"]
+    assert served == translator.translate(texts, engine="eager")
     assert served[0].startswith("groß rot hund rennt") and "{name}" in served[1]
     with pytest.raises(InputError, match=r"Keras model of your own.*tf.saved_model.load"):
         Translator.load(version)

@@ -141,6 +141,14 @@ def test_the_model_and_its_prefix_decide_whether_it_translates(original, tmp_pat
     assert task(import_pretrained(original, prefix="big: ", task="translation")) == "translation"
     assert task(Translator.load(tmp_path / "de", prefix="big: ")) == "text"
 
+    write_t5(flan := tmp_path / "flan", "v1.1")
+    assert task(import_pretrained(flan)) == "text"
+    assert task(import_pretrained(flan, target_language="de")) == "translation"
+    edit_json(flan / "config.json", task_specific_params=TASKS)
+    import_pretrained(flan, tmp_path / "general")
+    assert task(Translator.load(tmp_path / "general")) == "text"
+    assert task(Translator.load(tmp_path / "general", target_language="de")) == "translation"
+
 
 def test_a_typed_prefix_gives_way_to_languages_only_if_the_model_lists_it(original, tmp_path, caplog):
     for index, (typed, expected) in enumerate([("red dog:", "green cat: "), ("bird:", "bird:")]):
