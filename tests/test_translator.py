@@ -48,7 +48,8 @@ def test_alone_in_a_batch_in_another_order_eager_and_traced_all_agree(translator
 def test_hypotheses_and_scores_equal_an_uncached_numpy_search(translator, beam_size, alpha):
     tokenizer, paper = translator.tokenizer, reference.Transformer(translator.model)
     texts = ["Red dog runs.", "Cat."]
-    results = translator.translate_nbest(texts, beam_size=beam_size, length_penalty=alpha, max_extra_tokens=3)
+    search = {"beam_size": beam_size, "length_penalty": alpha, "max_extra_tokens": 3}
+    results = translator.translate_nbest(texts, verify=False, **search)  # It would drop invented hypotheses.
     for source, hypotheses in zip(tokenizer.encode(texts), results, strict=True):
 
         def next_logits(ids, source=source):

@@ -19,7 +19,7 @@ ROWS_A_REQUEST = 64  # `max_batch_size` in batching.config.
 
 
 def translate(texts: list[str], channel: grpc.Channel, model: str, options: str = "") -> list[dict]:
-    """For each text, its `translation`, `score` and `truncated`. With JSON `options`, also `error`."""
+    """For each text, its `translation`, `score`, `truncated` and `untranslated`. `options` add `error`."""
     results = []
     for start in range(0, len(texts), ROWS_A_REQUEST):
         columns = {"text": texts[start : start + ROWS_A_REQUEST]}
@@ -57,6 +57,8 @@ def main() -> None:
         print(result["translation"])
         if result["truncated"]:
             print(f"Text {number} was cut at a limit.", file=sys.stderr)
+        if result.get("untranslated"):  # An older export lacks this output.
+            print(f"Text {number} has a sentence that is left untranslated.", file=sys.stderr)
 
 
 if __name__ == "__main__":

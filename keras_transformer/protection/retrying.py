@@ -159,7 +159,9 @@ def _review(sentence: tf.Tensor, protected: Protected, attempt: Attempt) -> Atte
     members = protected.words_of(sentence)
     shown, target = attempt.shown.at(members), split_words(attempt.translations.texts[sentence, :1])
     found = find(protected.words.at(members), shown, target)
-    is_lost = (found.is_missing | found.is_repeated) & ~shown.are(ShownAs.NOTHING)
+    # A stand-in may be what made the model invent, so an untranslated sentence is tried with other forms too.
+    is_suspect = attempt.translations.untranslated[sentence] & protected.words.at(members).are(*GUARDED)
+    is_lost = (found.is_missing | found.is_repeated | is_suspect) & ~shown.are(ShownAs.NOTHING)
     return attempt._replace(
         is_due=tf.tensor_scatter_nd_update(attempt.is_due, [[sentence]], [tf.reduce_any(is_lost)]),
         is_lost=tf.tensor_scatter_nd_update(attempt.is_lost, members[:, None], is_lost),

@@ -49,11 +49,13 @@ class Explanation:
         """Note the words that a round of protection has lost, each as the model saw it."""
         rows, owners = protected.sentences.rows.numpy(), protected.words.sentences.numpy()
         words, is_lost = tf.strings.strip(attempt.shown.texts).numpy(), attempt.is_lost.numpy()
+        is_left = attempt.translations.untranslated.numpy()
         lost = collections.defaultdict(list)
         for owner, word in zip(owners[is_lost], words[is_lost], strict=True):
             lost[owner].append(word.decode())
         for owner, missing in lost.items():
-            self._notes[rows[owner], owner, 0].append(f"Retry:  that lost or repeated {', '.join(missing)}")
+            reason = "the model may have been confused by" if is_left[owner] else "that lost or repeated"
+            self._notes[rows[owner], owner, 0].append(f"Retry:  {reason} {', '.join(missing)}")
 
     def lines(self, texts: Sequence[str], translations: Translations) -> Iterator[str]:
         """For each text of the request: itself, the notes on each of its sentences, and its translation."""

@@ -17,7 +17,7 @@ from keras_transformer.options.search import SearchOptions
 from keras_transformer.protection.spans import take_out_spans
 from keras_transformer.protection.words import lower
 from keras_transformer.search.beam import length_penalty
-from keras_transformer.tensors import IMPOSSIBLE, repeat_while
+from keras_transformer.tensors import IMPOSSIBLE, after_bytes, repeat_while
 from keras_transformer.text.markers import contains, indices_of, spread
 from keras_transformer.text.sentences import (
     Translations,
@@ -40,8 +40,10 @@ LEAD_INS = ("", "2.1 ", "14 - ", "A: ")
 _SURE_COST = 0.35  # A translation that costs less than this is accepted without a second look.
 _SURE_COST_IF_LONG = 0.6  # Scoring a long sentence takes time, and one that is invented costs more than this.
 _SHORT_TOKENS = 20
-_FLUENT_COST, _LEAST_GAIN, _LEAST_SHARE = 3.0, 1.5, 0.7  # `Evidence.is_invented` explains these.
-_SAFE_SHARE = 0.85  # A short translation is doubtful if its gain is a smaller share of its cost.
+# A translation is invented, or doubtful, if it costs less than the first number given an empty source, and
+# its gain is a smaller share of that cost than the second.
+_INVENTED, _DOUBTFUL = (3.0, 0.7), (4.0, 0.85)
+_LEAST_GAIN = 1.5  # This much clears a long translation, or a retry.
 _BETTER_GAIN = 0.25  # A retry must gain this much more than a translation that is only doubtful.
 # A person translates more freely than a model. So `check` clears a sentence that gains this much in all.
 _FREE_TOTAL_GAIN = 15.0
@@ -58,17 +60,14 @@ class Evidence(NamedTuple):
     def gain(self) -> tf.Tensor:
         return self.cost_without_source - self.cost
 
-    def is_invented(self) -> tf.Tensor:
-        """The model finds the sentence fluent without its source, and the source adds little to that.
+    def is_weak(self, fluent_cost: float, least_share: float) -> tf.Tensor:
+        """The model is unsure of the sentence, which is fluent without its source and gains little from it.
 
-        The gain must be small both in itself and as a share of the cost. So a stock phrase such as "Thank
-        you." passes, as does the output of a model for a small language, in which no sentence costs much.
+        The gain is taken as a share. So a stock phrase such as "Thank you." passes, as does the output of a
+        model for a small language, in which no sentence costs much.
         """
-        is_fluent = self.cost_without_source < _FLUENT_COST
-        return is_fluent & (self.gain < _LEAST_GAIN) & self.explains_less_than(_LEAST_SHARE)
-
-    def explains_less_than(self, share: float) -> tf.Tensor:
-        return (self.cost > _SURE_COST) & (self.gain < share * self.cost_without_source)
+        is_fluent = self.cost_without_source < fluent_cost
+        return (self.cost > _SURE_COST) & is_fluent & (self.gain < least_share * self.cost_without_source)
 
 
 class Verdict(enum.IntEnum):
@@ -101,6 +100,7 @@ class _Candidates(NamedTuple):
 
     translations: Translations
     log_probabilities: tf.Tensor
+    has_lead_in: tf.Tensor
     is_usable: tf.Tensor
     is_short: tf.Tensor
     is_scored: tf.Tensor  # (2, sentences, n): it is scored given an empty source, and given its own.
@@ -147,15 +147,16 @@ def _before_first_round(sentences: PlainSentences, n: tf.Tensor) -> Verification
 
 
 def _with_lead_in(sentences: PlainSentences, state: Verification) -> PlainSentences:
-    """The sentences that are due, each after this round's lead-in, which a forced prefix gets too."""
+    """The sentences that are due, each after this round's lead-in, which a forced prefix gets too.
+
+    Until the last round is over, a translation has only its own share of its row's prefix.
+    """
     lead_in, prefixes = tf.gather(LEAD_INS, state.rounds), sentences.prefixes
     tags, bodies = take_language_tags(sentences.lines)
-    before_prefix = tf.where(tf.equal(prefixes.texts, ""), "", lead_in)
+    shares = tf.where(tf.equal(prefixes.texts, ""), "", lead_in + prefixes.texts)
     return sentences._replace(
         lines=tf.where(state.is_due, tags + lead_in + bodies, ""),
-        prefixes=prefixes._replace(
-            texts=before_prefix + prefixes.texts, written=before_prefix + prefixes.written
-        ),
+        prefixes=prefixes._replace(texts=shares, written=shares),
     )
 
 
@@ -198,7 +199,9 @@ def _candidates(
         tf.gather_nd(tf.stack([texts, found.texts]), chosen),
         options.at(chosen[:, 1]),
     )
-    return _Candidates(found._replace(texts=texts), totals, is_usable, is_short, is_scored), pairs
+    return _Candidates(
+        found._replace(texts=texts), totals, has_lead_in, is_usable, is_short, is_scored
+    ), pairs
 
 
 def _letters(texts: tf.Tensor) -> tf.Tensor:
@@ -207,7 +210,7 @@ def _letters(texts: tf.Tensor) -> tf.Tensor:
 
 def _judge(state: Verification, candidates: _Candidates, scores: PairScores) -> tuple[Judged, Verification]:
     """Keep the better of each sentence's translations. It is due again while that may be invented."""
-    found, totals, is_usable, is_short, is_scored = candidates
+    found, totals, has_lead_in, is_usable, is_short, is_scored = candidates
 
     def in_place(values: tf.Tensor, default: float) -> tf.Tensor:
         return tf.reshape(spread(values, tf.reshape(is_scored, (-1,)), default), tf.shape(is_scored))
@@ -216,25 +219,40 @@ def _judge(state: Verification, candidates: _Candidates, scores: PairScores) -> 
     counts = in_place(tf.cast(scores.token_count, tf.float32), 1.0)[0]
     is_suspect, is_rescored = tf.unstack(is_scored, 2)
     evidence = Evidence(-tf.where(is_rescored, with_source, totals) / counts, -without_source / counts)
-    is_doubtful = is_suspect & is_short & evidence.explains_less_than(_SAFE_SHARE)
-    verdicts = tf.where(
-        is_suspect & evidence.is_invented(), Verdict.INVENTED.value, tf.cast(is_doubtful, tf.int32)
-    )
+    verdicts = tf.where(is_suspect, _verdicts(evidence, is_short, state.rounds > 0), Verdict.FAITHFUL.value)
     verdicts = tf.where(is_usable, verdicts, Verdict.UNUSABLE.value)
     new = Judged(_without_invented(found, verdicts), evidence.gain[:, 0], verdicts[:, 0])
 
     old, is_sound = state.best, new.verdicts < Verdict.INVENTED.value
-    is_same = is_sound & tf.equal(new.translations.texts[:, 0], old.translations.texts[:, 0])
-    is_better = (old.verdicts >= Verdict.INVENTED.value) | (new.gains > old.gains + _BETTER_GAIN) & ~is_same
-    is_taken = state.is_due & (tf.equal(state.rounds, 0) | is_sound & is_better)
+    is_same = tf.equal(new.translations.texts[:, 0], old.translations.texts[:, 0])
+    is_better = (old.verdicts >= Verdict.INVENTED.value) | ((new.gains > old.gains + _BETTER_GAIN) & ~is_same)
+    is_taken = state.is_due & (tf.equal(state.rounds, 0) | (is_sound & is_better))
     best = Judged(
         old.translations.replaced(is_taken, new.translations),
         tf.where(is_taken, new.gains, old.gains),
         tf.where(is_taken, new.verdicts, old.verdicts),
     )
-    # A doubt is settled once two attempts agree.
-    is_due = state.is_due & (best.verdicts > Verdict.FAITHFUL.value) & ~is_same
+    # A doubt is settled once a sound retry gives the same translation, or none that is better. Nor is it
+    # worth another lead-in if the model has dropped this one.
+    is_settled = is_sound & (is_same | ~is_taken)
+    is_settled |= ~has_lead_in[:, 0] & tf.equal(best.verdicts, Verdict.DOUBTFUL.value)
+    is_due = state.is_due & (best.verdicts > Verdict.FAITHFUL.value) & ~is_settled
     return new, Verification(state.rounds + 1, is_due & (state.rounds + 1 < len(LEAD_INS)), best)
+
+
+def _verdicts(evidence: Evidence, is_short: tf.Tensor, is_retry: tf.Tensor) -> tf.Tensor:
+    """A short first translation is rejected readily, since a retry can still confirm it.
+
+    A retry that gains little is rejected even if it is not fluent, as a lead-in may only confuse a model.
+    """
+    gains_little, (_, least_share) = evidence.gain < _LEAST_GAIN, _INVENTED
+    is_invented = tf.where(
+        is_retry,
+        evidence.is_weak(np.inf, least_share) & gains_little,
+        evidence.is_weak(*_INVENTED) & (is_short | gains_little),
+    )
+    is_doubtful = is_short & evidence.is_weak(*_DOUBTFUL)
+    return tf.where(is_invented, Verdict.INVENTED.value, tf.cast(is_doubtful, tf.int32))
 
 
 def _without_invented(found: Translations, verdicts: tf.Tensor) -> Translations:
@@ -250,8 +268,10 @@ def _or_sources(sentences: PlainSentences, best: Judged) -> Translations:
     found, (_, bodies) = best.translations, take_language_tags(sentences.lines)
     is_left = tf.equal(best.verdicts, Verdict.INVENTED.value) & tf.equal(sentences.prefixes.texts, "")
     is_alternative = is_left[:, None] & (tf.range(tf.shape(found.scores)[1]) > 0)
+    sizes = tf.zeros_like(found.texts, tf.int32) + tf.strings.length(sentences.prefixes.texts)[:, None]
+    rests = tf.where(is_left[:, None], bodies[:, None], after_bytes(found.texts, sizes))
     return found._replace(
-        texts=tf.where(is_left[:, None], bodies[:, None], found.texts),
+        texts=sentences.prefixes.written[:, None] + rests,
         scores=tf.where(is_alternative, IMPOSSIBLE, found.scores),
         untranslated=is_left,
     )
@@ -279,7 +299,7 @@ def invented_sentences(
     for lead_in in LEAD_INS:
         evidence = Evidence(cost(tags + lead_in + bodies, lead_in + targets, counts), without_source)
         is_slight = evidence.gain * tf.cast(counts, tf.float32) < _FREE_TOTAL_GAIN
-        suspects = indices_of((evidence.is_invented() & is_slight) | (evidence.gain < _UNRELATED_GAIN))
+        suspects = indices_of((evidence.is_weak(*_INVENTED) & is_slight) | (evidence.gain < _UNRELATED_GAIN))
         rows, tags, bodies, targets, counts, without_source = (
             tf.gather(column, suspects) for column in (rows, tags, bodies, targets, counts, without_source)
         )
@@ -294,8 +314,15 @@ def _sentence_pairs(
 ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
     """The row, the source and the translation of each sentence that has words, without protected spans.
 
-    Two texts with different numbers of sentences make one pair.
+    Texts are paired line by line, and lines sentence by sentence, wherever their numbers are equal.
     """
+    line_pairs = []
+    for row, pair in enumerate(zip(sources, translations, strict=True)):
+        left, right = (text.split("\n") for text in pair)
+        line_pairs += [
+            (row, *each) for each in (zip(left, right, strict=True) if len(left) == len(right) else [pair])
+        ]
+    owners, sources, translations = zip(*line_pairs, strict=True)
     wholes = [
         one_line(take_out_spans(as_strings(texts), options.protected_patterns).texts)
         for texts in (sources, translations)
@@ -307,7 +334,7 @@ def _sentence_pairs(
         for whole, (sentences, rows) in zip(wholes, parts, strict=True)
     )
     rows = parts[0][1].numpy()
-    rows = tf.constant(np.concatenate([rows[is_aligned[rows]], np.flatnonzero(~is_aligned)]))
+    rows = tf.gather(owners, np.concatenate([rows[is_aligned[rows]], np.flatnonzero(~is_aligned)]))
     has_words = (
         ~is_blank(lines) & contains(targets, r"\pL") & tf.not_equal(_letters(lines), _letters(targets))
     )

@@ -101,6 +101,13 @@ def test_a_prefix_holds_in_a_retry_and_is_never_given_up_for_the_source(inventor
     assert kinds(inventor.check([HOPELESS], [left])) == [["invented"]]
 
 
+def test_the_sentences_that_a_prefix_has_passed_vouch_for_no_later_one(inventor):
+    sources = [f"{RIGHT} {CURABLE}", f"{RIGHT} {CURABLE}", f"{RIGHT} {HOPELESS}"]
+    passed, cured = f"{toy_translation(RIGHT)} ", toy_translation(CURABLE)
+    found = inventor.translate(sources, prefixes=[passed, f"{passed}Gr", passed])
+    assert found == [passed + cured, passed + cured, passed + HOPELESS]
+
+
 def test_samples_are_the_models_own(inventor):
     sampling = {"temperature": 1.0, "seed": 3}
     assert inventor.translate([CURABLE], **sampling) == inventor.translate(
@@ -116,9 +123,10 @@ def test_check_finds_what_anybody_invented(inventor):
         (RIGHT, invention),
         (f"<b>Dog.</b> {RIGHT}", f"<b>Hund.</b> {invention}"),
         ("", ""),
+        (f"Red cat\n{RIGHT}", f"Rot katze\n{invention}"),
     ]
     found = [f"invented: the source does not account for {invention!r}"]
-    assert inventor.check(*zip(*pairs, strict=True)) == [[], [], found, found, []]
+    assert inventor.check(*zip(*pairs, strict=True)) == [[], [], found, found, [], found]
     assert inventor.check([RIGHT], [invention], verify=False) == [[]]
 
 
