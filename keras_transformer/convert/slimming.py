@@ -16,7 +16,9 @@ import tensorflow as tf
 def slim(meta_graph: Any) -> None:
     """Change a `MetaGraphDef` in place, so that it computes the same with less."""
     functions = {function.signature.name: function for function in meta_graph.graph_def.library.function}
-    stateful_ops = {op.name for op in meta_graph.meta_info_def.stripped_op_list.op if op.is_stateful}
+    # The file's own list of ops would not do here, since it lacks those that only loops and branches have.
+    ops, registry = {node.op for function in functions.values() for node in function.node_def}, tf.Graph()
+    stateful_ops = {op for op in ops if op in functions or registry.op_def_for_type(op).is_stateful}
     large = {name for name, function in functions.items() if "_noinline" in function.attr}
     for function in _with_callees(large, functions):
         _drop_shape_notes(function, stateful_ops)

@@ -7,6 +7,19 @@ from keras_transformer.convert.slimming import slim
 from keras_transformer.tensors import for_each, traced_on_first_call
 
 
+def slimmed(module, compute, folder):
+    """The module, reloaded with `compute` as a slimmed method, and the ops of its functions."""
+    module.compute = tf.function(
+        traced_on_first_call(compute, inline=False), [tf.TensorSpec((None,))], autograph=False
+    )
+    tf.saved_model.save(module, folder)
+    saved = saved_model_pb2.SavedModel.FromString((folder / "saved_model.pb").read_bytes())
+    slim(saved.meta_graphs[0])
+    (folder / "saved_model.pb").write_bytes(saved.SerializeToString())
+    functions = saved.meta_graphs[0].graph_def.library.function
+    return tf.saved_model.load(folder), [node.op for function in functions for node in function.node_def]
+
+
 def test_equal_ops_are_merged_but_effects_and_random_draws_are_all_kept(tmp_path):
     def compute(values):
         tf.tan(values)  # Nothing uses it.
@@ -19,19 +32,17 @@ def test_equal_ops_are_merged_but_effects_and_random_draws_are_all_kept(tmp_path
 
     module = tf.Module()
     module.calls = tf.Variable(0)
-    module.compute = tf.function(
-        traced_on_first_call(compute, inline=False), [tf.TensorSpec((None,))], autograph=False
-    )
-    tf.saved_model.save(module, tmp_path)
-    saved = saved_model_pb2.SavedModel.FromString((tmp_path / "saved_model.pb").read_bytes())
-    slim(saved.meta_graphs[0])
-    (tmp_path / "saved_model.pb").write_bytes(saved.SerializeToString())
-
-    ops = [
-        node.op for function in saved.meta_graphs[0].graph_def.library.function for node in function.node_def
-    ]
+    loaded, ops = slimmed(module, compute, tmp_path)
     assert (ops.count("Square"), ops.count("Tan")) == (1, 0)
-    loaded = tf.saved_model.load(tmp_path)
     total, first, second = loaded.compute(tf.constant([1.0, 2.0]))
     assert (float(total), int(loaded.calls)) == (1 + 16 + 5 * 7, 2)
     assert first.numpy().tolist() != second.numpy().tolist()
+
+
+def test_random_draws_that_only_a_loop_has_stay_apart(tmp_path):
+    def add_difference(value, total):
+        return total + tf.abs(tf.random.uniform((8,)) - tf.random.uniform((8,)))
+
+    loaded, ops = slimmed(tf.Module(), lambda values: for_each(values, add_difference, tf.zeros(8)), tmp_path)
+    assert ops.count("RandomUniform") == 2
+    assert loaded.compute(tf.constant([1.0])).numpy().sum() > 0
