@@ -108,34 +108,62 @@ class TokenFunction:
     """
 
     def __init__(self, function: Callable[..., Any], vocabulary_size: int, padding_id: int) -> None:
-        self._function = function.call if isinstance(function, keras.losses.Loss) else function
-        self._padding_id = padding_id
+        # A Keras loss gives a value for each token in `call`, unless a subclass does its work in `__call__`.
+        reduces_call = type(function).__call__ in (keras.losses.Loss.__call__, SmoothedCrossEntropy.__call__)
+        self._function = function.call if reduces_call else function  # type: ignore[attr-defined]
+        self._masked_label = padding_id  # The label that makes the function pass over a token.
         self._is_mean, self.can_be_weighted = False, True
-        # It is tried on three tokens that are not padding, of which the logits favour only the first.
-        labels = tf.fill((1, 3), vocabulary_size - 1 if padding_id < vocabulary_size - 1 else 0)
-        logits = tf.one_hot(labels, vocabulary_size) * [[3.0], [-1.0], [-2.0]]
-        with contextlib.suppress(
-            Exception
-        ):  # It may need the real batch's shape, or ops that cannot be mapped.
+        labels, logits = _trial_batch(vocabulary_size, padding_id)
+        if self._takes_probabilities(labels[:1], vocabulary_size):
+            raise InputError(
+                f"The model gives logits, but {getattr(function, '__name__', 'a loss or a metric')} reads "
+                "them as probabilities. Give its cross-entropy `from_logits=True`."
+            )
+        # A trial may fail, since a function may need the real batch's shape, or ops that cannot be mapped.
+        with contextlib.suppress(Exception):
             if tf.rank(whole := self._function(labels, logits)) == 0:
                 self.can_be_weighted = False
-                traced = tf.function(self._of_each_token, autograph=False).get_concrete_function(
-                    labels, logits
-                )
-                mean = tf.reduce_mean(traced(labels, logits))
-                self._is_mean = self.can_be_weighted = bool(np.isclose(mean, whole, rtol=1e-3))
+                traced = tf.function(self._of_each_token, autograph=False)
+                each = traced.get_concrete_function(labels, logits)(labels, logits).numpy()
+                counts = ~np.isnan(each)
+                means = [
+                    each[chosen].mean()
+                    for chosen in (counts, counts & (labels.numpy() != padding_id))
+                    if chosen.any()
+                ]
+                self._is_mean = self.can_be_weighted = bool(np.isclose(means, whole, rtol=1e-4).any())
+        if not self.can_be_weighted and not self._passes_over(labels, logits, padding_id):
+            ignoring = tf.where(labels == padding_id, IGNORED_LABEL, labels)
+            if self._passes_over(ignoring, logits, IGNORED_LABEL):
+                self._masked_label = IGNORED_LABEL
+
+    def _takes_probabilities(self, labels: tf.Tensor, vocabulary_size: int) -> bool:
+        """Whether the function gives the cross-entropy when it gets probabilities in place of logits."""
+        with contextlib.suppress(Exception):
+            probabilities = tf.one_hot(labels, vocabulary_size, 0.9, 0.1 / (vocabulary_size - 1))
+            return bool(np.isclose(np.mean(self._function(labels, probabilities)), -np.log(0.9), rtol=1e-3))
+        return False
+
+    def _passes_over(self, labels: tf.Tensor, logits: tf.Tensor, label: int) -> bool:
+        """Whether the function's value is the same whatever the logits of the tokens with this label are."""
+        with contextlib.suppress(Exception):
+            changed = tf.where((labels == label)[..., None], -logits, logits)
+            return bool(np.isclose(self._function(labels, logits), self._function(labels, changed)))
+        return False
 
     def __call__(
         self, labels: tf.Tensor, logits: tf.Tensor, weights: tf.Tensor
     ) -> tuple[tf.Tensor, tf.Tensor]:
-        """The values and their weights, which both have the labels' shape."""
+        """The values and their weights. The values have an entry for each label, or for each row."""
         if self.can_be_weighted and not self._is_mean:
             values = tf.cast(self._function(labels, logits), tf.float32)
-            is_by_row = values.shape.rank == 1 and labels.shape.rank == 2
-            return (values[:, None] if is_by_row else values), weights
+            if values.shape.rank != 0:
+                is_in_rows = labels.shape.rank == 2
+                return (tf.reshape(values, (tf.shape(labels)[0], -1)) if is_in_rows else values), weights
+            self.can_be_weighted = False  # Its trial failed, so this shows only now.
 
         # A masked mean is 0 / 0 where all its tokens are masked. Such a value does not count.
-        labels, logits = tf.where(weights > 0, labels, self._padding_id), _without_nan_gradients(logits)
+        labels, logits = tf.where(weights > 0, labels, self._masked_label), _without_nan_gradients(logits)
         values = (self._of_each_token if self._is_mean else self._function)(labels, logits)
         values = tf.cast(values, tf.float32) + tf.zeros_like(weights)
         is_masked = tf.math.is_nan(values) & tf.math.is_finite(logits[..., 0])
@@ -164,6 +192,19 @@ class TokenFunction:
             return tf.identity(values), lambda upstream: upstream[..., None] * slopes
 
         return with_slopes(logits)
+
+
+def _trial_batch(vocabulary_size: int, padding_id: int) -> tuple[tf.Tensor, tf.Tensor]:
+    """Labels and logits on which a mean over tokens differs from one over sentences or with class weights.
+
+    The first row is long and predicted badly, and the second is short and predicted well. The labels are the
+    first ids, which are the special and the commonest tokens, and some from the rest of the vocabulary.
+    """
+    ids = {*range(min(24, vocabulary_size)), *np.linspace(0, vocabulary_size - 1, 9, dtype=int)}
+    labels = np.resize(sorted(ids - {padding_id}), (2, 24)).astype("int32")
+    labels[1, 8:] = padding_id
+    strengths = np.linspace([-8, 4], [2, 8], 24, axis=1, dtype="float32")
+    return tf.constant(labels), tf.one_hot(labels, vocabulary_size) * strengths[..., None]
 
 
 def _without_nan_gradients(logits: tf.Tensor) -> tf.Tensor:

@@ -6,7 +6,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from keras_transformer.errors import require
+from keras_transformer.errors import InputError, require
 from keras_transformer.losses import (
     CROSS_ENTROPY_NAMES,
     TokenFunction,
@@ -66,6 +66,34 @@ class TokenMean(keras.metrics.Mean):
         return cls(**keras.saving.deserialize_keras_object(config))
 
 
+@keras.saving.register_keras_serializable("keras_transformer")
+class _EachTokenAsRow(keras.Metric):
+    """One of Keras's means over rows, made a mean over tokens however long each batch is."""
+
+    def __init__(self, metric: keras.Metric) -> None:
+        super().__init__(name=metric.name, dtype=metric.dtype)
+        self.metric = metric
+
+    def update_state(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> None:
+        weights = None if sample_weight is None else tf.reshape(sample_weight, (-1,))
+        self.metric.update_state(
+            tf.reshape(y_true, (-1,)), tf.reshape(y_pred, (-1, y_pred.shape[-1])), weights
+        )
+
+    def result(self) -> tf.Tensor:
+        return self.metric.result()
+
+    def reset_state(self) -> None:
+        self.metric.reset_state()
+
+    def get_config(self) -> dict[str, Any]:
+        return {"metric": keras.saving.serialize_keras_object(self.metric)}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> "_EachTokenAsRow":
+        return cls(**keras.saving.deserialize_keras_object(config))
+
+
 def _by_token(values: tf.Tensor, weights: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     """Keras's `Mean` first averages each row, so the tokens of a longer batch would count for less."""
     return tf.reshape(values + tf.zeros_like(weights), (-1,)), tf.reshape(weights, (-1,))
@@ -78,14 +106,21 @@ _ACCURACIES = {
     "sparsecategoricalaccuracy": keras.metrics.sparse_categorical_accuracy,
     "sparsetopkcategoricalaccuracy": keras.metrics.sparse_top_k_categorical_accuracy,
 }
+_MEANS_OVER_ROWS = (
+    keras.metrics.SparseCategoricalAccuracy,
+    keras.metrics.SparseCategoricalCrossentropy,
+    keras.metrics.SparseTopKCategoricalAccuracy,
+)
 
 
 def metric_for_logits(metric: Any, vocabulary_size: int, padding_id: int) -> keras.Metric:
     """A metric that `compile` was given, as one that takes integer labels and logits."""
     if isinstance(metric, keras.metrics.SparseCategoricalCrossentropy) and not metric.from_logits:
-        return metric.from_config({**metric.get_config(), "from_logits": True})
+        metric = metric.from_config({**metric.get_config(), "from_logits": True})
     if isinstance(metric, keras.Metric):
-        return metric
+        if getattr(metric, "from_logits", None) is False:
+            raise InputError(f"The model gives logits, so the metric {metric.name} needs `from_logits=True`.")
+        return _EachTokenAsRow(metric) if type(metric) in _MEANS_OVER_ROWS else metric
     name = (
         metric if isinstance(metric, str) else getattr(metric, "__name__", getattr(metric, "name", "metric"))
     )

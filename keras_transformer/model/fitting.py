@@ -20,7 +20,13 @@ from keras_transformer.keras_internals import (
     upstream_datasets,
 )
 from keras_transformer.machine import refuse_forked_child, release_freed_memory
-from keras_transformer.model.inputs import dense_batch, dense_inputs, require_ids, with_few_lengths
+from keras_transformer.model.inputs import (
+    dense_batch,
+    dense_inputs,
+    require_ids,
+    require_right_padding,
+    with_few_lengths,
+)
 from keras_transformer.model.steps import StepModel
 from keras_transformer.options.keywords import EvaluateKeywords, FitKeywords, PredictKeywords
 from keras_transformer.schedules import FittedSchedule
@@ -72,6 +78,11 @@ class FittingModel(StepModel, ModelWithStepHook):
         bound = inspect.signature(super().fit).bind(*args, **kwargs)
         bound.apply_defaults()
         arguments = bound.arguments
+        if arguments["class_weight"]:
+            raise InputError(
+                "Keras's `class_weight` would take each row of labels for one class. Give a weight for each "
+                "token as `sample_weight`, such as weights[labels]."
+            )
         callbacks = tf.nest.flatten(arguments["callbacks"] or [])
         resuming = [callback for callback in callbacks if isinstance(callback, Resuming)]
         arguments |= self._prepared(arguments["x"], arguments["y"], arguments["sample_weight"])
@@ -164,6 +175,7 @@ class FittingModel(StepModel, ModelWithStepHook):
                 require_ids("source_ids", source_ids, self.vocabulary_size)
             require_ids("target_ids", target_ids, self.target_vocabulary_size)
             if labels is not None and self.compiled:
+                require_right_padding(target_ids, self.padding_id)
                 self._check_labels(np.asarray(labels), target_ids.shape, weights)
 
     def _check_labels(self, labels: np.ndarray, shape: tuple[int, ...], weights: Any) -> None:

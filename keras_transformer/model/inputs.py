@@ -103,6 +103,16 @@ def require_ids(name: str, ids: np.ndarray, vocabulary_size: int, ignored: Colle
         )
 
 
+def require_right_padding(target_ids: np.ndarray, padding_id: int) -> None:
+    """A search begins at the first position. One padding id there is allowed, as it is T5's start token."""
+    is_real = target_ids != padding_id
+    if (~is_real[:, :3].any(1) & is_real.any(1)).any():
+        raise InputError(
+            "`target_ids` is padded on the left, but the model must learn to begin at the first position. "
+            'Pad on the right, as `pad_sequences` does with padding="post".'
+        )
+
+
 def _require_numbers(are_numbers: bool) -> None:
     if not are_numbers:
         raise InputError("The model takes token ids, but was given text. Tokenise the text first.")

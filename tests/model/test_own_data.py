@@ -151,8 +151,75 @@ def test_one_number_that_is_no_mean_is_taken_as_it_is_and_refuses_weights():
         model.fit((SOURCE, TARGET), LABELS, sample_weight=np.array([1, 2, 3]))
 
 
+def cross_entropy(labels, logits):
+    return tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits)
+
+
+def mean_over_sentences(labels, logits):
+    mask = tf.cast(labels != 0, tf.float32)
+    return tf.reduce_mean(tf.reduce_sum(cross_entropy(labels, logits) * mask, 1) / tf.reduce_sum(mask, 1))
+
+
+def end_counts_thrice(labels, logits):
+    weights = tf.cast(labels != 0, tf.float32) + 2 * tf.cast(labels == 3, tf.float32)
+    return tf.reduce_sum(cross_entropy(labels, logits) * weights) / tf.reduce_sum(weights)
+
+
+def without_end(labels, logits):
+    mask = tf.cast((labels != 0) & (labels != 3), tf.float32)
+    return tf.reduce_sum(cross_entropy(labels, logits) * mask) / (tf.reduce_sum(mask) + 1e-8)
+
+
+def selecting(labels, logits):
+    return tf.reduce_mean(cross_entropy(labels[labels != -100], logits[labels != -100]))
+
+
+def flat(labels, logits):
+    return cross_entropy(tf.reshape(labels, (-1,)), tf.reshape(logits, (-1, 11)))
+
+
+def of_fixed_length(labels, logits):
+    return masked_loss(tf.reshape(labels, (-1, 5)), logits)
+
+
+class CalledLoss(keras.losses.Loss):
+    def __call__(self, labels, logits):
+        return masked_loss(labels, logits)
+
+
+@pytest.mark.parametrize(
+    ("function", "weights"),
+    [
+        (mean_over_sentences, IS_REAL / IS_REAL.sum(1, keepdims=True)),
+        (end_counts_thrice, IS_REAL + 2 * (LABELS == 3)),
+        (without_end, IS_REAL & (LABELS != 3)),
+        *[(function, IS_REAL) for function in (selecting, flat, of_fixed_length, CalledLoss())],
+    ],
+)
+def test_a_function_keeps_its_own_way_of_averaging(function, weights):
+    model = new_model("sgd", function, metrics=[function])
+    logs = model.evaluate((SOURCE, TARGET), np.where(IS_REAL, LABELS, -100), verbose=0)
+    assert_allclose(logs, [np.average(each_loss(model), weights=weights)] * 2, 1e-5)
+
+
+def test_what_would_silently_train_something_else_is_refused():
+    def of_probabilities(labels, outputs):
+        return tf.reduce_mean(keras.losses.sparse_categorical_crossentropy(labels, outputs))
+
+    with pytest.raises(InputError, match="of_probabilities reads them as probabilities"):
+        new_model("sgd", of_probabilities)
+    with pytest.raises(InputError, match="`class_weight`"):
+        new_model().fit((SOURCE, TARGET), LABELS, class_weight={3: 2.0})
+    with pytest.raises(InputError, match="padded on the left"):
+        new_model().fit((SOURCE, TARGET[:, ::-1]), LABELS[:, ::-1])
+    model = new_model("sgd", of_fixed_length, run_eagerly=False, jit_compile=False)
+    with pytest.raises(InputError, match="cannot follow `sample_weight`"):
+        model.evaluate((SOURCE, TARGET), LABELS, sample_weight=np.array([1, 2, 3]), batch_size=1, verbose=0)
+
+
 def test_a_model_with_functions_of_ones_own_reloads_with_them(tmp_path):
-    model = new_model("sgd", masked_loss, metrics=[masked_accuracy, "sparse_categorical_crossentropy"])
+    top = keras.metrics.SparseTopKCategoricalAccuracy(3, "top")
+    model = new_model("sgd", masked_loss, metrics=[masked_accuracy, "sparse_categorical_crossentropy", top])
     model.train_on_batch((SOURCE, TARGET), LABELS)
     model.save(tmp_path / "model.keras")
     copy = keras.saving.load_model(tmp_path / "model.keras")
@@ -160,6 +227,7 @@ def test_a_model_with_functions_of_ones_own_reloads_with_them(tmp_path):
     assert logs[0] == logs[1] and set(logs[0]) == {
         "loss",
         "masked_accuracy",
+        "top",
         "sparse_categorical_crossentropy",
     }
 
@@ -186,7 +254,7 @@ def test_batches_of_many_lengths_have_few_shapes_and_the_same_means():
 
     keras.utils.set_random_seed(0)
     model = Watched(11, 1, 8, 2, 8, position_encoding="learned", max_positions=20)
-    model.compile(metrics=["accuracy", TokenAccuracy(name="ours")])
+    model.compile(metrics=["accuracy", TokenAccuracy(name="ours"), keras.metrics.SparseCategoricalAccuracy()])
     rows = [np.random.default_rng(length).integers(1, 11, length) for length in range(3, 21)]
     ids = tf.ragged.constant(rows)
     weights = tf.cast(ids, tf.float32)
@@ -199,7 +267,7 @@ def test_batches_of_many_lengths_have_few_shapes_and_the_same_means():
     loss = np.average(reference.smoothed_cross_entropy(logits, padded), weights=padded)
     accuracy = np.average(np.argmax(logits, -1) == padded, weights=padded)
     assert 0 < accuracy < 1
-    assert_allclose(logs, [loss, accuracy, accuracy], 1e-4)
+    assert_allclose(logs, [loss, accuracy, accuracy, accuracy], 1e-4)
 
 
 @pytest.mark.parametrize(
