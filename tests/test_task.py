@@ -13,6 +13,7 @@ from keras_transformer.data.inspection import reason_against_translation
 from keras_transformer.manifests import read_versioned, write_versioned
 from keras_transformer.migrations import upgrade_search_options
 from keras_transformer.options.corpora import task_of_prefix
+from keras_transformer.training.defaults import Configuration, with_task
 from keras_transformer.training.monitoring import ModelCopy
 
 T5 = ["translate English to German: "]
@@ -74,6 +75,12 @@ def test_an_older_folder_is_decided_by_its_prefix(tmp_path):
         assert upgrade_search_options(options, prefix, T5, is_t5=True)["task"] == expected
 
 
+def test_a_named_target_language_means_translation_however_close_it_is():
+    danish = [("Han har en hund.", "Han har en hund, ja."), ("Vi bor i et hus.", "Vi bor i ett hus.")]
+    assert with_task(Configuration(), danish).task == "text"
+    assert with_task(Configuration(target_language="nb"), danish).task == "translation"
+
+
 def test_a_corpus_tells_the_task():
     choose, translations = random.Random(0), generated_corpus(200)
     english, german = zip(*translations, strict=True)
@@ -86,7 +93,16 @@ def test_a_corpus_tells_the_task():
         ("I would like a cup of tea.", "我想要一杯茶。"),
         ("Hi.", "嗨。"),
     ]
-    for corpus in (translations, toy_corpus(30), both_ways, chinese, [pair[::-1] for pair in chinese]):
+    link = '<a class="link plain" href="https://example.com/en/help/index">{}</a> {{user_name}}'
+    tagged = [tuple(map(link.format, pair)) for pair in translations]
+    partly_kept = [
+        *translations[:50],
+        *zip(english, english, strict=True),
+        *[("<g>1.5</g>", "<g>70</g>")] * 99,
+    ]
+    persian = [("He has 3 dogs.", "او ۳ سگ دارد."), ("I am 25.", "من ۲۵ سالمه.")]
+    assert reason_against_translation([pair[::-1] for pair in chinese]) is None
+    for corpus in (translations, toy_corpus(30), both_ways, chinese, tagged, partly_kept, persian):
         assert reason_against_translation(corpus) is None
 
     def some_words(texts):

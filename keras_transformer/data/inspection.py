@@ -249,6 +249,8 @@ def _unknown(texts: Iterable[str], tokenizer: Tokenizer, target: bool) -> set[st
 _SAMPLED_PAIRS = 2000
 _DENSE = re.compile("[\u3040-\u9fff\uac00-\ud7af]")  # Each says about as much as two letters and a half.
 _WORD = re.compile(rf"{_DENSE.pattern}|[^\W\d_]+")
+# Tags, entities, placeholders and addresses are the same in every language.
+_MARKUP = re.compile(r"<[^<>]*>|&\w+;|\{[^{}]*\}|%(?:\(\w+\))?[a-z]|https?://\S+")
 _SLACK = 5  # Characters that are added to each length, so that very short texts cannot differ by much.
 _MOST_LENGTH_RATIO, _USUAL_SPREAD = 2.0, 1.5
 
@@ -256,6 +258,8 @@ _MOST_LENGTH_RATIO, _USUAL_SPREAD = 2.0, 1.5
 def reason_against_translation(pairs: Iterable[Pair]) -> str | None:
     """Why the targets do not seem to translate their sources, or None if they do."""
     sample = [pair for pair in sample_pairs(pairs, _SAMPLED_PAIRS) if all(map(str.strip, pair))]
+    # Figures, and names or code that are left as they are, say nothing about the task.
+    sample = [(source, target) for source, target in sample if source != target and _words(source)] or sample
     if not sample:
         return None
     tags, sources = zip(*(split_tag(source) for source, _ in sample), strict=True)
@@ -272,7 +276,7 @@ def reason_against_translation(pairs: Iterable[Pair]) -> str | None:
     # A corpus with tags may have both directions of a pair, and so the same words on both sides.
     if not any(tags) and _shared_words(sources, targets) > 0.5:
         return "the targets are in the language of their sources"
-    digits = [[Counter(re.findall("[0-9]", text)) for text in side] for side in (sources, targets)]
+    digits = [[Counter(map(int, re.findall(r"\d", text))) for text in side] for side in (sources, targets)]
     if 2 * sum(bool(source - target) for source, target in zip(*digits, strict=True)) > len(sample):
         return "most targets lack a number of their source"
     return None
@@ -282,10 +286,14 @@ def _size(text: str) -> float:
     return len(text) + 1.5 * len(_DENSE.findall(text)) + _SLACK
 
 
+def _words(text: str) -> list[str]:
+    return _WORD.findall(_MARKUP.sub(" ", text).casefold())
+
+
 def _shared_words(sources: Sequence[str], targets: Sequence[str]) -> float:
     """The share of the targets' words that the sources have too, and about as often."""
     in_sources, in_targets = (
-        Counter(_WORD.findall(" ".join(side).casefold())) for side in (sources, targets)
+        Counter(word for text in side for word in _words(text)) for side in (sources, targets)
     )
     shared = sum(min(count, 2 * in_sources[word]) for word, count in in_targets.items())
     return shared / max(1, in_targets.total())

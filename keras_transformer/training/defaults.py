@@ -90,7 +90,8 @@ def with_task(options: Configuration, corpus: Iterable[Pair]) -> Configuration:
     """Fill in whether the model will translate, and tell the user why not."""
     if options.task:
         return options
-    if reason := reason_against_translation(corpus):
+    # Naming a target language settles it. Close languages share too many words for their pairs to tell.
+    if reason := None if options.target_language else reason_against_translation(corpus):
         logger.info(
             f"The corpus does not look like translations: {reason}. So the model will read each input whole, "
             "and nothing will be copied into its output. If that is wrong, give --task translation."

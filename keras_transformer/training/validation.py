@@ -93,9 +93,13 @@ class Validation(Periodic):
         self.pairs_digest = hashlib.sha256(json.dumps([self._sources, self._references]).encode()).hexdigest()
         self._monitor, self._patience, self._beam_size = monitor, patience, beam_size
         self._log_dir, self._at_start = log_dir, at_start
-        if task is None:
-            task = "text" if reason_against_translation(itertools.chain(*sets.values())) else "translation"
-        self.options = SearchOptions(task=task)
+        if task is None and (reason := reason_against_translation(itertools.chain(*sets.values()))):
+            task = "text"
+            logger.warning(
+                f"The validation pairs do not look like translations: {reason}. So the model is validated "
+                'and stored with task="text". If that is wrong, give task="translation".'
+            )
+        self.options = SearchOptions(task="translation" if task is None else task)
         if monitor == "bleu" and any(
             too_short_for_bleu(self._references[part]) for part in self._sets.values()
         ):
