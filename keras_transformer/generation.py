@@ -141,6 +141,7 @@ def _checks(
     return []
 
 
+@tf.autograph.experimental.do_not_convert  # In a user's `tf.function`, AutoGraph would warn about `:=`.
 def _for_each_prompt(
     options: Mapping[str, Any], count: tf.Tensor | int, limit: Any
 ) -> tuple[Bounds, tuple[tf.Tensor, ...]]:
