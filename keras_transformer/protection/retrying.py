@@ -23,7 +23,7 @@ from keras_transformer.protection.words import (
     split_words,
 )
 from keras_transformer.tensors import Run, for_each, repeat_while
-from keras_transformer.text.markers import contains, following, indices_of, join, rewrite
+from keras_transformer.text.markers import contains, following, indices_of, join, matches, rewrite
 from keras_transformer.text.sentences import Translations
 
 
@@ -46,6 +46,7 @@ _FORMS = {
     WordKind.SPAN: [ShownAs.CODE, ShownAs.DIGITS, ShownAs.NOTHING, ShownAs.NOTHING],
     WordKind.COUNT: [ShownAs.DIGITS, ShownAs.CODE, ShownAs.NOTHING, ShownAs.NOTHING],
 }
+_ONE = "1|(?i:one|ein(?:e[mnrs]?)?|un[aeo]?|uma?|een)"
 _TIDY = (("  +", " "), (r" ([.,;:!?)])( |$)", r"\1\2"))  # For the spaces that a word leaves behind.
 
 
@@ -206,7 +207,12 @@ def find(words: Words, shown: Shown, target: Words) -> Matches:
     is_same = tf.equal(keys, keys[:, None]) & tf.equal(is_term, is_term[:, None]) & (is_term | is_copied)
     ranks = tf.reduce_sum(tf.cast(is_earlier & is_same, tf.int32), 1)
 
-    is_equal = is_copied[:, None] & tf.equal(keys[:, None], number_keys(target.texts))
+    written = number_keys(target.texts)
+    # A model often spells out the 1 that it sees for a singular count. That counts if it is unambiguous.
+    could_be_one = matches(written, _ONE)
+    has_singular = tf.reduce_any(words.are(WordKind.COUNT) & (keys == "1"))
+    is_spelt = has_singular & (tf.size(indices_of(could_be_one)) == 1)
+    is_equal = is_copied[:, None] & tf.equal(keys[:, None], tf.where(is_spelt & could_be_one, "1", written))
     is_match = is_equal & tf.equal(tf.cumsum(tf.cast(is_equal, tf.int32), 1, exclusive=True), ranks[:, None])
     places = tf.reduce_sum(tf.where(is_match, tf.range(tf.size(target.texts)) + 1, 0), 1) - 1
     is_positional = is_positional_placeholder(words)

@@ -532,6 +532,15 @@ def test_the_model_sees_a_whole_sentence_for_each_branch_with_a_number_that_fits
     assert [re.sub(r"\d\d", "N", sentence) for sentence in through([text])[1]] == expected
 
 
+@pytest.mark.parametrize(
+    ("written", "expected"),
+    [("Vu un chien", "Vu # chien"), ("Un chat a vu 1 chien", "Un chat a vu # chien")],
+)
+def test_a_one_that_the_model_spells_out_is_the_count(through, written, expected):
+    (found,), seen = through(["We saw {n, plural, one {# dog}}"], lambda _: written)
+    assert (found, seen) == (f"{{n, plural, one {{{expected}}}}}", ["We saw 1 dog"])
+
+
 def test_many_arguments_do_not_multiply_without_bound():
     text = " and ".join(f"{{n{index}, plural, one {{a dog}} other {{dogs}}}}" for index in range(40))
     (found,) = icu.in_whole_sentences(tf.constant([text]), tf.constant([True])).numpy()
