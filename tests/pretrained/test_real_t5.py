@@ -1,6 +1,5 @@
 """Google's T5 weights, against `transformers`. The sentences are our own."""
 
-import re
 import subprocess
 import sys
 
@@ -75,7 +74,11 @@ def test_greedy_translations_are_equal_in_python_and_under_the_servers_loader(ou
     options = {"beam_size": 1, "split_sentences": False, "protect": False}
     translations = ours.translate(SOURCES, **options)
     # `transformers` deletes the characters that the vocabulary lacks, which we restore or mark.
-    assert [re.sub("[{}<�]", "", text) for text in translations] == their_greedy[2]
+    tokenizer = ours.tokenizer
+    lacked = {
+        ord(each): None for each in "".join(translations) if tokenizer.unknown_id in tokenizer.encode(each)
+    }
+    assert [text.translate(lacked | {ord("�"): None}) for text in translations] == their_greedy[2]
     with open_session(ours.export(tmp_path, **options)) as session:
         assert (
             session.run("translate", text=[text.encode() for text in SOURCES])["translation"] == translations

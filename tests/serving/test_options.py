@@ -54,7 +54,8 @@ def test_rows_with_different_options_share_a_call_and_each_equals_python(session
         options = dict(options)
         prefixes = [options.pop("prefix", "")]
         ((expected,),) = translator.translate_nbest([TEXT], 1, prefixes=prefixes, **options)
-        assert row == {**expected._asdict(), "score": pytest.approx(expected.score, abs=1e-3), "error": ""}
+        score = pytest.approx(expected.score, abs=1e-3)
+        assert row == {**expected._asdict(), "score": score, "untranslated": False, "error": ""}
     assert all(row["translation"] != rows[0]["translation"] for row in rows[3:])
 
 

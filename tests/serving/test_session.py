@@ -139,7 +139,15 @@ def test_decomposed_accents_are_the_same_as_composed_ones(session, signature):
     composed = ["Grün groß hund.", "Dog É. Cat runs 3. März."]
     decomposed = [unicodedata.normalize("NFD", text) for text in composed]
     expected = session.run(signature, **inputs_of(signature, composed))
-    assert_same(session.run(signature, **inputs_of(signature, decomposed)), expected)
+    found = session.run(signature, **inputs_of(signature, decomposed))
+    # A sentence that is left untranslated comes back as it was written, so only there the forms differ.
+    for name in {"translation", "translations"} & set(found):
+        compose = np.vectorize(lambda text: unicodedata.normalize("NFC", text))
+        found[name] = [
+            compose(row).tolist() if is_left else row
+            for row, is_left in zip(found[name], found["untranslated"], strict=True)
+        ]
+    assert_same(found, expected)
 
 
 def test_blank_rows_are_copied(session):
