@@ -217,8 +217,10 @@ class _TracingRunner(_PythonRunner):
         self, step: Callable[..., Any], plan: Plan, dtypes: Sequence[tf.DType], *tensors: Any, **fixed: Any
     ) -> list[tf.Tensor]:
         calls = [(tf.constant(chosen), *tensors) for chosen in plan.batches()]
-        self.engine.expect(len(calls))
-        return _joined(self._traces.of(step, **fixed).map(calls, self.machine) if calls else [], dtypes)
+        with self._traces.turn:
+            self.engine.expect(len(calls))
+            results = self._traces.of(step, **fixed).map(calls, self.machine) if calls else []
+        return _joined(results, dtypes)
 
     def run_python_batches(
         self, function: Callable[[np.ndarray], Sequence[Any]], plan: Plan, dtypes: Sequence[tf.DType]
