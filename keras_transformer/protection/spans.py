@@ -78,7 +78,7 @@ _OTHER_LETTERS = (
 _LETTER = f"[A-Za-z{_OTHER_LETTERS}]"
 # Chinese or Japanese may follow an address without a space. It is part of it only after `/`, `=` or `#`.
 _URL_END = rf"(?:{_LETTER}|[\d_&%~+}}-]|[/=#][\p{{Han}}\p{{Katakana}}\x{{30fc}}]*|\([^\s()<>]*\)|\[[\w:]*\])"
-# A `%` only begins an address. Otherwise each of many directives in a row would be followed to the last.
+# An address has few `%`. With any number, each of many directives in a row would be followed to the last.
 _MAILBOX = rf"(?:{_LETTER}|[\d_+-])+"
 # An e-mail address or a path could begin anywhere in a run of these characters, and looking for one at each
 # place takes quadratic time. Neither is this long, so such a run is interrupted by markers that cut nothing.
@@ -87,7 +87,7 @@ _IN_URL = rf"(?:{_URL_END}|[.,:;!?'*@$|^{{]|{CUT}{SPAN_END})"
 ADDRESS = "|".join(
     (
         rf"(?:\b[a-zA-Z][a-zA-Z0-9+]*://|\b(?i:www)\.|\bmailto:){_IN_URL}*{_URL_END}",
-        rf"%?{_MAILBOX}(?:\.{_MAILBOX})*@%?{_MAILBOX}(?:\.{_MAILBOX})+",
+        rf"%?{_MAILBOX}(?:\.{_MAILBOX})*(?:%[\w.-]+)?@%?{_MAILBOX}(?:\.{_MAILBOX})+",
         # A Windows path has a drive, or a backslash that does not begin an escape.
         r"\b[A-Z]:\\(?:[\w.\\-]*[\w\\])?|[\w.\\-]*\\(?:[^\Wnrt]|[rt][a-z])(?:[\w.\\-]*[\w\\])?",
     )

@@ -299,7 +299,10 @@ def invented_sentences(
     for lead_in in LEAD_INS:
         evidence = Evidence(cost(tags + lead_in + bodies, lead_in + targets, counts), without_source)
         is_slight = evidence.gain * tf.cast(counts, tf.float32) < _FREE_TOTAL_GAIN
-        suspects = indices_of((evidence.is_weak(*_INVENTED) & is_slight) | (evidence.gain < _UNRELATED_GAIN))
+        # A model cannot judge text that it finds less likely than tokens drawn at random.
+        is_familiar = without_source < np.log(len(model.tokenizer.pieces))
+        is_unrelated = is_familiar & (evidence.gain < _UNRELATED_GAIN)
+        suspects = indices_of((evidence.is_weak(*_INVENTED) & is_slight) | is_unrelated)
         rows, tags, bodies, targets, counts, without_source = (
             tf.gather(column, suspects) for column in (rows, tags, bodies, targets, counts, without_source)
         )
