@@ -347,9 +347,8 @@ class Translator:
             ):
                 pairs = zip(translations, scores, strict=True)
                 hypotheses = [Hypothesis(text.decode(), score, truncated) for text, score in pairs]
-                origin = _Origin(
-                    options.verifies and not (truncated or prefix or options.temperature), *flags
-                )
+                is_exempt = truncated or prefix or options.temperature or model.is_steered_by_user
+                origin = _Origin(options.verifies and not is_exempt, *flags)
                 results.append((hypotheses, origin))
                 self._origins[hash((source, hypotheses[0].translation))] = origin
                 if len(self._origins) > _REMEMBERED_PAIRS:

@@ -67,7 +67,8 @@ class Pipeline:
         """
         model, runner = self.model, self.runner
         sentences = runner.run(model.split, texts, options, owners, splits=self.options.split_sentences)
-        if self.options.verifies:
+        # A user's rule or strategy may ask for an unlikely translation, which would be taken for invented.
+        if self.options.verifies and not model.is_steered_by_user:
             report = self.explanation.note_verdicts if self.explanation else None
             found = search_until_faithful(sentences, self._search_once, model, runner, self.n, report)
         else:

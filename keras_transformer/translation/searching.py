@@ -96,6 +96,7 @@ class TextModel:
     ) -> None:
         self.engine, self.tokenizer, self.machine = engine, tokenizer, machine
         self._rules, self._strategy, self._max_row_tokens = rules, strategy, max_row_tokens
+        self.is_steered_by_user = bool(rules or strategy)
         self._shortlist = shortlist_ids(shortlist, tokenizer) if shortlist else None
 
     def split(
@@ -395,7 +396,7 @@ class TextModel:
             | tf.not_equal(options.banned_words, "")
             | (options.number("no_repeat_ngram_size") > 0)
             | (options.number("temperature", tf.float32) > 0)
-            | bool(self._rules or self._strategy)
+            | self.is_steered_by_user
         )
         return batch, is_steered, options.number("stop_loops", tf.bool)
 
