@@ -14,7 +14,8 @@ from keras_transformer.errors import InputError, is_integer, require, require_po
 from keras_transformer.machine import refuse_forked_child
 from keras_transformer.options.keywords import GenerationKeywords
 from keras_transformer.options.search import GenerationOptions, seed_of_row
-from keras_transformer.search.beam import BeamSearch, Bounds, Steering
+from keras_transformer.search.beam import BeamSearch, Steering
+from keras_transformer.search.scoring import Bounds
 from keras_transformer.search.step import NO_TOKEN
 from keras_transformer.search.strategies import Sampling
 

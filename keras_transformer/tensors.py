@@ -1,16 +1,10 @@
-"""Helpers for tensors of any subject: shapes, tracing, loops, and the score that stands for "never"."""
+"""Helpers for tensors of any subject: shapes, and the score that stands for "never"."""
 
-import functools
-from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import tensorflow as tf
 
 Shape = tuple[int | None, ...]
-LoopState = TypeVar("LoopState")
-# `run(step, *tensors, **fixed)` gives the result of that call, and may trace the step to get it sooner. The
-# keywords are the hashable values that such a trace depends on.
-Run = Callable[..., Any]
 
 # The log-probability of what cannot happen. It is finite, so that sums of it stay valid JSON numbers.
 IMPOSSIBLE = -1e9
@@ -25,77 +19,8 @@ def sizes(tensor: tf.Tensor) -> list[Any]:
     return [run_time if size is None else size for size, run_time in zip(static, dynamic, strict=True)]
 
 
-def growing_shape(tensor: tf.Tensor) -> tf.TensorShape:
-    """The shape of a search's tensor, whose batch may shrink and whose axis 2, time or length, may grow."""
-    return tf.TensorShape([None if axis in (0, 2) else size for axis, size in enumerate(tensor.shape)])
-
-
-def growing_specs(tensors: Any) -> Any:
-    return tf.nest.map_structure(lambda tensor: tf.TensorSpec(growing_shape(tensor), tensor.dtype), tensors)
-
-
-def traced_on_first_call(function: Callable[..., Any], inline: bool = True) -> Callable[..., Any]:
-    """`function`, which all its calls within traces share, for any batch. Outside them it runs op by op."""
-    traced: list[Any] = []
-
-    def call(*arguments: Any) -> Any:
-        if tf.executing_eagerly():
-            return function(*arguments)
-        if not traced:
-            specs, attributes = growing_specs(arguments), None if inline else {"_noinline": True}
-            traced.append(
-                tf.function(
-                    lambda *given: function(*given),
-                    specs,
-                    autograph=False,
-                    experimental_attributes=attributes,
-                )
-            )
-        return traced[0](*arguments)
-
-    return call
-
-
 def reshape_positions(sequences: tf.Tensor, *shape: int) -> tf.Tensor:
     """Give each position of `(batch, length, ...)` another shape. One known size saves the shape ops."""
     batch, length = sequences.shape[:2]
     leading = (-1, length) if length else (batch, -1) if batch else sizes(sequences)[:2]
     return tf.reshape(sequences, (*leading, *shape))
-
-
-def after_bytes(texts: tf.Tensor, counts: tf.Tensor) -> tf.Tensor:
-    """Each text without its first `counts` bytes."""
-    lengths = tf.strings.length(texts)
-    return tf.strings.substr(texts, tf.minimum(counts, lengths), lengths)
-
-
-def open_shapes(tensors: Any) -> Any:
-    """For each tensor of a nest, a shape of its rank in which every size may change."""
-    return tf.nest.map_structure(lambda tensor: tf.TensorShape([None] * tensor.shape.rank), tensors)
-
-
-def repeat_while(
-    condition: Callable[[LoopState], tf.Tensor], update: Callable[[LoopState], LoopState], state: LoopState
-) -> LoopState:
-    """A loop in which `update(state)` gives the next state, whose tensors may change their sizes."""
-    if tf.executing_eagerly():  # TensorFlow's loop would take the whole state apart in every round.
-        while condition(state):
-            state = update(state)
-        return state
-    return tf.while_loop(
-        condition, lambda state: (update(state),), (state,), (open_shapes(state),), parallel_iterations=1
-    )[0]
-
-
-def for_each(
-    items: tf.Tensor, update: Callable[[tf.Tensor, LoopState], LoopState], state: LoopState
-) -> LoopState:
-    """A loop over a tensor's first axis, in which `update(item, state)` gives the next state."""
-    if tf.executing_eagerly():
-        return functools.reduce(lambda state, item: update(item, state), tf.unstack(items), state)
-    return tf.while_loop(
-        lambda index, _: index < tf.shape(items)[0],
-        lambda index, state: (index + 1, update(items[index], state)),
-        (0, state),
-        parallel_iterations=1,
-    )[1]

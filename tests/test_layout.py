@@ -17,6 +17,7 @@ ORDER = [
         "options",
         "migrations",
         "tensors",
+        "graphs",
         "keras_internals",
     ),
     *("layers", "losses", "metrics", "schedules", "optimizers", "model"),
@@ -47,8 +48,9 @@ ORDER = [
 ONLY = {
     "markup": set(),
     "options": {"errors", "files"},
-    "search": {"tensors"},
-    "engines": {"errors", "machine", "tensors", "keras_internals", "layers", "model", "search"},  # No text.
+    "search": {"tensors", "graphs"},
+    # No text.
+    "engines": {"errors", "machine", "tensors", "graphs", "keras_internals", "layers", "model", "search"},
     "layers": {"errors", "options", "tensors", "keras_internals"},
 }
 FILES = [path for path in PACKAGE.rglob("*.py") if path.parent != PACKAGE or not path.name.startswith("__")]

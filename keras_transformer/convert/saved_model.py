@@ -17,6 +17,7 @@ from keras_transformer.convert.slimming import slim
 from keras_transformer.engines.keras_engine import KerasEngine
 from keras_transformer.errors import InputError
 from keras_transformer.files import StrPath, plain_name, publish, staging_folder
+from keras_transformer.graphs import traced_on_first_call
 from keras_transformer.machine import SMALL_MACHINE, Machine
 from keras_transformer.model import Transformer
 from keras_transformer.model.copies import plain_model, weights_of
@@ -31,7 +32,6 @@ from keras_transformer.storage.exports import (
     writing_to,
 )
 from keras_transformer.storage.model_folder import Stored
-from keras_transformer.tensors import traced_on_first_call
 from keras_transformer.text.sentences import Translations
 from keras_transformer.text.tokenizer import as_strings
 from keras_transformer.translation.allowance import RowAllowance

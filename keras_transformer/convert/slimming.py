@@ -4,7 +4,7 @@ A server prepares the graph anew for each signature, in a time that grows with t
 goes to TensorFlow's optimiser, which passes over every function several times and gains little here. So
 equal ops are merged once, as the export is written, and the large functions are marked to run as they are.
 
-The large functions are those that are never inlined, which `tensors.traced_on_first_call` makes.
+The large functions are those that are never inlined, which `graphs.traced_on_first_call` makes.
 """
 
 from collections.abc import Iterator

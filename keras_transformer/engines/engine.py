@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from keras_transformer.search.beam import BeamSearch, Bounds, Choice, GivesUp, Shortlist, StepFunction
+from keras_transformer.search.beam import BeamSearch, Choice, GivesUp, Shortlist, StepFunction
+from keras_transformer.search.scoring import Bounds
 from keras_transformer.search.step import NO_TOKEN
 from keras_transformer.tensors import sizes
 

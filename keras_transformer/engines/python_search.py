@@ -11,8 +11,9 @@ import numpy as np
 import tensorflow as tf
 
 from keras_transformer.engines.engine import Hypotheses, RulesInGraph, SearchSettings, SourceBatch, Start
-from keras_transformer.search.beam import Beam, Bounds, Branch, likeliest_tokens
+from keras_transformer.search.python_beam import Beam, Branch, likeliest_tokens
 from keras_transformer.search.rules import ends_in_loop, is_review_due
+from keras_transformer.search.scoring import Bounds
 from keras_transformer.search.step import NO_TOKEN
 from keras_transformer.tensors import IMPOSSIBLE
 

@@ -6,7 +6,7 @@ rewritten into an equal one in which each branch is a whole sentence, as ICU's m
 
 import tensorflow as tf
 
-from keras_transformer.tensors import repeat_while
+from keras_transformer.graphs import repeat_while
 from keras_transformer.text.markers import (
     CUT,
     LABEL,

@@ -12,10 +12,10 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
+from keras_transformer.graphs import after_bytes
 from keras_transformer.protection.icu import without_labels
 from keras_transformer.protection.preparing import Protected
 from keras_transformer.protection.words import SPACED, WordKind, Words, capitalized, lower
-from keras_transformer.tensors import after_bytes
 from keras_transformer.text.markers import (
     ANY_MARKER,
     PREFIX_END,

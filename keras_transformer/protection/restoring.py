@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
+from keras_transformer.graphs import Run, for_each
 from keras_transformer.protection.icu import without_false_quotes, without_labels
 from keras_transformer.protection.prefixes import Prefixes
 from keras_transformer.protection.preparing import Protected
@@ -20,7 +21,7 @@ from keras_transformer.protection.words import (
     upper,
     with_menu_key,
 )
-from keras_transformer.tensors import IMPOSSIBLE, Run, for_each
+from keras_transformer.tensors import IMPOSSIBLE
 from keras_transformer.text.markers import (
     CLOSE,
     CUT,

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
+from keras_transformer.graphs import Run, for_each, repeat_while
 from keras_transformer.protection.prefixes import Prefixes
 from keras_transformer.protection.preparing import Protected
 from keras_transformer.protection.spans import POSITIONAL
@@ -22,7 +23,6 @@ from keras_transformer.protection.words import (
     number_keys,
     split_words,
 )
-from keras_transformer.tensors import Run, for_each, repeat_while
 from keras_transformer.text.markers import contains, following, indices_of, join, matches, rewrite
 from keras_transformer.text.sentences import Translations
 

@@ -1,22 +1,23 @@
 """Beam search (section 6.1) over a step function.
 
-`BeamSearch` is the loop, as a graph, and `Steering` chooses its continuations in each step. `Beam` is the
-same search in plain Python, for engines outside TensorFlow.
+`BeamSearch` is the loop, as a graph, and `Steering` chooses its continuations in each step. The same
+search in plain Python is in `python_beam.py`.
 """
 
 import dataclasses
 import functools
-import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
+from keras_transformer.graphs import growing_shape, traced_on_first_call
 from keras_transformer.search.rules import BannedTokens, Rule
+from keras_transformer.search.scoring import LOOKAHEAD, Bounds, length_penalty
 from keras_transformer.search.step import NO_TOKEN, Continuations, Rows, Step
 from keras_transformer.search.strategies import Strategy
-from keras_transformer.tensors import IMPOSSIBLE, growing_shape, sizes, traced_on_first_call
+from keras_transformer.tensors import IMPOSSIBLE, sizes
 
 # From a step and a cache to the next token's logits, `(rows, vocabulary_size)`, and the new cache.
 # The cache is any nest of tensors with the batch first. Only their axis 2 may change its size.
@@ -26,18 +27,7 @@ Choice = Callable[[tf.Tensor, tf.Tensor, Step], Continuations]
 # From each sentence's likeliest hypothesis and the step, to whether its search ends now, as at its limit.
 GivesUp = Callable[[tf.Tensor, Step], tf.Tensor]
 
-LOOKAHEAD = 16
 CHUNK = 64  # `best_continuations` ranks the vocabulary in chunks of about this many tokens.
-
-
-class Bounds(NamedTuple):
-    """How each sentence is searched. Each field is `(batch,)`."""
-
-    limits: tf.Tensor  # The most tokens that a hypothesis may have.
-    expected_lengths: tf.Tensor  # A hypothesis is expected to end within LOOKAHEAD of this, or of its length.
-    length_penalties: tf.Tensor
-    widths: tf.Tensor  # How many places of the beam are used.
-    margins: tf.Tensor  # A hypothesis whose log-probability is further behind its beam's best is dropped.
 
 
 class Finished(NamedTuple):
@@ -167,11 +157,6 @@ class BeamSearch:
         return state._replace(
             tokens=best.tokens, parents=best.parents, log_probabilities=live, ids=ids, finished=finished
         )
-
-
-def length_penalty(length: Any, alpha: Any) -> Any:
-    """That of Wu et al. (2016), which the paper uses."""
-    return ((5 + length) / 6) ** alpha
 
 
 def _lengthened(ids: tf.Tensor, count: tf.Tensor | int) -> tf.Tensor:
@@ -337,80 +322,3 @@ class Shortlist:
         offsets = tf.range(tf.size(self._listed)) - last
         columns = last + tf.math.unsorted_segment_sum(offsets, self._listed, self._vocabulary_size)
         return tf.gather(logits, tf.ensure_shape(columns, (self._vocabulary_size,)), axis=1)
-
-
-# The same search in Python. A step of the graph has hundreds of small ops, which take longer than a small
-# model's own work. The tests hold both searches to the same results.
-
-_first = operator.itemgetter(0)
-
-
-class Branch(NamedTuple):
-    """A hypothesis at one place of a beam."""
-
-    log_probability: float
-    parent: int  # The place of the hypothesis that it continues.
-    ids: tuple[int, ...]
-
-
-class Beam:
-    """The search of one sentence. The fields of `bounds` are numbers.
-
-    Attributes:
-        branches: the hypothesis at each place, live or not.
-        live: the places whose hypotheses could still be among the results. Without any, the search is done.
-        finished: the score and the ids of the best hypotheses that have ended, best first.
-    """
-
-    def __init__(self, bounds: Bounds, beam_size: int, end_id: int, num_results: int) -> None:
-        self._bounds, self._end_id = bounds, end_id
-        self.branches, self.live = [Branch(0.0, 0, ())] * beam_size, [0]
-        self.finished: list[tuple[float, tuple[int, ...]]] = [(IMPOSSIBLE, ())] * num_results
-
-    def likeliest(self, rows: Iterator[tuple[list[float], list[int]]]) -> list[Branch]:
-        """The best continuations. Each live hypothesis consumes one row of `likeliest_tokens`."""
-        branches = self.branches
-        candidates = [
-            (branches[place].log_probability + log_probability, place, token)
-            for place in self.live
-            for log_probability, token in zip(*next(rows), strict=True)
-        ]
-        candidates.sort(key=_first, reverse=True)
-        return [self.continued(*candidate) for candidate in candidates[: len(branches)]]
-
-    def continued(self, log_probability: float, parent: int, token: int) -> Branch:
-        return Branch(log_probability, parent, (*self.branches[parent].ids, token))
-
-    def extend(self, branches: list[Branch], gives_up: bool = False) -> None:
-        """Set aside the continuations that end, and go on with those that can still win."""
-        limit, expected_length, alpha, width, margin = self._bounds
-        length, going_on = len(branches[0].ids), []
-        floor = max(max(map(_first, branches)) - margin, IMPOSSIBLE / 2)
-        for place, (total, _, ids) in enumerate(branches[:width]):
-            if not total >= floor:
-                continue
-            if ids[-1] == self._end_id or length >= limit or gives_up:
-                ended = total / length_penalty(length, alpha), ids
-                self.finished = sorted([*self.finished, ended], key=_first, reverse=True)[:-1]
-            else:
-                going_on.append(place)
-        latest_end = min(limit, max(length, expected_length) + LOOKAHEAD)
-        least_total = self.finished[-1][0] * length_penalty(latest_end, alpha)
-        self.branches = branches
-        self.live = [place for place in going_on if branches[place].log_probability > least_total]
-
-
-def likeliest_tokens(logits: np.ndarray, banned: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """The log-probabilities and the columns of each row's `count` best logits. Both are `(rows, count)`.
-
-    The `banned` columns keep their share of the probability, but are never chosen.
-    """
-    shifted = logits - logits.max(1, keepdims=True)
-    log_total = np.log(np.einsum("ij->i", np.exp(shifted)))
-    shifted[:, banned] = IMPOSSIBLE
-    rows = np.arange(len(logits))
-    best, columns = np.empty((count, len(rows)), np.float32), np.empty((count, len(rows)), np.intp)
-    for rank in range(count):  # A few passes for the maximum are much quicker than a partial sort.
-        chosen = rows, shifted.argmax(1, columns[rank])
-        best[rank], shifted[chosen] = shifted[chosen], IMPOSSIBLE
-    return (best - log_total).T, columns.T

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from keras_transformer.graphs import after_bytes, for_each
 from keras_transformer.search.step import NO_TOKEN, Continuations, Step, token_mask
-from keras_transformer.tensors import IMPOSSIBLE, after_bytes, for_each, sizes
+from keras_transformer.tensors import IMPOSSIBLE, sizes
 
 
 class Rule:

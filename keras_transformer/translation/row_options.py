@@ -10,10 +10,10 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from keras_transformer.graphs import after_bytes
 from keras_transformer.options.search import SearchOptions, SentenceOptions, seed_of_row
 from keras_transformer.search.rules import ForcedPrefix, spell
 from keras_transformer.search.step import NO_TOKEN
-from keras_transformer.tensors import after_bytes
 from keras_transformer.text.markers import CUT, any_in, contains, following, join, rewrite, sum_before
 from keras_transformer.text.sentences import one_line, split_sentences
 from keras_transformer.text.tokenizer import TokenLists, as_strings, as_utf8, valid_utf8

@@ -13,9 +13,9 @@ import numpy as np
 import tensorflow as tf
 
 from keras_transformer.engines.engine import Engine
+from keras_transformer.graphs import growing_specs, open_shapes, traced_on_first_call
 from keras_transformer.keras_internals import call_unchecked, traced_as_written
 from keras_transformer.machine import Machine
-from keras_transformer.tensors import growing_specs, open_shapes, traced_on_first_call
 
 Result = TypeVar("Result")
 

@@ -32,7 +32,8 @@ from keras_transformer.search import (
     StopLoops,
     Strategy,
 )
-from keras_transformer.search.beam import Bounds, Choice, GivesUp, Shortlist, Steering
+from keras_transformer.search.beam import Choice, GivesUp, Shortlist, Steering
+from keras_transformer.search.scoring import Bounds
 from keras_transformer.search.step import NO_TOKEN, Rows, token_mask
 from keras_transformer.tensors import IMPOSSIBLE
 from keras_transformer.text.letters import LetterRestorer, loses_letters

@@ -13,11 +13,12 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from keras_transformer.graphs import after_bytes, repeat_while
 from keras_transformer.options.search import SearchOptions
 from keras_transformer.protection.spans import take_out_spans
 from keras_transformer.protection.words import lower
-from keras_transformer.search.beam import length_penalty
-from keras_transformer.tensors import IMPOSSIBLE, after_bytes, repeat_while
+from keras_transformer.search.scoring import length_penalty
+from keras_transformer.tensors import IMPOSSIBLE
 from keras_transformer.text.markers import contains, indices_of, spread
 from keras_transformer.text.sentences import (
     Translations,

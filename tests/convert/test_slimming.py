@@ -4,7 +4,7 @@ import tensorflow as tf
 from tensorflow.core.protobuf import saved_model_pb2
 
 from keras_transformer.convert.slimming import slim
-from keras_transformer.tensors import for_each, traced_on_first_call
+from keras_transformer.graphs import for_each, traced_on_first_call
 
 
 def slimmed(module, compute, folder):

@@ -9,7 +9,9 @@ import reference
 import tensorflow as tf
 
 from keras_transformer.search import Likeliest, Sampling
-from keras_transformer.search.beam import Beam, BeamSearch, Bounds, Steering, likeliest_tokens
+from keras_transformer.search.beam import BeamSearch, Steering
+from keras_transformer.search.python_beam import Beam, likeliest_tokens
+from keras_transformer.search.scoring import Bounds
 from keras_transformer.search.step import NO_TOKEN
 
 START, END, SIZE, LONGEST = 0, 1, 5, 5
