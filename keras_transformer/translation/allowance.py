@@ -22,6 +22,7 @@ _MOST_EXTRA_STEPS = 50  # An export that allows longer translations than this st
 _SCORED_PER_UNIT = 8  # Verification scores about this many tokens in the time of one step.
 _RESTORING_A_HYPOTHESIS = 8
 _WORDS_PER_UNIT = 32  # For each pass over a sentence's words. A term takes a unit by itself.
+_WORDS_PER_BLOCK = 64  # A pass also compares all its words with each other, at a unit for two such blocks.
 
 
 class RowAllowance:
@@ -71,6 +72,8 @@ class RowAllowance:
         words, rows = protected.words, protected.sentences.rows
         units = tf.where(words.are(WordKind.TERM), _WORDS_PER_UNIT, 1)
         reading = tf.math.unsorted_segment_sum(units, words.sentences, tf.size(rows)) // _WORDS_PER_UNIT
+        counts = tf.math.unsorted_segment_sum(tf.ones_like(units), words.sentences, tf.size(rows))
+        reading += (counts // _WORDS_PER_BLOCK) * (counts // _WORDS_PER_BLOCK)
         has_work = protected.has_letters & any_in(~words.are(WordKind.PLAIN), words.sentences, tf.size(rows))
         work = tf.where(has_work, n * _RESTORING_A_HYPOTHESIS + ROUNDS + (n + ROUNDS) * reading, 0)
         is_copied = has_work & (sum_before(work, rows) >= self._total // 3)
