@@ -19,7 +19,7 @@ from keras_transformer.protection.spans import take_out_spans
 from keras_transformer.protection.words import lower
 from keras_transformer.search.scoring import length_penalty
 from keras_transformer.tensors import IMPOSSIBLE
-from keras_transformer.text.markers import contains, indices_of, spread
+from keras_transformer.text.markers import CUT, any_in, contains, indices_of, split, spread
 from keras_transformer.text.sentences import (
     Translations,
     is_blank,
@@ -46,6 +46,7 @@ _SHORT_TOKENS = 20
 _INVENTED, _DOUBTFUL = (3.0, 0.7), (4.0, 0.85)
 _LEAST_GAIN = 1.5  # This much clears a long translation, or a retry.
 _BETTER_GAIN = 0.25  # A retry must gain this much more than a translation that is only doubtful.
+_COPIED_FOR_EACH_NEW_WORD = 3  # A retry that takes this many words from its source is only a copy.
 # A person translates more freely than a model. So `check` clears a sentence that gains this much in all.
 _FREE_TOTAL_GAIN = 15.0
 _UNRELATED_GAIN = 0.5  # But it flags any that gains less than this for each token, fluent or not.
@@ -181,9 +182,7 @@ def _candidates(
     size = tf.strings.length(lead_in)
     has_lead_in = tf.equal(tf.strings.substr(found.texts, 0, size), lead_in)
     texts = tf.strings.substr(tf.where(has_lead_in, found.texts, lead_in + found.texts), size, -1)
-    letters = _letters(tf.concat([bodies[:, None], texts], 1))
-    is_copy = tf.equal(letters[:, 1:], letters[:, :1]) | tf.equal(letters[:, 1:], "")
-    is_usable = ~is_retry | (has_lead_in & ~is_copy & ~found.truncated[:, None])
+    is_usable = ~is_retry | (has_lead_in & ~copies_source(bodies, texts) & ~found.truncated[:, None])
 
     is_short = lengths <= _SHORT_TOKENS
     is_unsure = -totals > lengths * tf.where(is_short, _SURE_COST, _SURE_COST_IF_LONG)
@@ -203,6 +202,20 @@ def _candidates(
     return _Candidates(
         found._replace(texts=texts), totals, has_lead_in, is_usable, is_short, is_scored
     ), pairs
+
+
+def copies_source(sources: tf.Tensor, translations: tf.Tensor) -> tf.Tensor:
+    """For `(sentences, n)` translations, whether nearly all the words of each, if any, are its source's.
+
+    A copy gains much from its source, so it would be preferred to a real translation.
+    """
+    texts = tf.concat([sources[:, None], translations], 1)
+    words, owners = split(tf.strings.regex_replace(lower(tf.reshape(texts, (-1,))), r"[^\pL\pM]+", CUT))
+    sentences, columns = owners // tf.shape(texts)[1], owners % tf.shape(texts)[1]
+    ids = tf.unique(tf.strings.as_string(sentences) + CUT + words).idx
+    is_copied = tf.gather(any_in(tf.equal(columns, 0), ids, tf.size(ids)), ids)
+    votes = tf.where(tf.equal(words, ""), 0, tf.where(is_copied, 1, -_COPIED_FOR_EACH_NEW_WORD))
+    return tf.reshape(tf.math.segment_sum(votes, owners), tf.shape(texts))[:, 1:] >= 0
 
 
 def _letters(texts: tf.Tensor) -> tf.Tensor:

@@ -19,7 +19,7 @@ from keras_transformer import Tokenizer, Translator
 from keras_transformer.convert.saved_model import Service
 from keras_transformer.protection.checks import LEFT_UNTRANSLATED
 from keras_transformer.tensors import IMPOSSIBLE
-from keras_transformer.translation.verifying import LEAD_INS
+from keras_transformer.translation.verifying import LEAD_INS, copies_source
 from keras_transformer_cli import main
 
 RIGHT, CURABLE, HOPELESS = "Red dog runs.", "Big cat sings.", "Green bird runs."
@@ -106,6 +106,17 @@ def test_the_sentences_that_a_prefix_has_passed_vouch_for_no_later_one(inventor)
     passed, cured = f"{toy_translation(RIGHT)} ", toy_translation(CURABLE)
     found = inventor.translate(sources, prefixes=[passed, f"{passed}Gr", passed])
     assert found == [passed + cured, passed + cured, passed + HOPELESS]
+
+
+def test_a_retry_that_mostly_repeats_its_own_source_is_a_copy():
+    bus, names = "The bus was late again, sadly.", "Anna Berg visits Paris."
+    translations = [
+        ["the bus was late again - sadly!", "Der bus was late again, sadly.", "Der Bus war spät.", "12."],
+        ["Anna Berg besucht heute Paris.", bus, names, ""],
+    ]
+    found = copies_source(tf.constant([bus, names]), tf.constant(translations))
+    assert found.numpy().tolist() == [[True, True, False, True], [False, False, True, True]]
+    assert copies_source(tf.zeros([0], tf.string), tf.zeros([0, 2], tf.string)).shape == (0, 2)
 
 
 def test_samples_are_the_models_own(inventor):
