@@ -5,6 +5,7 @@ import hashlib
 import itertools
 import logging
 import os
+import pickle
 import statistics
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -23,6 +24,7 @@ from keras_transformer.manifests import NewerFormatError, read_versioned, write_
 from keras_transformer.model.copies import weights_of
 from keras_transformer.options.corpora import CLEANING_RULES, CleaningOptions, plain_value
 from keras_transformer.options.keywords import CleaningKeywords
+from keras_transformer.storage.exports import ConvertedModel
 from keras_transformer.text.vocabulary import checked_pair, sample_pairs, split_tag
 from keras_transformer.translator import Translator
 
@@ -154,8 +156,11 @@ def _cached_scores(
     if cache is None:
         return _scores(corpus, translator)
     digest = hashlib.sha256(hashes.tobytes() + translator.tokenizer.fingerprint().encode())
-    for _, weight in sorted(weights_of(translator.model).items()):
-        digest.update(weight.tobytes())
+    if isinstance(translator.model, ConvertedModel):
+        digest.update(pickle.dumps(translator.model))
+    else:
+        for _, weight in sorted(weights_of(translator.model).items()):
+            digest.update(weight.tobytes())
     folder = Path(cache, f"scores-{digest.hexdigest()[:32]}")
     try:
         return np.frombuffer(read_versioned(folder, _MANIFEST, FORMAT_VERSION)[1][_SCORES], "<f4")

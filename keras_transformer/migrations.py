@@ -9,7 +9,8 @@ This module stands below `storage/`, because the tokenizer and the token cache n
 """
 
 import re
-from collections.abc import Mapping, Sequence
+import struct
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from keras_transformer.errors import is_number
@@ -61,6 +62,49 @@ def upgrade_search_options(
         if option.bounds and is_number(values.get(name)):
             upgraded[name] = min(values[name], option.bounds[1])
     return upgraded
+
+
+def upgrade_ctranslate2(files: Mapping[str, bytes], is_t5: bool) -> tuple[dict[str, Any], dict[str, bytes]]:
+    """The fields and the files of a CTranslate2 export from before `ctranslate2.json`.
+
+    Its sizes are read from the weights. Of the search options it kept only the shortlist, as the first line
+    of `vmap.txt`, and a T5 gets the length penalty that every import of one had. It gave the attention of
+    a single head, which says little about where a word belongs.
+    """
+    weights = bytearray(files["model.bin"])
+    variables = {name: (shape, start) for name, shape, start in _ctranslate2_variables(weights)}
+    tables = [shape[0] for name, (shape, _) in variables.items() if name.endswith("/encodings")]
+    # Each of these matrices projects to the queries, the keys and the values of one layer.
+    pattern = r"decoder/layer_\d+/self_attention/linear_0/weight"
+    widths = [shape[0] for name, (shape, _) in variables.items() if re.fullmatch(pattern, name)]
+    struct.pack_into("h", weights, variables["decoder/alignment_heads"][1], 0)  # It stands for all heads.
+
+    search: dict[str, Any] = {"length_penalty": 0.8} if is_t5 else {}
+    if "vmap.txt" in files:
+        search["shortlist"] = files["vmap.txt"].decode().partition("\n")[0].split()
+    fields = {"positions": min(tables, default=None), "cache_bytes_per_token": 4 * sum(widths) * 2 // 3}
+    return {**fields, "search": search}, {**files, "model.bin": bytes(weights)}
+
+
+def _ctranslate2_variables(content: bytearray) -> Iterator[tuple[str, tuple[int, ...], int]]:
+    """The name and the shape of each variable in `model.bin`, and where its values start."""
+    place = 0
+
+    def read(layout: str) -> tuple[Any, ...]:
+        nonlocal place
+        values = struct.unpack_from(f"={layout}", content, place)
+        place += struct.calcsize(f"={layout}")
+        return values
+
+    _, name_size = read("IH")
+    *_, count = read(f"{name_size}sII")
+    for _ in range(count):
+        name, rank = read(f"{read('H')[0]}sB")
+        *shape, _, size = read(f"{rank}IBI")
+        yield name.decode().rstrip("\0"), tuple(shape), place
+        place += size
+    for _ in range(2 * read("I")[0]):  # The file ends with pairs of names, unless it was cut short.
+        read(f"{read('H')[0]}s")
 
 
 def upgrade_token_cache(fields: Fields) -> dict[str, Any]:

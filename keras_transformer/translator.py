@@ -13,6 +13,7 @@ import keras
 import tensorflow as tf
 
 from keras_transformer.convert import exporting
+from keras_transformer.convert.ctranslate2 import require_obeyable
 from keras_transformer.convert.importing import open_ensemble
 from keras_transformer.convert.tasks import (
     opus_model_for,
@@ -21,11 +22,13 @@ from keras_transformer.convert.tasks import (
     usual_code,
     with_task,
 )
+from keras_transformer.engines.ctranslate2 import CTranslate2Engine, CTranslate2Model
+from keras_transformer.engines.engine import Engine
 from keras_transformer.engines.keras_engine import KerasEngine
 from keras_transformer.engines.litert import LiteEngine, LiteModel
 from keras_transformer.errors import InputError, require, require_positive
 from keras_transformer.files import StrPath, atomic_folder
-from keras_transformer.machine import refuse_forked_child, this_machine
+from keras_transformer.machine import Machine, refuse_forked_child, this_machine
 from keras_transformer.model import Transformer
 from keras_transformer.options.corpora import TaskOptions
 from keras_transformer.options.keywords import LoadKeywords, SearchKeywords
@@ -36,7 +39,7 @@ from keras_transformer.protection.checks import LEFT_UNTRANSLATED, PUT_BACK, war
 from keras_transformer.protection.glossary import Glossary
 from keras_transformer.protection.spans import check_patterns
 from keras_transformer.search import Rule, Strategy
-from keras_transformer.storage.exports import LIMITS, is_litert_folder, load_litert_folder
+from keras_transformer.storage.exports import LIMITS, ConvertedModel, engine_of, load_converted
 from keras_transformer.storage.model_folder import Stored, save_model_folder, with_files_read
 from keras_transformer.text.shortlists import most_needed_pieces, shortlist_ids
 from keras_transformer.text.tokenizer import Tokenizer, as_strings
@@ -115,17 +118,19 @@ class Translator:
         **options: Unpack[SearchKeywords],
     ) -> None:
         models: list[Any] = list(model) if isinstance(model, list | tuple) else [model]
-        is_converted = isinstance(model, LiteModel)  # It comes from `load`.
+        is_converted = isinstance(model, ConvertedModel)  # It comes from `load`.
         is_valid = is_converted or (_are(models, keras.Model) and models)
         require(is_valid, "model", "a Keras model, or a list of them", model)
         require(isinstance(tokenizer, Tokenizer), "tokenizer", "a Tokenizer", tokenizer)
         require(_are(rules, Rule), "rules", "a list of search.Rule objects", rules)
         require(isinstance(strategy, Strategy | None), "strategy", "a search.Strategy", strategy)
+        if isinstance(model, CTranslate2Model) and (rules or strategy):
+            raise InputError("CTranslate2 has its own search, so it cannot take `rules` or a `strategy`.")
         defaults = {"task": task_of(tokenizer), "verify": not tokenizer.is_from_keras}
         for member in () if is_converted else models:
             tokenizer, needed = _fitted(tokenizer, member)
             defaults |= needed
-        self.model: Transformer = models[0]  # Or a user's own model, or a `LiteModel`, which has no layers.
+        self.model: Transformer = models[0]  # Or a user's own model, or an export, which has no layers.
         self._others: list[Transformer] = models[1:]
         self.tokenizer = tokenizer
         self._languages = _task_languages(tokenizer, TaskOptions())  # They choose a glossary file's columns.
@@ -268,6 +273,8 @@ class Translator:
         require(not isinstance(examples, str | bytes), "examples", "a list, not one string", examples)
         size = self.tokenizer.target_vocabulary_size // 4 if size is None else size
         require_positive(size=size)
+        if isinstance(self.model, CTranslate2Model):
+            raise InputError("CTranslate2 cannot learn a `shortlist`. Use the model that was exported.")
         options = self._options({"engine": "graph"})
         chunks = (self._completed_pairs(chunk) for chunk in _chunks(enumerate(examples)))
         counts = (self._run_on_pairs(expected_counts, pairs, options).numpy() for pairs in chunks)
@@ -368,8 +375,9 @@ class Translator:
         )
 
     def _stored(self, options: SearchOptions) -> Stored:
-        if isinstance(self.model, LiteModel):
-            raise InputError(f"This translator runs a LiteRT export. {LIMITS}")
+        if isinstance(self.model, ConvertedModel):
+            engine = "LiteRT" if isinstance(self.model, LiteModel) else "CTranslate2"
+            raise InputError(f"This translator runs a {engine} export. {LIMITS}")
         return Stored(self.model, self.tokenizer, options.replace(explain=False), tuple(self._others))
 
     def _options(self, overrides: Mapping[str, Any]) -> SearchOptions:
@@ -392,6 +400,8 @@ class Translator:
             raise InputError(
                 "A `glossary` and `protected_patterns` need `protect`. Turn it on, or leave them out."
             )
+        if isinstance(self.model, CTranslate2Model):
+            require_obeyable(self.model, options)
         check_patterns(options.protected_patterns)
         self._glossary(options)  # It refuses a blank term.
         return options
@@ -414,9 +424,7 @@ class Translator:
         revisions = [model.revision for model in models if isinstance(model, Transformer)]
         key = _TraceKey(models, revisions, self.tokenizer, shortlist)
         if traced is None or traced[0] != key:
-            is_converted = isinstance(self.model, LiteModel)
-            machine = this_machine()._replace(gpus=0) if is_converted else this_machine()
-            engine = LiteEngine(self.model, machine) if is_converted else KerasEngine(models)
+            engine, machine = _engine_for(models)
             model = TextModel(engine, self.tokenizer, machine, self._rules, self._strategy, shortlist)
             traced = self._traced = key, model, Traces(engine, machine)
         return traced[1:]
@@ -433,6 +441,17 @@ class Translator:
         pairs = [checked_pair(each, index) for index, each in numbered if not isinstance(each, str)]
         alone = [each for _, each in numbered if isinstance(each, str)]
         return [*pairs, *zip(alone, self.translate(alone, beam_size=1, shortlist=None), strict=True)]
+
+
+def _engine_for(models: list[Any]) -> tuple[Engine, Machine]:
+    """The engine, and the part of the machine that it uses."""
+    model, machine = models[0], this_machine()
+    if isinstance(model, CTranslate2Model):
+        engine = CTranslate2Engine(model, machine)
+        return engine, engine.machine
+    if isinstance(model, LiteModel):
+        return LiteEngine(model, machine := machine._replace(gpus=0)), machine
+    return KerasEngine(models), machine
 
 
 def _fitted(tokenizer: Tokenizer, model: keras.Model) -> tuple[Tokenizer, dict[str, Any]]:
@@ -490,8 +509,8 @@ def _task_languages(tokenizer: Tokenizer, task: TaskOptions) -> tuple[str | None
 
 
 def _open(paths: Sequence[StrPath], checkpoint: str | None) -> tuple[Any, Tokenizer, SearchOptions]:
-    if len(paths) == 1 and checkpoint is None and is_litert_folder(paths[0]):
-        return load_litert_folder(Path(paths[0]))
+    if len(paths) == 1 and checkpoint is None and engine_of(paths[0]):
+        return load_converted(Path(paths[0]))
     stored = open_ensemble(paths, checkpoint)
     return stored.models if stored.others else stored.model, stored.tokenizer, stored.options
 

@@ -1,5 +1,6 @@
 """Writing a model for CTranslate2, and checking in that engine that it agrees with the Keras model."""
 
+import logging
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -7,6 +8,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from keras_transformer.engines.ctranslate2 import CTranslate2Model, import_ctranslate2
+from keras_transformer.engines.keras_engine import KerasEngine
 from keras_transformer.errors import InputError
 from keras_transformer.files import StrPath, atomic_folder, plain_name
 from keras_transformer.layers import Decoder, Encoder, Residual
@@ -17,6 +20,7 @@ from keras_transformer.model import Transformer
 from keras_transformer.model.copies import plain_model
 from keras_transformer.options.model import ModelOptions
 from keras_transformer.options.search import SearchOptions
+from keras_transformer.storage.exports import VOCABULARY_MAP, describe_ctranslate2_folder
 from keras_transformer.storage.model_folder import Stored
 from keras_transformer.tensors import IMPOSSIBLE
 from keras_transformer.text.shortlists import vocabulary_map
@@ -43,13 +47,17 @@ _EXPORTED = {
     *(name for name, declared in ModelOptions.declared().items() if declared.may_change),
 }
 _SAMPLE = "A dog runs through the snow. Zwei Männer lesen."
+# It draws samples from one generator for the whole process, so a row could not have a seed of its own.
+_LACKING = ("temperature", "beam_margin", "banned_words")
+
+logger = logging.getLogger(__name__)
 
 
 def export_ctranslate2(stored: Stored, folder: StrPath, quantization: str | None = None) -> Path:
-    """Write a new folder that `ctranslate2.Translator` opens, with the tokenizer's files in it."""
+    """Write a new folder that both `Translator.load` and `ctranslate2.Translator` open."""
     model, tokenizer = plain_model(stored.model), stored.tokenizer
     require_exportable(model)
-    engine = _import_ctranslate2()
+    engine = import_ctranslate2()
     max_length = max(map(_longest_sequence, (stored.options, SearchOptions())))
     max_length += len(tokenizer.prefix_ids)
 
@@ -60,20 +68,29 @@ def export_ctranslate2(stored: Stored, folder: StrPath, quantization: str | None
             spec.optimize(precision)
             spec.save(str(staging))
             _check_agreement(engine, staging, model, tokenizer, 0.01 if precision == "float32" else 1.0)
-        tokenizer.save(staging)
         if shortlist := stored.options.shortlist:
-            (staging / "vmap.txt").write_text(vocabulary_map(shortlist, tokenizer.pieces), "utf-8")
+            (staging / VOCABULARY_MAP).write_text(vocabulary_map(shortlist, tokenizer.pieces), "utf-8")
+        positions = max_length if model.options.position_encoding == "sinusoidal" else model.max_length
+        cache_bytes = KerasEngine([model]).cache_bytes_per_token
+        describe_ctranslate2_folder(staging, tokenizer, stored.options, positions, cache_bytes)
+    if name := first_lacking(stored.options):
+        logger.warning(f"CTranslate2 cannot obey `{name}`, so `Translator.load` needs it turned off.")
     return Path(folder)
 
 
-def _import_ctranslate2() -> ModuleType:
-    try:
-        import ctranslate2
-    except ImportError as error:
+def first_lacking(options: SearchOptions) -> str | None:
+    """The first option that is on, and that CTranslate2's search cannot obey."""
+    return next((name for name in _LACKING if getattr(options, name) != SearchOptions.defaults()[name]), None)
+
+
+def require_obeyable(model: CTranslate2Model, options: SearchOptions) -> None:
+    if name := first_lacking(options):
         raise InputError(
-            "This format needs CTranslate2, the `ctranslate2` extra: pip install 'ctranslate2>=4.9,<5'"
-        ) from error
-    return ctranslate2
+            f"CTranslate2 has its own search, which cannot obey `{name}`. Use the Keras model or a LiteRT "
+            f"export. If it is stored with the model, {name}={SearchOptions.defaults()[name]} turns it off."
+        )
+    if options.shortlist and options.shortlist != model.shortlist:
+        raise InputError("CTranslate2 can use only the `shortlist` that was given to `export`, or none.")
 
 
 def require_exportable(model: Transformer) -> None:
@@ -126,7 +143,10 @@ def make_spec(specs: ModuleType, model: Transformer, tokenizer: Tokenizer, max_l
         shared |= {"rotary_dim": 0, "rotary_interleave": interleave, "rotary_base": options.rotary_base}
     spec = specs.TransformerSpec(
         specs.TransformerEncoderSpec(options.num_layers, options.num_heads, **shared),
-        specs.TransformerDecoderSpec(options.num_decoder_layers, options.num_heads, **shared),
+        # The mean attention of all heads in one layer places tags.
+        specs.TransformerDecoderSpec(
+            options.num_decoder_layers, options.num_heads, alignment_heads=0, **shared
+        ),
     )
     spec.config.layer_norm_epsilon = options.normalization_epsilon
 

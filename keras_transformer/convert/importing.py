@@ -87,8 +87,8 @@ def _open_folder(path: StrPath, checkpoint: str | None) -> Stored:
         return training_folder.TrainingFolder(folder).load(checkpoint or "best")
     if checkpoint is not None:
         raise InputError(f"{folder} is not a training folder, so it has no checkpoint {checkpoint!r}.")
-    if exports.is_litert_folder(folder):
-        raise InputError(f"{folder} is a LiteRT export. {exports.LIMITS}")
+    if engine := exports.engine_of(folder):
+        raise InputError(f"{folder} is a {engine} export. {exports.LIMITS}")
     if (folder / model_folder.MANIFEST).exists() or (folder / model_folder.WEIGHTS).exists():
         return model_folder.load_model_folder(folder)
     if exports.is_version(folder):

@@ -60,6 +60,11 @@ class Engine(abc.ABC):
     def logits(self, source_ids: tf.Tensor, target_ids: tf.Tensor) -> tf.Tensor:
         """`(batch, target_length, vocabulary_size)`, for targets that begin with the start token."""
 
+    def log_probabilities(self, source_ids: tf.Tensor, target_ids: tf.Tensor) -> tf.Tensor:
+        """`(batch, target_length - 1)`: that of each token after the first, given those before it."""
+        logits = self.logits(source_ids, target_ids[:, :-1])
+        return tf.gather(tf.nn.log_softmax(logits), target_ids[:, 1:], batch_dims=2)
+
     @abc.abstractmethod
     def cross_attention(self, source_ids: tf.Tensor, target_ids: tf.Tensor) -> tf.Tensor | None:
         """For one pair, the mean attention in the decoder's upper layers: `(target_length, source_length)`.
@@ -139,6 +144,10 @@ class RulesInGraph(NamedTuple):
     # It takes some sentences' places in the batch, and their logits, totals, tokens, parents and histories.
     # It gives the fields of their `Continuations`, and whether each sentence gives up.
     ask: Callable[..., tuple[tf.Tensor, ...]]
+    # An engine with a search of its own obeys the prefixes and the limit on repeats by itself.
+    prefix_ids: tf.Tensor  # (batch, length), padded with -1.
+    prefix_is_open: tf.Tensor  # (batch,): it does not end in a space, so its last word may go on.
+    no_repeat_ngram_sizes: tf.Tensor  # (batch,)
 
 
 class PythonEngine(Engine):

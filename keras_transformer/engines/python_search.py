@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from keras_transformer.engines.engine import Hypotheses, RulesInGraph, SearchSettings, SourceBatch, Start
 from keras_transformer.search.python_beam import Beam, Branch, likeliest_tokens
-from keras_transformer.search.rules import ends_in_loop, is_review_due
+from keras_transformer.search.rules import is_review_due, loop_at_end
 from keras_transformer.search.scoring import Bounds
 from keras_transformer.search.step import NO_TOKEN
 from keras_transformer.tensors import IMPOSSIBLE
@@ -97,7 +97,7 @@ def _extend(sentences: list[_Sentence], logits: np.ndarray, columns: _Columns, r
     for sentence in sentences:
         likeliest = sentence.beam.likeliest(rows)
         is_doubtful = sentence.is_steered or (
-            sentence.stops_loops and (is_review or any(ends_in_loop(each.ids) for each in likeliest))
+            sentence.stops_loops and (is_review or any(loop_at_end(each.ids) for each in likeliest))
         )
         is_doubtful_row += [is_doubtful] * len(sentence.beam.live)
         if is_doubtful:

@@ -311,11 +311,12 @@ def is_review_due(index: Any) -> Any:
     return (index >= _FIRST_REVIEW) & (index % _STEPS_BETWEEN_REVIEWS == 0)
 
 
-def ends_in_loop(ids: tuple[int, ...]) -> bool:
-    """For one hypothesis in Python, whether `StopLoops` could object to its last token."""
-    return ids[-1] in ids[-1 - _LONGEST_PERIOD : -1] and any(
-        ids[-length:] == ids[-length - period : -period] for period, length in _LOOPS
-    )
+def loop_at_end(ids: tuple[int, ...]) -> tuple[int, ...]:
+    """For one hypothesis in Python: its last few tokens if `StopLoops` could object to them, or else none."""
+    for period, length in _LOOPS if ids[-1] in ids[-1 - _LONGEST_PERIOD : -1] else ():
+        if ids[-length:] == ids[-length - period : -period]:
+            return ids[-length - period :]
+    return ()
 
 
 def _recurs(ids: tf.Tensor, count: tf.Tensor | int) -> tf.Tensor:

@@ -1,13 +1,15 @@
 """The folders of exports.
 
 A SavedModel export holds numbered versions, as TF Serving expects. Each keeps a model folder's description in
-`assets.extra`, so that `Translator.load` can build the Keras model again. A LiteRT export is one folder, with
-`model.tflite`, the tokenizer and the search options.
+`assets.extra`, so that `Translator.load` can build the Keras model again. An export to LiteRT or CTranslate2
+is one folder, with that engine's files, the tokenizer and the search options.
 """
 
 import contextlib
 import errno
+import json
 import os
+import struct
 import zlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -15,6 +17,8 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 
+from keras_transformer import migrations
+from keras_transformer.engines.ctranslate2 import VOCABULARY_FILE, CTranslate2Model, import_ctranslate2
 from keras_transformer.engines.litert import LiteModel, import_litert
 from keras_transformer.errors import InputError
 from keras_transformer.files import StrPath, plain_name
@@ -27,6 +31,7 @@ from keras_transformer.storage.model_folder import (
     read_description,
     write_description,
 )
+from keras_transformer.text.pieces import ImportedPieces
 from keras_transformer.text.tokenizer import Tokenizer
 
 # SavedModel exports.
@@ -100,19 +105,32 @@ def _graph_checksum(version: Path) -> int:
     return zlib.crc32((version / "saved_model.pb").read_bytes())
 
 
-# LiteRT exports.
+# Exports for other engines.
 
-_LITERT_VERSION = 2
-_LITERT_MANIFEST, _LITERT_MODEL = "litert.json", "model.tflite"
-_LITERT_TOKENS = ("prefix_ids", "start_id", "start_ids", "end_id", "banned_ids")
+ConvertedModel = LiteModel | CTranslate2Model
 LIMITS = (
     "It translates and scores by itself, but holds no Keras model to train, save, export, draw or put into "
     "an ensemble. For those, use the model from which it was exported."
 )
 
 
-def is_litert_folder(path: StrPath) -> bool:
-    return Path(path, _LITERT_MANIFEST).exists() or Path(path, _LITERT_MODEL).exists()
+def engine_of(path: StrPath) -> str | None:
+    """The name of the engine for which `path` was exported, even if it is damaged. It is None for others."""
+    for engine, names in (("LiteRT", _LITERT_MARKS), ("CTranslate2", _CTRANSLATE2_MARKS)):
+        if any(Path(path, name).exists() for name in names):
+            return engine
+    return None
+
+
+def load_converted(folder: Path) -> tuple[ConvertedModel, Tokenizer, SearchOptions]:
+    return load_litert_folder(folder) if engine_of(folder) == "LiteRT" else _load_ctranslate2_folder(folder)
+
+
+# LiteRT exports.
+
+_LITERT_VERSION = 2
+_LITERT_MARKS = _LITERT_MANIFEST, _LITERT_MODEL = "litert.json", "model.tflite"
+_LITERT_TOKENS = ("prefix_ids", "start_id", "start_ids", "end_id", "banned_ids")
 
 
 def save_litert_folder(folder: Path, model: LiteModel, tokenizer: Tokenizer, options: SearchOptions) -> None:
@@ -162,3 +180,62 @@ def _has_only_builtin_ops(content: bytes) -> bool:
         return False
     model = Model.GetRootAs(content)
     return not any(model.OperatorCodes(index).CustomCode() for index in range(model.OperatorCodesLength()))
+
+
+# CTranslate2 exports.
+
+_CTRANSLATE2_VERSION = 1
+_CTRANSLATE2_MARKS = _CTRANSLATE2_MANIFEST, _CTRANSLATE2_MODEL = "ctranslate2.json", "model.bin"
+_CTRANSLATE2_FILES = (_CTRANSLATE2_MODEL, "config.json", VOCABULARY_FILE)
+VOCABULARY_MAP = "vmap.txt"
+
+
+def describe_ctranslate2_folder(
+    folder: Path, tokenizer: Tokenizer, options: SearchOptions, positions: int | None, cache_bytes: int
+) -> None:
+    """Add to CTranslate2's own files, in a folder that the caller stages.
+
+    Args:
+        positions: the length of the model's tables of positions, if it has any.
+        cache_bytes: what the decoder's keys and values take for each token.
+    """
+    tokenizer.save(folder)
+    fields = {
+        "positions": positions,
+        "cache_bytes_per_token": cache_bytes,
+        "search": options_as_fields(options),
+    }
+    write_versioned(folder, _CTRANSLATE2_MANIFEST, _CTRANSLATE2_VERSION, fields, _ctranslate2_files(folder))
+
+
+def _load_ctranslate2_folder(folder: Path) -> tuple[CTranslate2Model, Tokenizer, SearchOptions]:
+    import_ctranslate2()
+    has_manifest = (folder / _CTRANSLATE2_MANIFEST).exists()
+    if has_manifest:
+        fields, files = read_versioned(folder, _CTRANSLATE2_MANIFEST, _CTRANSLATE2_VERSION)
+    elif not (folder / "tokenizer.json").exists():
+        raise InputError(
+            f"{folder} is a CTranslate2 model without our tokenizer. Open the model from which it was "
+            "converted, and export that."
+        )
+    tokenizer = Tokenizer.load(folder)
+    try:
+        if not has_manifest:
+            is_t5 = isinstance(tokenizer.vocabulary, ImportedPieces)
+            fields, files = migrations.upgrade_ctranslate2(_ctranslate2_files(folder), is_t5)
+        options = options_from_fields(fields["search"], tokenizer)
+        if json.loads(files[VOCABULARY_FILE]) != tokenizer.pieces:
+            raise ValueError("the model does not match the tokenizer")
+        # The target's language token takes a position too.
+        max_length = fields["positions"] and fields["positions"] - bool(tokenizer.language_tokens)
+        facts = tokenizer.padding_id, max_length, fields["cache_bytes_per_token"], options.shortlist
+    except (ValueError, KeyError, TypeError, AttributeError, struct.error) as error:
+        raise InputError(f"{folder} is damaged: {error}") from error
+    return CTranslate2Model(files, *facts), tokenizer, options
+
+
+def _ctranslate2_files(folder: Path) -> dict[str, bytes]:
+    if missing := [name for name in _CTRANSLATE2_FILES if not (folder / name).is_file()]:
+        raise ValueError(f"{missing[0]} is missing")
+    paths = (folder / name for name in (*_CTRANSLATE2_FILES, VOCABULARY_MAP))
+    return {path.name: path.read_bytes() for path in paths if path.is_file()}

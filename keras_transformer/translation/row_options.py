@@ -122,7 +122,7 @@ class TargetPrefixes(NamedTuple):
         # No text could ask for an unknown token, so it is forced.
         starts = tf.where(ids > NO_TOKEN, tf.where(tf.equal(pieces, ""), places + 1, word_starts), 0)
         forced = tf.maximum(tf.reduce_max(starts, 1), lengths - _OPEN_TOKENS)
-        forced = tf.where(self._is_closed(chosen), lengths, forced)
+        forced = tf.where(self.is_closed(chosen), lengths, forced)
         ids = tf.where(places < forced[:, None], ids, NO_TOKEN)[:, : tf.reduce_max(forced)]
         return ForcedPrefix(spellings, ids, texts, lengths)
 
@@ -146,7 +146,7 @@ class TargetPrefixes(NamedTuple):
 
     def _spelt(self, spellings: tf.Tensor, chosen: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         ids = self.tokens.padded(chosen, NO_TOKEN, NO_TOKEN)
-        return ids, spell(spellings, ids) + tf.where(self._is_closed(chosen), " ", "")
+        return ids, spell(spellings, ids) + tf.where(self.is_closed(chosen), " ", "")
 
-    def _is_closed(self, chosen: tf.Tensor) -> tf.Tensor:
+    def is_closed(self, chosen: tf.Tensor) -> tf.Tensor:
         return contains(tf.gather(self.shares.texts, chosen), " $")

@@ -65,10 +65,8 @@ def _tokenize(
 
 
 def _score_batch(chosen: tf.Tensor, pairs: TokenizedPairs, *, model: TextModel) -> tuple[tf.Tensor]:
-    labels = model.padded(pairs.targets, chosen)
-    logits = model.logits(model.encoder_inputs(pairs.sources, chosen), labels)
-    of_labels = tf.gather(tf.nn.log_softmax(logits), labels, batch_dims=2)
-    return (tf.reduce_sum(tf.where(tf.equal(labels, model.tokenizer.padding_id), 0.0, of_labels), 1),)
+    source_ids, labels = model.encoder_inputs(pairs.sources, chosen), model.padded(pairs.targets, chosen)
+    return (tf.reduce_sum(model.log_probabilities(source_ids, labels), 1),)
 
 
 def _in_order(pairs: TokenizedPairs, indices: tf.Tensor, totals: tf.Tensor) -> PairScores:

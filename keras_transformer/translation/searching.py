@@ -229,6 +229,13 @@ class TextModel:
         logits = self.engine.logits(source_ids, self.decoder_inputs(labels))
         return logits[:, 1:] if self.tokenizer.target_token else logits
 
+    def log_probabilities(self, source_ids: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
+        """That of each label, and 0 for padding."""
+        start_ids = self.tokenizer.start_ids
+        target_ids = tf.concat([tf.tile([start_ids], (tf.shape(labels)[0], 1)), labels], 1)
+        found = self.engine.log_probabilities(source_ids, target_ids)[:, len(start_ids) - 1 :]
+        return tf.where(tf.equal(labels, self.tokenizer.padding_id), 0.0, found)
+
     @functools.cached_property
     def spellings(self) -> tf.Tensor:
         """The bytes of each token, with a space before a new word. Special tokens spell nothing."""
@@ -383,14 +390,14 @@ class TextModel:
             tensors = map(tf.constant, (chosen[places], *arrays))
             return runner.run(self._steer, sentences, n, *tensors, beam_size=beam_size)
 
-        batch, is_steered, stops_loops = runner.run(self._describe, tf.constant(chosen), sentences, n)
-        rules = RulesInGraph(is_steered, stops_loops, ask)
+        batch, is_steered, stops_loops, *more = runner.run(self._describe, tf.constant(chosen), sentences, n)
+        rules = RulesInGraph(is_steered, stops_loops, ask, *more)
         return cast(PythonEngine, self.engine).search(batch, self._settings(beam_size), rules)
 
     def _describe(
         self, chosen: tf.Tensor, sentences: Tokenized, n: tf.Tensor
-    ) -> tuple[SourceBatch, tf.Tensor, tf.Tensor]:
-        """For a search in Python: a batch, and the two flags of `RulesInGraph`."""
+    ) -> tuple[SourceBatch, *tuple[tf.Tensor, ...]]:
+        """For a search in Python: a batch, and the tensors of `RulesInGraph`."""
         batch, _, options = self._batch(chosen, sentences, n)
         is_steered = (
             (tf.gather(sentences.prefixes.tokens.lengths, chosen) > 0)
@@ -399,7 +406,9 @@ class TextModel:
             | (options.number("temperature", tf.float32) > 0)
             | self.is_steered_by_user
         )
-        return batch, is_steered, options.number("stop_loops", tf.bool)
+        prefixes, ngram_sizes = sentences.prefixes, options.number("no_repeat_ngram_size")
+        prefix = prefixes.tokens.padded(chosen, NO_TOKEN, NO_TOKEN), ~prefixes.is_closed(chosen)
+        return batch, is_steered, options.number("stop_loops", tf.bool), *prefix, ngram_sizes
 
     def _steer(
         self, sentences: Tokenized, n: tf.Tensor, chosen: tf.Tensor, *arrays: tf.Tensor, beam_size: int

@@ -8,7 +8,7 @@ import pytest
 import tensorflow as tf
 
 from keras_transformer import search
-from keras_transformer.search.rules import ends_in_loop
+from keras_transformer.search.rules import loop_at_end
 from keras_transformer.search.step import Rows
 
 PIECES = ["", " a", " ab", "a", "b", " b", "ba", ".", " A", "1", " (", "狗", "小狗", " "]
@@ -89,7 +89,7 @@ def test_the_quick_test_for_loops_misses_none():
         chosen = search.Continuations(tf.zeros((1, 1)), tf.constant([[0]]), tf.constant([[token]]))
         is_ruled_out = token in ruled_out(rule, [history])[0]
         assert bool(rule.interferes(step_with([history]), chosen)) == is_ruled_out
-        assert ends_in_loop((*history, token)) == is_ruled_out
+        assert bool(loop_at_end((*history, token))) == is_ruled_out
         seen.add(is_ruled_out)
     assert seen == {False, True}
 

@@ -1,0 +1,283 @@
+"""A CTranslate2 model as an engine.
+
+CTranslate2 has a search of its own, which cannot consult our rules as it goes. So they judge its results. A
+sentence whose result breaks a rule is searched again, with the run of tokens that broke it banned.
+"""
+
+import dataclasses
+import json
+from collections.abc import Iterable, Sequence
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from keras_transformer.engines.engine import (
+    Hypotheses,
+    PythonEngine,
+    RulesInGraph,
+    SearchSettings,
+    SourceBatch,
+)
+from keras_transformer.errors import InputError
+from keras_transformer.machine import GIB, Machine
+from keras_transformer.search.beam import length_penalty
+from keras_transformer.search.rules import is_review_due, loop_at_end
+from keras_transformer.search.step import NO_TOKEN
+from keras_transformer.tensors import IMPOSSIBLE
+
+VOCABULARY_FILE = "shared_vocabulary.json"
+_RETRIES = 4  # After these, a hypothesis is cut before the token that breaks a rule.
+
+Ids = tuple[int, ...]
+
+
+@dataclasses.dataclass(frozen=True)
+class CTranslate2Model:
+    """The content of CTranslate2's files by name, and what a search must know about them."""
+
+    files: dict[str, bytes] = dataclasses.field(repr=False)
+    padding_id: int
+    max_length: int | None
+    cache_bytes_per_token: int
+    shortlist: Sequence[str] | None = dataclasses.field(default=None, repr=False)  # That of `vmap.txt`.
+
+
+def import_ctranslate2() -> ModuleType:
+    try:
+        import ctranslate2
+    except ImportError as error:
+        raise InputError(
+            "This format needs CTranslate2, the `ctranslate2` extra: pip install 'ctranslate2>=4.9,<5'"
+        ) from error
+    return ctranslate2
+
+
+class _Sentence(NamedTuple):
+    place: int  # In the batch.
+    source: list[str]
+    prefix: Ids
+    prefix_is_open: bool
+    limit: int
+    length_penalty: float
+    stops_loops: bool
+
+
+class _Found(NamedTuple):
+    score: float
+    ids: Ids  # With the prefix, and with the end token unless it is cut.
+
+
+class _Fault(NamedTuple):
+    length: int  # Of the part of a hypothesis that may stay.
+    ban: Ids = ()  # A run of tokens that another search must avoid.
+
+
+class CTranslate2Engine(PythonEngine):
+    """It runs on the first GPU that CTranslate2 sees, or else with a worker for each lane of the CPU."""
+
+    def __init__(self, model: CTranslate2Model, machine: Machine) -> None:
+        library, self._padding_id = import_ctranslate2(), model.padding_id
+        self.max_length, self.cache_bytes_per_token = model.max_length, model.cache_bytes_per_token
+        # Only TensorFlow can tell a GPU's memory. If it does not see that GPU, a small one is assumed.
+        gpus = min(library.get_cuda_device_count(), 1)
+        self.machine = machine = machine._replace(gpus=gpus, gpu_memory=machine.gpu_memory or 4 * GIB)
+        self._translator = library.Translator(
+            "model",
+            "cuda" if gpus else "cpu",
+            inter_threads=machine.decoding_lanes,
+            intra_threads=machine.threads_per_lane,
+            files=dict(model.files),
+        )
+        self.vocabulary: list[str] = json.loads(model.files[VOCABULARY_FILE])
+        self._ids = {piece: token for token, piece in enumerate(self.vocabulary)}
+        self.cpu = library.Device.cpu
+
+    def search(self, batch: SourceBatch, settings: SearchSettings, rules: RulesInGraph) -> Hypotheses:
+        sources = map(self._without_end, batch.source_ids.numpy())
+        prefixes = (tuple(ids[ids > NO_TOKEN].tolist()) for ids in rules.prefix_ids.numpy())
+        numbers = rules.prefix_is_open, batch.bounds.limits, batch.bounds.length_penalties, rules.stops_loops
+        columns = zip(sources, prefixes, *(field.numpy().tolist() for field in numbers), strict=True)
+        search, n = _Search(self, batch, settings, rules), int(batch.n)
+        sentences = [
+            search.with_prefix_completed(_Sentence(place, *each)) for place, each in enumerate(columns)
+        ]
+        lists = [
+            [*search.obeying_rules(sentence, found), *[_Found(IMPOSSIBLE, ())] * n][:n]
+            for sentence, found in zip(sentences, search.run(sentences), strict=True)
+        ]
+        ranked = [(each.score, each.ids) for found in lists for each in found]
+        texts = [[token for token in ids if token != settings.end_id] for _, ids in ranked]
+        return Hypotheses(
+            np.array([token for ids in texts for token in ids], np.int32),
+            np.array([len(ids) for ids in texts], np.int32),
+            np.array([score for score, _ in ranked], np.float32),
+            np.array([settings.end_id not in found[0].ids for found in lists], bool),
+        )
+
+    def translate(self, sources: list[list[str]], prefixes: list[Ids], **options: Any) -> list[Any]:
+        forced = list(map(self.pieces, prefixes))
+        return self._translator.translate_batch(sources, forced, max_input_length=0, **options)
+
+    def score(self, sources: list[list[str]], targets: list[list[str]]) -> list[list[float]]:
+        """The log-probability of each token of each target, and of an end token after them."""
+        return [each.log_probs for each in self._translator.score_batch(sources, targets, max_input_length=0)]
+
+    def log_probabilities(self, source_ids: tf.Tensor, target_ids: tf.Tensor) -> tf.Tensor:
+        def run(source_ids: np.ndarray, labels: np.ndarray) -> np.ndarray:
+            sides = (list(map(self._without_end, ids)) for ids in (source_ids, labels))
+            rows = [np.pad(row, (0, labels.shape[1] - len(row))) for row in self.score(*sides)]
+            return np.array(rows, np.float32)
+
+        return tf.ensure_shape(
+            tf.numpy_function(run, [source_ids, target_ids[:, 1:]], tf.float32), [None] * 2
+        )
+
+    def logits(self, source_ids: tf.Tensor, target_ids: tf.Tensor) -> tf.Tensor:
+        raise InputError("CTranslate2 gives no logits. Use the model from which this was exported.")
+
+    def cross_attention(self, source_ids: tf.Tensor, target_ids: tf.Tensor) -> tf.Tensor:
+        """CTranslate2 gives that of one layer. The last row and the end token's column are left at zero."""
+
+        def run(source_ids: np.ndarray, target_ids: np.ndarray) -> np.ndarray:
+            weights = np.zeros((len(target_ids), len(source_ids)), np.float32)
+            source, forced = self._without_end(source_ids), tuple(target_ids[1:])
+            if source and forced:
+                # In search of alternatives, it reads a prefix at once and not token by token.
+                options = {"max_decoding_length": len(forced), "return_alternatives": True}
+                (result,) = self.translate([source], [forced], beam_size=1, return_attention=True, **options)
+                rows = np.array(result.attention[0], np.float32).reshape(-1, len(source))
+                weights[: len(rows), : len(source)] = rows
+            return weights
+
+        return tf.ensure_shape(tf.numpy_function(run, [source_ids[0], target_ids[0]], tf.float32), [None] * 2)
+
+    def pieces(self, ids: Sequence[int] | np.ndarray) -> list[str]:
+        """CTranslate2 knows a token only by its name."""
+        return [self.vocabulary[token] for token in ids]
+
+    def ids(self, pieces: list[str]) -> Ids:
+        return tuple(self._ids[piece] for piece in pieces)
+
+    def _without_end(self, ids: np.ndarray) -> list[str]:
+        """A row without its padding, and without the end token, which CTranslate2 adds."""
+        return self.pieces(ids[: np.flatnonzero(ids != self._padding_id)[-1]])
+
+
+class _Search:
+    """The search of one batch. Its sentences share all options but their limits and their prefixes."""
+
+    def __init__(
+        self, engine: CTranslate2Engine, batch: SourceBatch, settings: SearchSettings, rules: RulesInGraph
+    ) -> None:
+        self._engine, self._settings, self._rules, self._n = engine, settings, rules, int(batch.n)
+        self._language = tuple(settings.start_ids[1:])
+        self._ngram_size = int(rules.no_repeat_ngram_sizes.numpy()[0])
+
+    def with_prefix_completed(self, sentence: _Sentence) -> _Sentence:
+        """End a prefix that may stop inside a word with the likeliest token that begins with its last letters.
+
+        "▁Zwei ▁K e" -> "▁Zwei ▁Kerle", whereas the model would go on from the odd "▁K e" with an odd word.
+        """
+        if not (sentence.prefix and sentence.prefix_is_open):
+            return sentence
+        engine, forced = self._engine, self._language + sentence.prefix
+        options = {"beam_size": 1, "max_decoding_length": len(forced), "return_logits_vocab": True}
+        (result,) = engine.translate([sentence.source], [forced], **options)
+        logits = [np.array(step.to_device(engine.cpu), np.float32) for step in result.logits[0]]
+        total, totals = 0.0, {}
+        for index, row in enumerate(tf.nn.log_softmax(logits[len(self._language) :]).numpy()):
+            rest = "".join(engine.pieces(sentence.prefix[index:]))
+            fitting = [token for token, piece in enumerate(engine.vocabulary) if piece.startswith(rest)]
+            for token in set(fitting) - {*self._settings.banned_ids, self._settings.end_id}:
+                totals[*sentence.prefix[:index], token] = total + row[token]
+            total += row[sentence.prefix[index]]
+        return sentence._replace(prefix=max(totals, key=totals.__getitem__, default=sentence.prefix))
+
+    def run(self, sentences: list[_Sentence], bans: Sequence[Ids] = ()) -> list[list[_Found]]:
+        """The hypotheses of each sentence, best first. They may be as long as the longest limit allows."""
+        engine, settings, language = self._engine, self._settings, self._language
+        bans = [*bans, *((token,) for token in settings.banned_ids)]
+        results = engine.translate(
+            [each.source for each in sentences],
+            [language + each.prefix for each in sentences],
+            beam_size=settings.beam_size,
+            num_hypotheses=settings.beam_size,
+            length_penalty=0,  # Its own has another formula, so ours is applied afterwards.
+            min_decoding_length=0,
+            max_decoding_length=len(language) + max(each.limit for each in sentences),
+            no_repeat_ngram_size=self._ngram_size,
+            suppress_sequences=list(map(engine.pieces, bans)),
+            use_vmap=settings.shortlist is not None,
+            return_scores=True,
+            return_end_token=True,
+        )
+        # CTranslate2 gives a banned token's probability to the others, which would flatter them.
+        is_flattered = self._ngram_size > 0 or len(bans) > len(settings.banned_ids)
+        lists = []
+        for sentence, result in zip(sentences, results, strict=True):
+            pairs = zip(result.scores, result.hypotheses, strict=True)
+            possible = {
+                engine.ids(each)[len(language) :]: total for total, each in pairs if total > IMPOSSIBLE / 2
+            }
+            lists.append(
+                self._ranked(sentence, self._totals(sentence, possible) if is_flattered else possible)
+            )
+        return lists
+
+    def obeying_rules(self, sentence: _Sentence, found: list[_Found]) -> list[_Found]:
+        """Search a sentence again by itself while one of its best hypotheses breaks a rule or its limit."""
+        bans: list[Ids] = []
+        for retries_left in range(_RETRIES, -1, -1):
+            if all(self._fault(sentence, each.ids) is None for each in found[: self._n]):
+                return found
+            faults = {each.ids: self._fault(sentence, each.ids) for each in found}
+            new_bans = {fault.ban for fault in faults.values() if fault and fault.ban}
+            is_too_long = any(len(ids) > sentence.limit for ids in faults)
+            if not (retries_left and (new_bans or is_too_long)):
+                break
+            bans += sorted(new_bans)
+            (found,) = self.run([sentence], bans)
+        whole = [each for each in found if faults[each.ids] is None]
+        cut = [ids[: fault.length] for ids, fault in faults.items() if fault]
+        return whole or self._ranked(sentence, self._totals(sentence, cut))
+
+    def _fault(self, sentence: _Sentence, ids: Ids) -> _Fault | None:
+        """The first place at which our own search would not have gone on as this hypothesis does."""
+        given = len(sentence.prefix)
+        for index in range(given, min(len(ids), sentence.limit)):
+            so_far = ids[: index + 1]
+            loop = loop_at_end(so_far) if sentence.stops_loops else ()
+            starts_word = 0 < given == index and not sentence.prefix_is_open
+            if loop or starts_word or (sentence.stops_loops and is_review_due(index)):
+                is_allowed, gives_up = self._ask(sentence, so_far)
+                if not is_allowed:
+                    return _Fault(index, loop or so_far)
+                if gives_up and index + 1 < len(ids):
+                    return _Fault(index + 1)
+        return _Fault(sentence.limit) if len(ids) > sentence.limit else None
+
+    def _ask(self, sentence: _Sentence, ids: Ids) -> tuple[bool, bool]:
+        """Whether the rules choose the last token if it is by far the likeliest, and whether they give up."""
+        beam_size = self._settings.beam_size
+        logits = np.zeros((1, len(self._engine.vocabulary)), np.float32)
+        logits[0, ids[-1]] = 100
+        totals = np.array([[0, *[IMPOSSIBLE] * (beam_size - 1)]], np.float32)
+        histories = np.tile(np.array(ids[:-1], np.int32), (1, beam_size, 1))
+        zeros, places = np.zeros((1, beam_size), np.int32), np.array([sentence.place])
+        *_, tokens, gives_up = self._rules.ask(places, logits, totals, zeros, zeros, histories)
+        return tokens.numpy()[0, 0] == ids[-1], gives_up.numpy()[0]
+
+    def _totals(self, sentence: _Sentence, hypotheses: Iterable[Ids]) -> dict[Ids, float]:
+        """The log-probability of what follows the prefix in each hypothesis."""
+        hypotheses, skipped = list(hypotheses), len(self._language)
+        ends = [self._language + ids[: -1 if self._settings.end_id in ids else None] for ids in hypotheses]
+        rows = self._engine.score([sentence.source] * len(ends), list(map(self._engine.pieces, ends)))
+        first = skipped + len(sentence.prefix)
+        return {ids: sum(row[first : skipped + len(ids)]) for ids, row in zip(hypotheses, rows, strict=True)}
+
+    def _ranked(self, sentence: _Sentence, totals: dict[Ids, float]) -> list[_Found]:
+        alpha = sentence.length_penalty
+        found = (_Found(total / length_penalty(len(ids), alpha), ids) for ids, total in totals.items())
+        return sorted(found, reverse=True)
