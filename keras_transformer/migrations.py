@@ -69,7 +69,7 @@ def upgrade_ctranslate2(files: Mapping[str, bytes], is_t5: bool) -> tuple[dict[s
 
     Its sizes are read from the weights. Of the search options it kept only the shortlist, as the first line
     of `vmap.txt`, and a T5 gets the length penalty that every import of one had. It gave the attention of
-    a single head, which says little about where a word belongs.
+    the last layer's first head, which places tags badly, so it is set to give what today's exports give.
     """
     weights = bytearray(files["model.bin"])
     variables = {name: (shape, start) for name, shape, start in _ctranslate2_variables(weights)}
@@ -77,7 +77,8 @@ def upgrade_ctranslate2(files: Mapping[str, bytes], is_t5: bool) -> tuple[dict[s
     # Each of these matrices projects to the queries, the keys and the values of one layer.
     pattern = r"decoder/layer_\d+/self_attention/linear_0/weight"
     widths = [shape[0] for name, (shape, _) in variables.items() if re.fullmatch(pattern, name)]
-    struct.pack_into("h", weights, variables["decoder/alignment_heads"][1], 0)  # It stands for all heads.
+    for name, value in (("alignment_layer", 2 * len(widths) // 3), ("alignment_heads", 0)):
+        struct.pack_into("h", weights, variables[f"decoder/{name}"][1], value)
 
     search: dict[str, Any] = {"length_penalty": 0.8} if is_t5 else {}
     if "vmap.txt" in files:

@@ -5,7 +5,7 @@ import importlib
 import os
 import pkgutil
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from keras_transformer import InputError, tune_process
 from keras_transformer_cli.console import notices_on_stderr, quick_imports, quiet_start, share_gpus
@@ -24,13 +24,18 @@ def main(argv: Sequence[str] | None = None) -> int:
         return INTERRUPTED
 
 
-def _run(arguments: argparse.Namespace) -> int:
+def start(command: str) -> Callable[[argparse.Namespace], None]:
+    """Prepare this process, load TensorFlow quietly, and give the function that `command` names."""
     share_gpus()
     with quiet_start():
         with quick_imports():
             tune_process()
             importlib.import_module("keras_transformer.model")
-        command = pkgutil.resolve_name(f"keras_transformer_cli.{arguments.command}")
+        return pkgutil.resolve_name(f"keras_transformer_cli.{command}")
+
+
+def _run(arguments: argparse.Namespace) -> int:
+    command = start(arguments.command)
     try:
         command(arguments)
         sys.stdout.flush()

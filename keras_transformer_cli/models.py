@@ -16,7 +16,7 @@ from keras_transformer.pretrained import import_pretrained
 from keras_transformer.text.shortlists import shortlist_json
 from keras_transformer.training.run import run_training
 from keras_transformer_cli.common import count_pairs, load_translator, open_corpus, open_output, progress_bar
-from keras_transformer_cli.parser import given_flags
+from keras_transformer_cli.parser import WHICH_FORMAT, given_flags
 
 logger = logging.getLogger("keras_transformer")
 
@@ -72,3 +72,5 @@ def export(arguments: argparse.Namespace) -> None:
     translator = load_translator(arguments, **options)
     logger.info(f"Exporting {arguments.model} to {arguments.folder}.")
     print(translator.export(arguments.folder, chosen.format, chosen.quantization))
+    if chosen.format != "huggingface":
+        logger.info(WHICH_FORMAT)

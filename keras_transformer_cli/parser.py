@@ -35,10 +35,12 @@ COMMON_OPTIONS = {
     "translate": ("format", "memory", *_SEARCH, "join_lines", "split_sentences", *_LANGUAGES, "prefix"),
     "import": (*_SEARCH, *_LANGUAGES, "prefix"),
     "evaluate": (*_SEARCH, *_LANGUAGES, "columns", "prefix"),
+    "engines": (*_SEARCH, "shortlist", *_LANGUAGES, "prefix"),
     "export": ("format", "quantization", *_SEARCH, "shortlist", "split_sentences", *_LANGUAGES, "prefix"),
 }
 _PLACEHOLDERS = {int: "N", float: "X", list[str]: "CORPUS"}
 _CORPUS = "one file of pairs, or two aligned files"
+WHICH_FORMAT = "`keras-transformer engines MODEL --input FILE` tells which format is fastest on this machine."
 _SEARCH_TITLE = "search (what is stored with the model comes before these defaults)"
 
 
@@ -166,10 +168,25 @@ def _score(flags: _Flags) -> None:
 
 def _export(flags: _Flags) -> None:
     flags.usage("MODEL FOLDER")
+    flags.parser.epilog = WHICH_FORMAT
     flags.add_model()
     flags.add("folder", metavar="FOLDER", help="a SavedModel becomes its next numbered version")
     flags.add_options("format", ExportOptions)
     flags.add_options(_SEARCH_TITLE, SearchOptions)
+    flags.add_options("task", TaskOptions)
+
+
+def _engines(flags: _Flags) -> None:
+    flags.usage("MODEL --input FILE")
+    flags.add_model()
+    flags.add("--input", required=True, metavar="FILE", help="some of your sentences, one on each line")
+    flags.add("--encoding", help="of the input, if it is not UTF-8 or UTF-16")
+    flags.add("--lines", type=int, default=100, metavar="N", help="how many to sample; default: 100")
+    flags.add("--rounds", type=int, default=3, metavar="N", help="timed for each engine; default: 3")
+    kinds = ExportOptions.declared()["quantization"].choices
+    flags.add("--quantization", choices=kinds, default="int8", help="of the exports; default: int8")
+    flags.add("--json", action="store_true", help="write one JSON object")
+    flags.add_options(_SEARCH_TITLE, TextOptions)
     flags.add_options("task", TaskOptions)
 
 
@@ -230,6 +247,7 @@ COMMANDS: dict[str, tuple[str, Callable[[_Flags], None], str]] = {
     "evaluate": ("evaluating:evaluate", _evaluate, "Measure BLEU and chrF, or tell which model is better."),
     "score": ("evaluating:score", _score, "Write the log-probability of each pair, as JSON Lines."),
     "export": ("models:export", _export, "Write a model for TF Serving, LiteRT or CTranslate2."),
+    "engines": ("engines:engines", _engines, "Time a model in each installed engine, on your sentences."),
     "shortlist": ("models:shortlist", _shortlist, "Learn which tokens a model needs, for --shortlist."),
     "inspect": ("corpora:inspect", _inspect, "Show how a corpus is read, and what training would skip."),
     "clean": ("corpora:clean", _clean, "Drop the bad pairs of a corpus, and say why."),

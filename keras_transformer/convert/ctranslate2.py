@@ -141,12 +141,12 @@ def make_spec(specs: ModuleType, model: Transformer, tokenizer: Tokenizer, max_l
     if options.position_encoding == "rotary":
         interleave = options.position_layout == "interleaved"
         shared |= {"rotary_dim": 0, "rotary_interleave": interleave, "rotary_base": options.rotary_base}
+    # It gives the attention of one layer, and 0 asks for the mean of all heads. In t5-small, this layer is
+    # the one that agrees best with the mean of the upper layers, by which the other engines place tags.
+    alignment = {"alignment_layer": 2 * options.num_decoder_layers // 3, "alignment_heads": 0}
     spec = specs.TransformerSpec(
         specs.TransformerEncoderSpec(options.num_layers, options.num_heads, **shared),
-        # The mean attention of all heads in one layer places tags.
-        specs.TransformerDecoderSpec(
-            options.num_decoder_layers, options.num_heads, alignment_heads=0, **shared
-        ),
+        specs.TransformerDecoderSpec(options.num_decoder_layers, options.num_heads, **shared, **alignment),
     )
     spec.config.layer_norm_epsilon = options.normalization_epsilon
 

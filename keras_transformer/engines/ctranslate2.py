@@ -176,7 +176,7 @@ class _Search:
         self._ngram_size = int(rules.no_repeat_ngram_sizes.numpy()[0])
 
     def with_prefix_completed(self, sentence: _Sentence) -> _Sentence:
-        """End a prefix that may stop inside a word with the likeliest token that begins with its last letters.
+        """If a prefix may stop inside a word, end it with the likeliest token that spells its last letters.
 
         "▁Zwei ▁K e" -> "▁Zwei ▁Kerle", whereas the model would go on from the odd "▁K e" with an odd word.
         """

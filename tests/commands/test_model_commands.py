@@ -1,6 +1,7 @@
 """`evaluate`, `score`, `export` and `attention`, and the mistakes that all commands on a model refuse."""
 
 import json
+import sys
 from pathlib import Path
 from unittest import mock
 
@@ -8,7 +9,7 @@ import pytest
 
 from keras_transformer import InputError, Translator
 from keras_transformer.evaluation import score_translations
-from keras_transformer_cli import common, main
+from keras_transformer_cli import common, engines, main
 
 SOURCES = ["Red dog runs here.", "Big cat sings today.", "Green bird sings."]
 TARGETS = ["Rot hund rennt hier.", "Groß katze singt heute.", "Ein\u2028Vogel."]
@@ -55,6 +56,31 @@ def test_export_prints_the_version_and_stores_its_options(model_folder, capsys):
     assert stored.items() >= {**expected, "protect": False}.items()
 
 
+def test_engines_compares_those_that_are_installed(model_folder, monkeypatch, capsys):
+    monkeypatch.setattr(engines, "_in_new_process", engines._trial)
+    monkeypatch.setattr(engines, "logger", mock.Mock())
+    monkeypatch.setitem(sys.modules, "ai_edge_litert", None)
+    Path("sentences").write_text("\n\n".join(SOURCES))
+    flags = ["--input", "sentences", "--rounds", "1", "--engine", "eager", "--beam-size", "1", "--no-protect"]
+    assert main(["engines", str(model_folder), *flags, "--quantization", "float32", "--json"]) == 0
+    report = json.loads(capsys.readouterr().out)
+    assert report["lines"] == 3
+    assert [(row["engine"], row["share_equal"]) for row in report["engines"]] == [
+        ("Keras", 1),
+        ("CTranslate2", 1),
+    ]
+    assert "pip install 'ai-edge-litert" in report["left_out"]["LiteRT"]
+
+
+@pytest.mark.end_to_end
+def test_engines_names_the_fastest(model_folder, capsys):
+    assert main(["engines", str(model_folder), "--input", "en", "--rounds", "1", "--no-protect"]) == 0
+    _, *rows, _, for_many, _ = capsys.readouterr().out.splitlines()
+    rates = {row.split()[0]: float(row[20:29].replace(",", "")) for row in rows}
+    assert list(rates) == ["Keras", "LiteRT", "CTranslate2"]
+    assert max(rates, key=rates.get).lower() in for_many.lower()
+
+
 @pytest.mark.parametrize(
     "command",
     [
@@ -88,6 +114,8 @@ def test_the_checkpoint_is_passed_on(monkeypatch, command):
         ("score M en short", "short"),
         ("export M en", "en is a file"),
         ("export M out --quantization int8", "needs the format litert or ctranslate2"),
+        ("engines M --input absent", "absent does not exist"),
+        ("engines M --input en --rounds 0", "rounds=0"),
         ("attention M Dog. --output a.gif", "must end in"),
     ],
 )

@@ -114,20 +114,12 @@ def test_training_batches_give_the_same_loss(ours, theirs, pack):
 
 
 @all_families
-def test_ctranslate2_agrees(ours, expected, tmp_path):
-    import ctranslate2
-
-    engine = ctranslate2.Translator(str(ours.export(tmp_path, "ctranslate2")), intra_threads=1)
-    tokenizer = ours.tokenizer
-    sources = [
-        [tokenizer.pieces[token] for token in tokenizer.prefix_ids + ids] for ids in tokenizer.encode(SOURCES)
-    ]
-    forced = [[tokenizer.pieces[token] for token in tokenizer.start_ids[1:]]] * len(sources)
-    results = engine.translate_batch(sources, forced, beam_size=1, max_decoding_length=len(forced[0]) + LIMIT)
-    assert (
-        tokenizer.decode([list(map(tokenizer.pieces.index, each.hypotheses[0])) for each in results])
-        == expected
-    )
+def test_ctranslate2_agrees(ours, theirs, expected, tmp_path):
+    exported = Translator.load(ours.export(tmp_path, "ctranslate2"), engine="eager")
+    assert exported.translate(SOURCES, **GREEDY) == expected
+    scores = [score.log_probability for score in exported.score(SOURCES, TARGETS)]
+    np.testing.assert_allclose(scores, theirs.log_probabilities(PAIRS), atol=0.05)  # Padding has no share.
+    assert Translator.load(tmp_path, target_language="en-US").translate(["Dog."]) == ["Dog."]
 
 
 @all_families

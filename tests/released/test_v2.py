@@ -10,7 +10,7 @@ import pytest
 import safetensors.numpy
 from numpy.testing import assert_allclose
 
-from keras_transformer import Tokenizer, Translator, clean_corpus
+from keras_transformer import InputError, Tokenizer, Translator, clean_corpus
 from keras_transformer_cli import main
 
 FIXTURES = Path(__file__).parent / "v2"
@@ -72,6 +72,29 @@ def test_a_ctranslate2_export_and_its_tokenizer_open():
     sources = [[tokenizer.pieces[i] for i in tokenizer.prefix_ids + ids] for ids in tokenizer.encode(TEXTS)]
     found = ctranslate2.Translator(str(FIXTURES / "ctranslate2")).translate_batch(sources, beam_size=1)
     assert [result.hypotheses[0] for result in found] == EXPECTED["ctranslate2"]
+
+
+def test_a_ctranslate2_export_opens_as_a_translator(tmp_path):
+    """It was exported from "model", and kept that model's prefix and shortlist, but no other option."""
+    exported, model = Translator.load(FIXTURES / "ctranslate2"), Translator.load(FIXTURES / "model")
+    assert set(exported.options.shortlist) == set(model.options.shortlist)
+    assert (
+        exported.translate(TEXTS, beam_size=3, glossary={"cat": "Kater"}) == EXPECTED["model"]["translations"]
+    )
+    scores = [score.log_probability for score in exported.score(TEXTS, TEXTS[::-1])]
+    assert_allclose(scores, EXPECTED["model"]["scores"], rtol=1e-4)
+
+    today = Translator.load(model.export(tmp_path / "today", "ctranslate2")).model
+    assert (exported.model.max_length, exported.model.cache_bytes_per_token) == (
+        today.max_length,
+        today.cache_bytes_per_token,
+    )
+    assert exported.model.files["model.bin"] == today.files["model.bin"]
+
+    copy = shutil.copytree(FIXTURES / "ctranslate2", tmp_path / "cut")
+    (copy / "model.bin").write_bytes((copy / "model.bin").read_bytes()[:-5])
+    with pytest.raises(InputError, match="is damaged"):
+        Translator.load(copy)
 
 
 def test_cleaning_finds_its_cached_scores(tmp_path, monkeypatch):

@@ -181,3 +181,11 @@ def test_the_command_explains_each_attempt(inventor, monkeypatch, capsys):
     assert left[-2].startswith("Failed:")
     stand_in = protected[1].split()[2]
     assert f"Retry:  that lost or repeated {stand_in}" in protected
+
+
+def test_ctranslate2_is_verified_as_the_keras_model_is(inventor, tmp_path):
+    exported = Translator.load(inventor.export(tmp_path, "ctranslate2"))
+    texts = [RIGHT, CURABLE, HOPELESS]
+    expected = [toy_translation(RIGHT), toy_translation(CURABLE), HOPELESS]
+    assert exported.translate(texts) == expected
+    assert exported.translate([CURABLE], verify=False) != expected[1:2]
