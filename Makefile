@@ -1,10 +1,10 @@
 # Each target installs what it needs into .venv, as an editable install.
 PYTHON ?= python3
 BIN := .venv/bin
-# A folder with multi30k/, wmt13/ and wmt14/, for a machine that cannot download them.
+# A folder with multi30k/, wmt13/, wmt14/ and godot/, for a machine that cannot download them.
 DATA ?= $(KERAS_TRANSFORMER_TEST_DATA)
 NEWS = wmt13/newstest2013.en wmt13/newstest2013.de wmt14/newstest2014.en wmt14/newstest2014.de
-BENCHMARK_DATA = $(if $(DATA),--multi30k "$(DATA)/multi30k" --news $(addprefix "$(DATA)"/,$(NEWS)))
+BENCHMARK_DATA = $(if $(DATA),--multi30k "$(DATA)/multi30k" --news $(addprefix "$(DATA)"/,$(NEWS)) --godot "$(DATA)/godot/valid.po")
 # The runtimes of TF Serving under which an export is tested.
 SERVING = .venv-serving/installed .venv-serving-newest/installed
 UNDER_SERVING = KERAS_TRANSFORMER_SERVING_PYTHON="$(CURDIR)/.venv-serving/bin/python:$(CURDIR)/.venv-serving-newest/bin/python"

@@ -16,6 +16,7 @@ JOBS = {
     "latency": translation.latency,
     "translate": translation.translate,
     "quality": translation.quality,
+    "defaults": translation.defaults,
     "savedmodel": translation.savedmodel,
 }
 # The race in training takes nearly as long as all the others, so it runs only when it is named.
@@ -30,6 +31,11 @@ def main() -> None:
         nargs=4,
         help="newstest2013 and 2014, each in English and German; the default downloads them",
     )
+    parser.add_argument("--godot", help="the Godot editor's German catalog, which defaults_godot needs")
+    engines = list(translation.ENGINES)
+    parser.add_argument(
+        "--engines", nargs="+", choices=engines, default=engines, help="in the parts defaults_*"
+    )
     parser.add_argument("--only", nargs="+", choices=report.TITLES, default=USUAL_PARTS, metavar="PART")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument(
@@ -37,7 +43,7 @@ def main() -> None:
     )
     parser.add_argument("--validation", type=int, default=500, help="the sentences on which BLEU is measured")
     parser.add_argument(
-        "--keep", type=Path, help="a folder that keeps exports and translations for later runs"
+        "--keep", type=Path, help="a folder that keeps exports, translations and tuning for later runs"
     )
     parser.add_argument(
         "--output", type=Path, default=Path("runs/benchmark"), help="for results and the chart"
@@ -45,6 +51,9 @@ def main() -> None:
     parser.epilog = f"The parts are {', '.join(report.TITLES)}."
     arguments = parser.parse_args()
 
+    if "defaults_godot" in arguments.only and not arguments.godot:
+        print("The part defaults_godot is left out, because it needs --godot.", file=sys.stderr)
+        arguments.only = [name for name in arguments.only if name != "defaults_godot"]
     arguments.output.mkdir(parents=True, exist_ok=True)
     results: report.Results = {}
     started = time.perf_counter()

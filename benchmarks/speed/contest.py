@@ -3,6 +3,7 @@
 Their rounds alternate, so a machine whose speed drifts treats them alike.
 """
 
+import copy
 import importlib
 import json
 import os
@@ -45,6 +46,12 @@ class Contender:
             text=True,
         )
 
+    def variant(self, name: str, **changes: Any) -> "Contender":
+        """Another contender in the same process, with some other settings."""
+        other = copy.copy(self)
+        other.name, other.settings, other.rates = name, {**self.settings, **changes}, []
+        return other
+
     def run(self, **changes: Any) -> dict[str, Any]:
         """One round, with some settings changed for it alone."""
         assert self._process.stdout is not None
@@ -72,7 +79,8 @@ class Contender:
                 best, self.settings = rate, {**self.settings, **changes}
 
     def close(self) -> None:
-        self._process.communicate()
+        if self._process.returncode is None:
+            self._process.communicate()
 
     def summary(self) -> dict[str, Any]:
         return {

@@ -34,9 +34,16 @@ _load = functools.lru_cache(2)(Translator.load)
 _load_saved_model = functools.cache(tf.saved_model.load)
 
 
+@functools.cache
+def _trace_text_handling(translator: Translator) -> None:
+    translator.translate(workloads.HARD_TEXTS, **workloads.DEFAULT_TEXT)
+
+
 def translate(path: str, **settings: Any) -> Callable[[], list[str]]:
     options = {name: settings.pop(name) for name in SearchOptions.among(settings)}
     translator = _load(path, engine="graph", **workloads.PLAIN_TEXT)  # So the warm-up does the tracing.
+    if options.get("protect"):
+        _trace_text_handling(translator)
     return workloads.translating(
         lambda texts: [best.translation for (best,) in translator.translate_nbest(texts, 1, **options)],
         **settings,

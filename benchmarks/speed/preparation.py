@@ -62,6 +62,11 @@ def sentences(output: str, folder: str, model: str, multi30k: str | None, news: 
         save(folder, f"{model}-{name}", random.Random(0).sample(pairs, len(pairs)))
 
 
+def interface_strings(output: str, folder: str, godot: str) -> None:
+    pairs = list(read_corpus(godot))
+    save(folder, "godot-test", random.Random(0).sample(pairs, len(pairs)))
+
+
 def shortlist(output: str, folder: str, model: str, skipped: int) -> None:
     translator = _load(model)
     pieces = translator.learn_shortlist(workloads.load(folder, f"{model}-validation")[skipped:])

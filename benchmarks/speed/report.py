@@ -5,12 +5,15 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 from benchmarks.speed.contest import Rows, Settings
+from benchmarks.speed.translation import ENGINES
 
 TITLES = {
     "latency_t5": "t5-small, one at a time, sentences/s",
     "translate_t5": "t5-small, batches, sentences/s",
     "quality_t5": "t5-small at equal quality, sentences/s",
     "savedmodel_t5": "t5-small at equal quality in float32, sentences/s",
+    "defaults_news": "t5-small on news, with and without text handling, sentences/s",
+    "defaults_godot": "t5-small on the Godot editor's strings, with and without text handling, strings/s",
     "latency_tiny": "tiny, one at a time, sentences/s",
     "translate_tiny": "tiny, batches, sentences/s",
     "train_tiny": "Training tiny, target tokens/s",
@@ -27,6 +30,12 @@ RATIOS = {  # The contest, and how the names of our contender and of the peers b
     "translate_tiny_int8": ("translate_tiny", "our LiteRT", "CTranslate2 int8"),
     "translate_tiny_vs_ctranslate2": ("translate_tiny", "our Keras", "CTranslate2 float32"),
     "savedmodel_tiny_vs_ctranslate2": ("translate_tiny", "our SavedModel", "CTranslate2 float32"),
+    "translator_ctranslate2_vs_bare": ("defaults_news", "our CTranslate2 int8 by default", "CTranslate2"),
+    **{
+        f"defaults_{engine}_{text}": (f"defaults_{text}", f"our {name} by default", f"our {name} without")
+        for text in ("news", "godot")
+        for engine, name in ENGINES.items()
+    },
     "train_tiny_vs_pytorch": ("train_tiny", "ours", "PyTorch"),
     "train_base_vs_pytorch": ("train_base", "ours", "PyTorch"),
     "train_tiny_vs_stock_keras": ("train_tiny", "ours", "stock Keras"),
@@ -49,14 +58,21 @@ Results = dict[str, Rows]
 
 
 def ratios(results: Results) -> dict[str, float]:
-    def fastest(name: str, prefix: str) -> float:
-        return max(row["median"] for row in results[name] if row["name"].startswith(prefix))
+    """Those whose contenders have run."""
 
-    return {
+    def fastest(name: str, prefix: str) -> float:
+        return max(
+            (row["median"] for row in results.get(name, ()) if row["name"].startswith(prefix)), default=0
+        )
+
+    found = {
         ratio: round(fastest(name, ours) / fastest(name, peer), 2)
         for ratio, (name, ours, peer) in RATIOS.items()
-        if name in results
+        if fastest(name, ours)
     }
+    if found.keys() >= (own_engines := {"defaults_keras_news", "defaults_litert_news"}):
+        found["defaults_vs_bare"] = min(found[name] for name in own_engines)
+    return found
 
 
 def table(name: str, rows: Rows) -> str:

@@ -1,7 +1,6 @@
 """The contests in translation. Settings are chosen on validation sentences, and timed on test sentences."""
 
 import itertools
-import json
 import os
 import statistics
 from collections.abc import Iterator
@@ -21,6 +20,7 @@ LEAST_AGREEMENT = 0.99
 # CTranslate2 can multiply through oneDNN or MKL, and picks by the processor's make, not always well.
 BACKENDS = ({"CT2_USE_MKL": "1", "CT2_PACKED_GEMM": "1"}, {"CT2_USE_MKL": "0"})
 ONE_THREAD_PER_OP = {"TF_NUM_INTRAOP_THREADS": "1"}  # TF Serving's --tensorflow_intra_op_parallelism=1.
+ENGINES = {"keras": "Keras float32", "litert": "LiteRT int8", "ctranslate2": "CTranslate2 int8"}
 BATCHES = {"tiny": (128, 64, 256), "t5": (16, 32, 8)}
 # The settings among which equal quality is sought, from the least work to the most.
 THEIR_SEARCHES = [{"beam_size": width} for width in (1, 2, 3, 4)]
@@ -90,6 +90,29 @@ def savedmodel(plan: Plan, model: str) -> Rows:
     return contest([_served(plan, model, ours), _tuned_theirs(plan, model, "float32", **theirs)], plan.rounds)
 
 
+def defaults(plan: Plan, text: str) -> Rows:
+    """t5-small in each engine with default settings, and in the same process with the text handling off.
+
+    Retries cost a small request more, so a round has more sentences than in the other parts. Nothing of ours
+    is tuned. On news, CTranslate2 also runs alone, with its best settings.
+    """
+    work = {**_work(plan, "t5"), "count": 2 * plan.sentences}
+    if text == "godot":
+        plan.prepare("interface_strings", godot=plan.godot)
+        work["model"] = "godot"
+    contenders: list[Contender] = []
+    for engine in plan.engines:
+        path = plan.prepare("export", model="t5", format="folder" if engine == "keras" else engine)
+        bare = Contender(f"our {ENGINES[engine]} without text handling", "ours.translate", path=path, **work)
+        full = bare.variant(f"our {ENGINES[engine]} by default", **workloads.DEFAULT_TEXT)
+        full.run(count=plan.sentences // 2)  # This round traces.
+        contenders += [bare, full]
+    if text == "news" and "ctranslate2" in plan.engines:
+        contenders.append(alone := _tuned_theirs(plan, "t5", "int8"))
+        alone.settings["count"] = work["count"]
+    return contest(contenders, plan.rounds)
+
+
 def export_all(plan: Plan) -> None:
     """An export keeps only one core busy, so those that are sure to be needed are made side by side."""
     _work(plan, "t5"), _work(plan, "tiny")
@@ -97,6 +120,7 @@ def export_all(plan: Plan) -> None:
     def shortlisted() -> None:
         for format in ("litert", "folder"):
             plan.prepare("export", model="t5", format=format, **_shortlist(plan, "t5"))
+        plan.prepare("export", model="t5", format="ctranslate2")
 
     def whole() -> None:
         plan.prepare("export", model="tiny", format="savedmodel", beam_size=4)
@@ -146,12 +170,12 @@ def _fastest_search(curve: Rows, bar: float) -> Settings:
 def _bleu(plan: Plan, contender: Contender, search: Settings) -> float:
     """The score on the validation sentences. The translations are kept in the folder."""
     model, count = contender.settings["model"], plan.validation
-    path = Path(plan.folder, workloads.label(contender.name.rpartition(", ")[2], count, **search) + ".json")
-    if not path.exists():
-        done = contender.run(part="validation", count=count, **_settings(plan, contender, search))["done"]
-        path.write_text(json.dumps(done))
+    translations = plan.remembered(
+        workloads.label(contender.name.rpartition(", ")[2], count, **search),
+        lambda: contender.run(part="validation", count=count, **_settings(plan, contender, search))["done"],
+    )
     references = [target for _, target in workloads.pairs(plan.folder, model, "validation", count)]
-    return sacrebleu.corpus_bleu(json.loads(path.read_text()), [references]).score
+    return sacrebleu.corpus_bleu(translations, [references]).score
 
 
 def _settings(plan: Plan, contender: Contender, search: Settings) -> Settings:
@@ -204,14 +228,31 @@ def _untuned(
 
 
 def _theirs(plan: Plan, model: str, precision: str, choices: list, **settings: Any) -> Contender:
-    """CTranslate2 with the faster matrix library, and then with the best of `choices`."""
+    """CTranslate2 with the faster matrix library, and then with the best of `choices`.
+
+    The folder keeps both results, so the parts that share a setting search for it only once.
+    """
     first = {name: value for alternatives in choices for name, value in alternatives[0].items()}
-    contenders = [_untuned(plan, model, precision, backend, **first, **settings) for backend in BACKENDS]
-    sample = {"part": "validation", "count": contenders[0].settings["count"] // 2}  # One may be very slow.
-    slower, faster = sorted(contenders, key=lambda contender: contender.best_rate(**sample))
-    slower.close()
-    faster.tune(choices, part="validation")
-    return faster
+
+    def rate_with(backend: Settings) -> float:
+        contender = _untuned(plan, model, precision, backend, **first, **settings)
+        rate = contender.best_rate(part="validation", count=contender.settings["count"] // 4)  # It may crawl.
+        contender.close()
+        return rate
+
+    def best_choices() -> Settings:
+        contender.tune(choices, part="validation")
+        return {name: contender.settings[name] for name in first}
+
+    work = model, precision, CORES, plan.sentences
+    is_single = settings.get("one_by_one", False)
+    backend = plan.remembered(
+        workloads.label("backend", *work, is_single), lambda: max(BACKENDS, key=rate_with)
+    )
+    contender = _untuned(plan, model, precision, backend, **first, **settings)
+    contender.run(part="validation", count=contender.settings["count"] // 4)  # It gets its memory.
+    contender.settings |= plan.remembered(workloads.label("tuned", *work, *first, **settings), best_choices)
+    return contender
 
 
 def _tuned_ours(plan: Plan, model: str, precision: str) -> Contender:

@@ -14,6 +14,9 @@ from benchmarks.speed.contest import run_once
 # "tiny" stands for the shipped model here.
 MODELS = {"tiny": "savedmodels/multi30k-en-de", "t5": "google-t5/t5-small"}
 PLAIN_TEXT = {"split_sentences": False, "protect": False}  # The peer does neither.
+DEFAULT_TEXT = {"split_sentences": True, "protect": True}
+# Each step of protection and verification has work to do in these, so that none is first traced while timed.
+HARD_TEXTS = ["The bus was late. It had 1,234 seats.", "Send <b>the red</b> file to %s at 5 pm, now."]
 T5_PREFIX = "translate English to German: "
 VOCABULARY_SIZE = 8000
 PEER_VOCABULARY_SIZE = 6000  # In the race to a BLEU. It is the size that `train` picks.
@@ -31,6 +34,8 @@ class Plan(NamedTuple):
     folder: str
     multi30k: str | None
     news: list[str] | None
+    godot: str | None
+    engines: list[str]
     rounds: int
     sentences: int
     validation: int
@@ -40,7 +45,7 @@ class Plan(NamedTuple):
 
     def prepare(self, job: str, **settings: Any) -> str:
         """The folder that a function of `preparation.py` has filled. It runs only once for these settings."""
-        named = {name: value for name, value in settings.items() if name not in ("multi30k", "news")}
+        named = {name: value for name, value in settings.items() if name not in ("multi30k", "news", "godot")}
         path = Path(self.folder, label(job, **named))
         partial = path.with_name(f"{path.name}.partial")
         if not path.exists():
@@ -49,6 +54,12 @@ class Plan(NamedTuple):
             run_once("preparation.run", job=job, output=str(partial), folder=self.folder, **settings)
             partial.rename(path)
         return str(path)
+
+    def remembered(self, name: str, compute: Callable[[], Any]) -> Any:
+        """What `compute` gives, which the folder keeps."""
+        if not Path(self.folder, f"{name}.json").exists():
+            save(self.folder, name, compute())
+        return load(self.folder, name)
 
 
 def label(*words: object, **settings: object) -> str:
