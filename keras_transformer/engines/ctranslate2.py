@@ -245,7 +245,7 @@ class _Search:
 
     def _fault(self, sentence: _Sentence, ids: Ids) -> _Fault | None:
         """The first place at which our own search would not have gone on as this hypothesis does."""
-        given = len(sentence.prefix)
+        given, had_reason = len(sentence.prefix), False
         for index in range(given, min(len(ids), sentence.limit)):
             so_far = ids[: index + 1]
             loop = loop_at_end(so_far) if sentence.stops_loops else ()
@@ -253,7 +253,9 @@ class _Search:
             if loop or starts_word or (sentence.stops_loops and is_review_due(index)):
                 is_allowed, gives_up = self._ask(sentence, so_far)
                 if not is_allowed:
-                    return _Fault(index, loop or so_far)
+                    # A loop that was allowed for a while must stay so, and is banned only at this place.
+                    return _Fault(index, loop if loop and not had_reason else so_far)
+                had_reason |= bool(loop)
                 if gives_up and index + 1 < len(ids):
                     return _Fault(index + 1)
         return _Fault(sentence.limit) if len(ids) > sentence.limit else None

@@ -112,9 +112,9 @@ def test_loops_are_stopped_unless_the_source_has_one(stammerer, tokenizer):
     (looping,) = exported.translate(["Red dog."], stop_loops=False)
     assert loop_at_end(tuple(tokenizer.encode(looping)))
     texts = ["Red dog.", "Dog dog dog dog."]
-    assert_alike(best(exported, texts[:1]), best(original, texts[:1]))
-    plain, repeated = exported.translate(texts)
-    assert plain == "hund hund" and repeated.startswith("hund hund hund")
+    plain, repeated = best(exported, texts)
+    assert_alike([plain, repeated], best(original, texts))
+    assert plain.translation == "hund hund" and repeated.translation.startswith("hund hund hund")
 
 
 def test_a_loop_that_outlasts_the_retries_is_cut_and_flagged(stammerer, monkeypatch):
