@@ -143,7 +143,7 @@ def make_spec(specs: ModuleType, model: Transformer, tokenizer: Tokenizer, max_l
         shared |= {"rotary_dim": 0, "rotary_interleave": interleave, "rotary_base": options.rotary_base}
     # It gives the attention of one layer, and 0 asks for the mean of all heads. In t5-small, this layer is
     # the one that agrees best with the mean of the upper layers, by which the other engines place tags.
-    alignment = {"alignment_layer": 2 * options.num_decoder_layers // 3, "alignment_heads": 0}
+    alignment = {"alignment_layer": 2 * len(model.decoder.blocks) // 3, "alignment_heads": 0}
     spec = specs.TransformerSpec(
         specs.TransformerEncoderSpec(options.num_layers, options.num_heads, **shared),
         specs.TransformerDecoderSpec(options.num_decoder_layers, options.num_heads, **shared, **alignment),
