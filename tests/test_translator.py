@@ -138,7 +138,7 @@ def test_a_character_in_bytes_is_readable(tokenizer):
     ("call", "message"),
     [
         (lambda t: Translator(toy_model(50), t.tokenizer), "does not match the model.*vocabulary_size=50"),
-        (lambda t: Translator(t.tokenizer, t.model), "a Transformer"),
+        (lambda t: Translator(t.tokenizer, t.model), "must be a Keras model"),
         (lambda t: Translator.load("no/such/folder"), "no/such/folder"),
         (lambda t: t.translate("Dog."), "not one string"),
         (lambda t: t.translate([None]), "texts=None"),
