@@ -6,7 +6,7 @@ sentence whose result breaks a rule is searched again, with the run of tokens th
 
 import dataclasses
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from types import ModuleType
 from typing import Any, NamedTuple
 
@@ -130,9 +130,7 @@ class CTranslate2Engine(PythonEngine):
             rows = [np.pad(row, (0, labels.shape[1] - len(row))) for row in self.score(*sides)]
             return np.array(rows, np.float32)
 
-        return tf.ensure_shape(
-            tf.numpy_function(run, [source_ids, target_ids[:, 1:]], tf.float32), [None] * 2
-        )
+        return _as_op(run, source_ids, target_ids[:, 1:])
 
     def logits(self, source_ids: tf.Tensor, target_ids: tf.Tensor) -> tf.Tensor:
         raise InputError("CTranslate2 gives no logits. Use the model from which this was exported.")
@@ -151,7 +149,7 @@ class CTranslate2Engine(PythonEngine):
                 weights[: len(rows), : len(source)] = rows
             return weights
 
-        return tf.ensure_shape(tf.numpy_function(run, [source_ids[0], target_ids[0]], tf.float32), [None] * 2)
+        return _as_op(run, source_ids[0], target_ids[0])
 
     def pieces(self, ids: Sequence[int] | np.ndarray) -> list[str]:
         """CTranslate2 knows a token only by its name."""
@@ -163,6 +161,10 @@ class CTranslate2Engine(PythonEngine):
     def _without_end(self, ids: np.ndarray) -> list[str]:
         """A row without its padding, and without the end token, which CTranslate2 adds."""
         return self.pieces(ids[: np.flatnonzero(ids != self._padding_id)[-1]])
+
+
+def _as_op(function: Callable[..., np.ndarray], *inputs: tf.Tensor) -> tf.Tensor:
+    return tf.ensure_shape(tf.numpy_function(function, inputs, tf.float32), (None, None))
 
 
 class _Search:
@@ -189,11 +191,12 @@ class _Search:
         total, totals = 0.0, {}
         for index, row in enumerate(tf.nn.log_softmax(logits[len(self._language) :]).numpy()):
             rest = "".join(engine.pieces(sentence.prefix[index:]))
-            fitting = [token for token, piece in enumerate(engine.vocabulary) if piece.startswith(rest)]
-            for token in set(fitting) - {*self._settings.banned_ids, self._settings.end_id}:
-                totals[*sentence.prefix[:index], token] = total + row[token]
+            for token, piece in enumerate(engine.vocabulary):
+                # The name of a special token, such as "</s>" or "<0x41>", is not what it spells.
+                if piece == rest or (piece.startswith(rest) and not piece.endswith(">")):
+                    totals[*sentence.prefix[:index], token] = total + row[token]
             total += row[sentence.prefix[index]]
-        return sentence._replace(prefix=max(totals, key=totals.__getitem__, default=sentence.prefix))
+        return sentence._replace(prefix=max(totals, key=totals.__getitem__))
 
     def run(self, sentences: list[_Sentence], bans: Sequence[Ids] = ()) -> list[list[_Found]]:
         """The hypotheses of each sentence, best first. They may be as long as the longest limit allows."""
@@ -217,13 +220,9 @@ class _Search:
         is_flattered = self._ngram_size > 0 or len(bans) > len(settings.banned_ids)
         lists = []
         for sentence, result in zip(sentences, results, strict=True):
-            pairs = zip(result.scores, result.hypotheses, strict=True)
-            possible = {
-                engine.ids(each)[len(language) :]: total for total, each in pairs if total > IMPOSSIBLE / 2
-            }
-            lists.append(
-                self._ranked(sentence, self._totals(sentence, possible) if is_flattered else possible)
-            )
+            pairs = zip(map(engine.ids, result.hypotheses), result.scores, strict=True)
+            totals = {ids[len(language) :]: total for ids, total in pairs if total > IMPOSSIBLE / 2}
+            lists.append(self._ranked(sentence, self._totals(sentence, totals) if is_flattered else totals))
         return lists
 
     def obeying_rules(self, sentence: _Sentence, found: list[_Found]) -> list[_Found]:

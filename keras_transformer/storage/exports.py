@@ -224,7 +224,8 @@ def _load_ctranslate2_folder(folder: Path) -> tuple[CTranslate2Model, Tokenizer,
             is_t5 = isinstance(tokenizer.vocabulary, ImportedPieces)
             fields, files = migrations.upgrade_ctranslate2(_ctranslate2_files(folder), is_t5)
         options = options_from_fields(fields["search"], tokenizer)
-        if json.loads(files[VOCABULARY_FILE]) != tokenizer.pieces:
+        names = json.loads(files[VOCABULARY_FILE]), json.loads(files["config.json"])["eos_token"]
+        if names != (tokenizer.pieces, tokenizer.pieces[tokenizer.end_id]):
             raise ValueError("the model does not match the tokenizer")
         # The target's language token takes a position too.
         max_length = fields["positions"] and fields["positions"] - bool(tokenizer.language_tokens)
