@@ -61,13 +61,28 @@ else:
 
     def __getattr__(name: str) -> object:
         if name in _MODULES:
-            return importlib.import_module(f"{__name__}.{name}")
+            return _import(name, name)
         if name in _PUBLIC:
-            return getattr(importlib.import_module(f"{__name__}.{_PUBLIC[name]}"), name)
+            return getattr(_import(_PUBLIC[name], name), name)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
     def __dir__() -> list[str]:
         return sorted({*globals(), *__all__})
+
+
+def _import(module: str, name: str) -> object:
+    """Under JAX or PyTorch, the package may have been installed without TensorFlow."""
+    try:
+        return importlib.import_module(f"{__name__}.{module}")
+    except ModuleNotFoundError as error:
+        if error.name not in ("tensorflow", "tensorflow_text"):
+            raise
+        from keras_transformer.errors import InputError
+
+        raise InputError(
+            f"`{name}` needs {error.name}, which is not installed. Install this package with its "
+            "dependencies. Without them it has the layers, `Transformer` with `fit`, and `generate`."
+        ) from None
 
 
 def _is_command_starting() -> bool:

@@ -79,3 +79,23 @@ def for_each(
         (0, state),
         parallel_iterations=1,
     )[1]
+
+
+def values_and_slopes(
+    function: Callable[[tuple[tf.Tensor, tf.Tensor]], tf.Tensor], labels: tf.Tensor, inputs: tf.Tensor
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """`function((label, input))` along the first axis, and its gradient for each input. It is no loop."""
+
+    def of_one(pair: tuple[tf.Tensor, tf.Tensor]) -> tuple[tf.Tensor, tf.Tensor]:
+        with tf.GradientTape() as tape:
+            tape.watch(pair[1])
+            value = function(pair)
+        return value, tape.gradient(value, pair[1], unconnected_gradients="zero")
+
+    def of_all() -> tuple[tf.Tensor, tf.Tensor]:
+        return tf.vectorized_map(of_one, (labels, tf.stop_gradient(inputs)), fallback_to_while_loop=False)
+
+    # Left to trace by itself, the map would let AutoGraph convert `function`, which a step does not.
+    return (
+        tf.function(of_all, autograph=False).get_concrete_function()() if tf.executing_eagerly() else of_all()
+    )

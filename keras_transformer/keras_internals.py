@@ -8,7 +8,11 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import keras
-import tensorflow as tf
+
+from keras_transformer.tensors import BACKEND, Tensor
+
+if BACKEND == "tensorflow":
+    import tensorflow as tf
 
 
 def all_layers(layer: keras.Layer) -> list[keras.Layer]:
@@ -86,7 +90,7 @@ def learning_rate_schedule(optimizer: keras.optimizers.Optimizer) -> Any:
     return rate if isinstance(rate, keras.optimizers.schedules.LearningRateSchedule) else None
 
 
-def upstream_datasets(dataset: tf.data.Dataset) -> Iterator[tf.data.Dataset]:
+def upstream_datasets(dataset: Any) -> Iterator[Any]:
     """A dataset and all those from which it was derived, by `map`, `prefetch` and the like."""
     yield dataset
     for source in dataset._inputs():
@@ -115,7 +119,7 @@ def apply_summed(optimizer: keras.optimizers.Optimizer, gradients: list[Any], we
 class JointUpdateOptimizer(keras.optimizers.Optimizer):
     """An optimizer that updates all weights in one call. The public `update_step` gets one at a time."""
 
-    def update_all(self, gradients: list[tf.Tensor], weights: list[keras.Variable], rate: tf.Tensor) -> None:
+    def update_all(self, gradients: list[Tensor], weights: list[keras.Variable], rate: Tensor) -> None:
         """Apply the clipped gradients, summed over the replicas, and weight decay to their weights."""
         raise NotImplementedError
 
@@ -128,10 +132,10 @@ class JointUpdateOptimizer(keras.optimizers.Optimizer):
         return self._get_variable_index(weight)
 
     def _backend_update_step(self, gradients: list[Any], weights: list[Any], learning_rate: Any) -> None:
-        pairs = self._all_reduce_sum_gradients(
-            zip(map(tf.convert_to_tensor, gradients), weights, strict=True)
-        )
-        self.update_all([gradient for gradient, _ in pairs], weights, learning_rate)
+        if BACKEND == "tensorflow":  # Only its replicas each have gradients of their own.
+            pairs = zip(map(tf.convert_to_tensor, gradients), weights, strict=True)
+            gradients = [gradient for gradient, _ in self._all_reduce_sum_gradients(pairs)]
+        self.update_all(gradients, weights, learning_rate)
 
     def _apply_weight_decay(self, weights: list[Any]) -> None:
         """`update_all` includes the decay, which saves a pass over the weights."""
@@ -141,16 +145,24 @@ class ModelWithoutTrialBatch(keras.Model):
     """A model whose weights all exist before `fit`, so that Keras need not build it from a batch.
 
     Under a distribution strategy, Keras builds from the mean of the replicas' first batches. That fails
-    with several workers, and for batches of token ids it means nothing.
+    with several workers, and for batches of token ids it means nothing. Under JAX and PyTorch it would trace
+    the whole model once more for every `fit` and `evaluate`.
     """
 
     def build_training_state(self) -> None:
         """Create the variables of the optimizer and the metrics, in the strategy's scope."""
         raise NotImplementedError
 
+    def build_metrics(self, labels: Tensor, outputs: Tensor) -> None:
+        """Create the compiled metrics, which Keras otherwise does in their first update."""
+        if self._compile_metrics is not None and not self._compile_metrics.built:
+            self._compile_metrics.build(labels, outputs)
+
     def _maybe_symbolic_build(self, iterator: Any = None, data_batch: Any = None) -> None:
-        if self.compiled and self._distribute_strategy is not None:
+        if self.compiled and (BACKEND != "tensorflow" or self._distribute_strategy is not None):
             self.build_training_state()
+
+    _symbolic_build = _maybe_symbolic_build
 
 
 class ModelWithStepHook(keras.Model):

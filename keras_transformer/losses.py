@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 
 import keras
 import numpy as np
-import tensorflow as tf
+from keras import ops
 
 from keras_transformer.errors import InputError, require, require_rate
+from keras_transformer.tensors import BACKEND, Tensor, with_gradient
 
 IGNORED_LABEL = -100  # The usual label for "do not score this token". It is treated as padding.
 
@@ -34,14 +35,14 @@ class SmoothedCrossEntropy(keras.losses.Loss):
         self.smoothing = smoothing
         self.padding_id = padding_id
 
-    def call(self, y_true: tf.Tensor, y_pred: tf.Tensor) -> tf.Tensor:
+    def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
         return score_tokens(y_pred, y_true, self.smoothing).loss
 
-    def __call__(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> tf.Tensor:
+    def __call__(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> Tensor:
         labels = ignored_as_padding(y_true, self.padding_id)
         weights = token_weights(labels, sample_weight, self.padding_id)
-        total = tf.reduce_sum(self.call(labels, tf.convert_to_tensor(y_pred)) * weights)
-        return tf.math.divide_no_nan(total, tf.reduce_sum(weights))
+        total = ops.sum(self.call(labels, ops.convert_to_tensor(y_pred)) * weights)
+        return ops.divide_no_nan(total, ops.sum(weights))
 
     def get_config(self) -> dict[str, Any]:
         return {"smoothing": self.smoothing, "padding_id": self.padding_id, "name": self.name}
@@ -50,50 +51,55 @@ class SmoothedCrossEntropy(keras.losses.Loss):
 class TokenScores(NamedTuple):
     """Each has the shape of the labels."""
 
-    loss: tf.Tensor  # Cross-entropy against the smoothed labels.
-    negative_log_likelihood: tf.Tensor  # The negative log-probability of the label.
-    correct: tf.Tensor  # 1 where no logit is above the label's.
+    loss: Tensor  # Cross-entropy against the smoothed labels.
+    negative_log_likelihood: Tensor  # The negative log-probability of the label.
 
 
-def score_tokens(logits: tf.Tensor, labels: tf.Tensor, smoothing: float = 0.0) -> TokenScores:
+def score_tokens(logits: Tensor, labels: Tensor, smoothing: float = 0.0) -> TokenScores:
     """Score `(..., vocabulary_size)` logits in float32. Only `loss` has a gradient.
 
     The gradient, `softmax - smoothed labels`, is written by hand: it takes one pass over the logits
     where automatic differentiation takes several.
     """
-    vocabulary_size = logits.shape[-1]
-    flat_labels = tf.reshape(tf.cast(labels, tf.int32), (-1,))
+    floor = smoothing / logits.shape[-1]
 
-    @tf.custom_gradient
-    def score(logits: tf.Tensor) -> Any:
-        highest = tf.reduce_max(logits, -1)
-        log_total = highest + tf.math.log(tf.reduce_sum(tf.exp(logits - highest[:, None]), -1))
-        chosen = tf.gather(logits, flat_labels, batch_dims=1)
-        loss = log_total - (1 - smoothing) * chosen - smoothing * tf.reduce_mean(logits, -1)
+    def gradient(upstream: Tensor, logits: Tensor, labels: Tensor, log_total: Tensor) -> Tensor:
+        is_label = ops.equal(ops.arange(logits.shape[-1], dtype="int32"), labels[:, None])
+        smoothed = ops.where(is_label, 1 - smoothing + floor, floor)
+        return (ops.exp(logits - log_total[:, None]) - smoothed) * upstream[:, None]
 
-        def gradient(upstream: tf.Tensor, *_: tf.Tensor) -> tf.Tensor:
-            floor = smoothing / vocabulary_size
-            smoothed = tf.one_hot(flat_labels, vocabulary_size, 1 - smoothing + floor, floor)
-            return (tf.exp(logits - log_total[:, None]) - smoothed) * upstream[:, None]
-
-        return (loss, log_total - chosen, tf.cast(chosen >= highest, tf.float32)), gradient
-
-    scores = score(tf.cast(tf.reshape(logits, (-1, vocabulary_size)), tf.float32))
-    return TokenScores(*(tf.reshape(values, tf.shape(labels)) for values in scores))
+    shape, inputs = ops.shape(labels), ops.cast(ops.reshape(logits, (-1, logits.shape[-1])), "float32")
+    logits, labels = ops.stop_gradient(inputs), ops.reshape(ops.cast(labels, "int32"), (-1,))
+    highest, chosen = ops.max(logits, -1), _at_labels(logits, labels)
+    log_total = highest + ops.log(ops.sum(ops.exp(logits - highest[:, None]), -1))
+    loss = log_total - (1 - smoothing) * chosen - smoothing * ops.mean(logits, -1)
+    loss = with_gradient(loss, inputs, gradient, logits, labels, log_total)
+    return TokenScores(ops.reshape(loss, shape), ops.reshape(log_total - chosen, shape))
 
 
-def ignored_as_padding(labels: Any, padding_id: int, ignored: int = IGNORED_LABEL) -> tf.Tensor:
-    labels = tf.cast(labels, tf.int32)
-    return tf.where(tf.equal(labels, ignored), padding_id, labels)
+def is_likeliest(logits: Tensor, labels: Tensor) -> Tensor:
+    """1 where no logit is above the label's, and otherwise 0, in the shape of the labels."""
+    rows = ops.cast(ops.reshape(logits, (-1, logits.shape[-1])), "float32")
+    correct = _at_labels(rows, ops.reshape(labels, (-1,))) >= ops.max(rows, -1)
+    return ops.reshape(ops.cast(correct, "float32"), ops.shape(labels))
 
 
-def token_weights(labels: tf.Tensor, sample_weight: tf.Tensor | None, padding_id: int) -> tf.Tensor:
+def _at_labels(logits: Tensor, labels: Tensor) -> Tensor:
+    return ops.take_along_axis(logits, labels[:, None], 1)[:, 0]
+
+
+def ignored_as_padding(labels: Any, padding_id: int, ignored: int = IGNORED_LABEL) -> Tensor:
+    labels = ops.cast(labels, "int32")
+    return ops.where(ops.equal(labels, ignored), padding_id, labels)
+
+
+def token_weights(labels: Tensor, sample_weight: Tensor | None, padding_id: int) -> Tensor:
     """A weight for each label: 0 for padding, else the weight given for the token or its row, or 1."""
-    weights = tf.cast(tf.not_equal(labels, padding_id), tf.float32)
+    weights = ops.cast(ops.not_equal(labels, padding_id), "float32")
     if sample_weight is None:
         return weights
-    sample_weight = tf.cast(sample_weight, tf.float32)
-    is_by_row = sample_weight.shape.rank == 1 and weights.shape.rank == 2
+    sample_weight = ops.cast(sample_weight, "float32")
+    is_by_row = sample_weight.ndim == 1 and weights.ndim == 2
     return weights * (sample_weight[:, None] if is_by_row else sample_weight)
 
 
@@ -121,80 +127,73 @@ class TokenFunction:
             )
         # A trial may fail, since a function may need the real batch's shape, or ops that cannot be mapped.
         with contextlib.suppress(Exception):
-            if tf.rank(whole := self._function(labels, logits)) == 0:
+            if np.shape(whole := ops.convert_to_numpy(self._function(labels, logits))) == ():
                 self.can_be_weighted = False
-                traced = tf.function(self._of_each_token, autograph=False)
-                each = traced.get_concrete_function(labels, logits)(labels, logits).numpy()
+                each = ops.convert_to_numpy(self._of_each_token(labels, logits))
                 counts = ~np.isnan(each)
                 means = [
                     each[chosen].mean()
-                    for chosen in (counts, counts & (labels.numpy() != padding_id))
+                    for chosen in (counts, counts & (ops.convert_to_numpy(labels) != padding_id))
                     if chosen.any()
                 ]
                 self._is_mean = self.can_be_weighted = bool(np.isclose(means, whole, rtol=1e-4).any())
         if not self.can_be_weighted and not self._passes_over(labels, logits, padding_id):
-            ignoring = tf.where(labels == padding_id, IGNORED_LABEL, labels)
+            ignoring = ops.where(labels == padding_id, IGNORED_LABEL, labels)
             if self._passes_over(ignoring, logits, IGNORED_LABEL):
                 self._masked_label = IGNORED_LABEL
 
-    def _takes_probabilities(self, labels: tf.Tensor, vocabulary_size: int) -> bool:
+    def _takes_probabilities(self, labels: Tensor, vocabulary_size: int) -> bool:
         """Whether the function gives the cross-entropy when it gets probabilities in place of logits."""
         with contextlib.suppress(Exception):
-            probabilities = tf.one_hot(labels, vocabulary_size, 0.9, 0.1 / (vocabulary_size - 1))
-            return bool(np.isclose(np.mean(self._function(labels, probabilities)), -np.log(0.9), rtol=1e-3))
+            probabilities = ops.where(
+                ops.one_hot(labels, vocabulary_size) > 0, 0.9, 0.1 / (vocabulary_size - 1)
+            )
+            mean = float(ops.mean(self._function(labels, probabilities)))
+            return bool(np.isclose(mean, -np.log(0.9), rtol=1e-3))
         return False
 
-    def _passes_over(self, labels: tf.Tensor, logits: tf.Tensor, label: int) -> bool:
+    def _passes_over(self, labels: Tensor, logits: Tensor, label: int) -> bool:
         """Whether the function's value is the same whatever the logits of the tokens with this label are."""
         with contextlib.suppress(Exception):
-            changed = tf.where((labels == label)[..., None], -logits, logits)
-            return bool(np.isclose(self._function(labels, logits), self._function(labels, changed)))
+            changed = ops.where((labels == label)[..., None], -logits, logits)
+            before, after = (float(self._function(labels, each)) for each in (logits, changed))
+            return bool(np.isclose(before, after))
         return False
 
-    def __call__(
-        self, labels: tf.Tensor, logits: tf.Tensor, weights: tf.Tensor
-    ) -> tuple[tf.Tensor, tf.Tensor]:
+    def __call__(self, labels: Tensor, logits: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
         """The values and their weights. The values have an entry for each label, or for each row."""
         if self.can_be_weighted and not self._is_mean:
-            values = tf.cast(self._function(labels, logits), tf.float32)
-            if values.shape.rank != 0:
-                is_in_rows = labels.shape.rank == 2
-                return (tf.reshape(values, (tf.shape(labels)[0], -1)) if is_in_rows else values), weights
+            values = ops.cast(self._function(labels, logits), "float32")
+            if values.ndim != 0:
+                is_in_rows = labels.ndim == 2
+                return (ops.reshape(values, (ops.shape(labels)[0], -1)) if is_in_rows else values), weights
             self.can_be_weighted = False  # Its trial failed, so this shows only now.
 
         # A masked mean is 0 / 0 where all its tokens are masked. Such a value does not count.
-        labels, logits = tf.where(weights > 0, labels, self._masked_label), _without_nan_gradients(logits)
+        labels, logits = ops.where(weights > 0, labels, self._masked_label), _without_nan_gradients(logits)
         values = (self._of_each_token if self._is_mean else self._function)(labels, logits)
-        values = tf.cast(values, tf.float32) + tf.zeros_like(weights)
-        is_masked = tf.math.is_nan(values) & tf.math.is_finite(logits[..., 0])
-        return tf.where(is_masked, 0.0, values), tf.where(is_masked, 0.0, weights)
+        values = ops.cast(values, "float32") + ops.zeros_like(weights)
+        is_masked = ops.isnan(values) & ops.isfinite(logits[..., 0])
+        return ops.where(is_masked, 0.0, values), ops.where(is_masked, 0.0, weights)
 
-    def _of_each_token(self, labels: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
-        """The function of each token alone.
+    def _of_each_token(self, labels: Tensor, logits: Tensor) -> Tensor:
+        """The function of each token alone."""
+        tokens = ops.reshape(labels, (-1, 1, 1)), ops.reshape(logits, (-1, 1, 1, logits.shape[-1]))
 
-        Each token's gradient is taken inside the map. A gradient through the map would make XLA treat the
-        logits as constants, and so compile every step anew.
-        """
+        def of_token(token: tuple[Tensor, Tensor]) -> Tensor:
+            return ops.cast(self._function(*token), "float32")
 
-        def of_token(token: tuple[tf.Tensor, tf.Tensor]) -> tuple[tf.Tensor, tf.Tensor]:
-            with tf.GradientTape() as tape:
-                tape.watch(token[1])
-                value = tf.cast(self._function(*token), tf.float32)
-            return value, tape.gradient(value, token[1], unconnected_gradients="zero")
+        if BACKEND != "tensorflow":
+            return ops.reshape(ops.vectorized_map(of_token, tokens), ops.shape(labels))
+        from keras_transformer.graphs import values_and_slopes
 
-        flat_logits = tf.reshape(tf.stop_gradient(logits), (-1, 1, 1, logits.shape[-1]))
-        tokens = tf.reshape(labels, (-1, 1, 1)), flat_logits
-        values, slopes = tf.vectorized_map(of_token, tokens, fallback_to_while_loop=False)
-        values, slopes = tf.reshape(values, tf.shape(labels)), tf.reshape(slopes, tf.shape(logits))
-
-        @tf.custom_gradient
-        def with_slopes(_: tf.Tensor) -> Any:
-            return tf.identity(values), lambda upstream: upstream[..., None] * slopes
-
-        return with_slopes(logits)
+        # A gradient through the map would make XLA treat the logits as constants, and compile each step anew.
+        values, slopes = values_and_slopes(of_token, *tokens)
+        values, slopes = ops.reshape(values, ops.shape(labels)), ops.reshape(slopes, ops.shape(logits))
+        return with_gradient(values, logits, lambda upstream, slopes: upstream[..., None] * slopes, slopes)
 
 
-def _trial_batch(vocabulary_size: int, padding_id: int) -> tuple[tf.Tensor, tf.Tensor]:
+def _trial_batch(vocabulary_size: int, padding_id: int) -> tuple[Tensor, Tensor]:
     """Labels and logits on which a mean over tokens differs from one over sentences or with class weights.
 
     The first row is long and predicted badly, and the second is short and predicted well. The labels are the
@@ -204,15 +203,13 @@ def _trial_batch(vocabulary_size: int, padding_id: int) -> tuple[tf.Tensor, tf.T
     labels = np.resize(sorted(ids - {padding_id}), (2, 24)).astype("int32")
     labels[1, 8:] = padding_id
     strengths = np.linspace([-8, 4], [2, 8], 24, axis=1, dtype="float32")
-    return tf.constant(labels), tf.one_hot(labels, vocabulary_size) * strengths[..., None]
+    return ops.convert_to_tensor(labels), ops.multiply(
+        ops.one_hot(labels, vocabulary_size), strengths[..., None]
+    )
 
 
-def _without_nan_gradients(logits: tf.Tensor) -> tf.Tensor:
-    @tf.custom_gradient
-    def identity(logits: tf.Tensor) -> Any:
-        return tf.identity(logits), lambda gradient: tf.where(tf.math.is_nan(gradient), 0.0, gradient)
-
-    return identity(logits)
+def _without_nan_gradients(logits: Tensor) -> Tensor:
+    return with_gradient(logits, logits, lambda upstream: ops.where(ops.isnan(upstream), 0.0, upstream))
 
 
 def loss_for_logits(loss: Any) -> Any:

@@ -4,18 +4,19 @@ from collections.abc import Callable
 from typing import Any
 
 import keras
-import tensorflow as tf
+from keras import ops
 
 from keras_transformer.errors import InputError, require
 from keras_transformer.losses import (
     CROSS_ENTROPY_NAMES,
     TokenFunction,
     ignored_as_padding,
+    is_likeliest,
     keras_name,
     loss_for_logits,
-    score_tokens,
     token_weights,
 )
+from keras_transformer.tensors import Tensor
 
 
 @keras.saving.register_keras_serializable("keras_transformer")
@@ -34,7 +35,7 @@ class TokenAccuracy(keras.metrics.Mean):
 
     def update_state(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> None:
         labels = ignored_as_padding(y_true, self.padding_id)
-        correct = score_tokens(tf.convert_to_tensor(y_pred), labels).correct
+        correct = is_likeliest(ops.convert_to_tensor(y_pred), labels)
         super().update_state(*_by_token(correct, token_weights(labels, sample_weight, self.padding_id)))
 
     def get_config(self) -> dict[str, Any]:
@@ -75,12 +76,12 @@ class _EachTokenAsRow(keras.Metric):
         self.metric = metric
 
     def update_state(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> None:
-        weights = None if sample_weight is None else tf.reshape(sample_weight, (-1,))
+        weights = None if sample_weight is None else ops.reshape(sample_weight, (-1,))
         self.metric.update_state(
-            tf.reshape(y_true, (-1,)), tf.reshape(y_pred, (-1, y_pred.shape[-1])), weights
+            ops.reshape(y_true, (-1,)), ops.reshape(y_pred, (-1, y_pred.shape[-1])), weights
         )
 
-    def result(self) -> tf.Tensor:
+    def result(self) -> Tensor:
         return self.metric.result()
 
     def reset_state(self) -> None:
@@ -94,9 +95,9 @@ class _EachTokenAsRow(keras.Metric):
         return cls(**keras.saving.deserialize_keras_object(config))
 
 
-def _by_token(values: tf.Tensor, weights: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+def _by_token(values: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
     """Keras's `Mean` first averages each row, so the tokens of a longer batch would count for less."""
-    return tf.reshape(values + tf.zeros_like(weights), (-1,)), tf.reshape(weights, (-1,))
+    return ops.reshape(values + ops.zeros_like(weights), (-1,)), ops.reshape(weights, (-1,))
 
 
 # Keras's metrics that take integer labels and logits as they are, spelt as `keras_name` spells them.

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any, Unpack
 
 import keras
-import tensorflow as tf
+from keras import ops
 
 from keras_transformer.errors import InputError
 from keras_transformer.keras_internals import JointUpdateOptimizer
@@ -13,6 +13,7 @@ from keras_transformer.options.keywords import KerasOptimizerKeywords
 from keras_transformer.options.model import ModelOptions
 from keras_transformer.options.training import OptimizerOptions
 from keras_transformer.schedules import FittedSchedule, InverseSquareRoot
+from keras_transformer.tensors import Tensor, matmul
 
 
 class Recipe(OptimizerOptions):
@@ -89,46 +90,46 @@ class Muon(JointUpdateOptimizer):
             for (is_block_matrix, shape), members in groups.items()
         ]
 
-    def update_all(self, gradients: list[tf.Tensor], weights: list[keras.Variable], rate: tf.Tensor) -> None:
+    def update_all(self, gradients: list[Tensor], weights: list[keras.Variable], rate: Tensor) -> None:
         if len(weights) != sum(map(len, self._groups)):
             raise InputError("Muon needs a gradient for every weight that it was built with.")
         pairs = dict(zip(map(self.position_of, weights), zip(weights, gradients, strict=True), strict=True))
-        rate = tf.cast(rate, tf.float32)
+        rate = ops.cast(rate, "float32")
         shrink = 1 - rate * (self.weight_decay or 0)
 
         for members, moments in zip(self._groups, self._moments, strict=True):
             group_weights, group_gradients = zip(*(pairs[index] for index in members), strict=True)
             direction = self._muon_direction if len(moments) == 1 else self._adam_direction
-            updates = rate * direction(tf.stack(group_gradients), *moments)
-            for weight, update in zip(group_weights, tf.unstack(updates), strict=True):
+            updates = rate * direction(ops.stack(group_gradients), *moments)
+            for weight, update in zip(group_weights, ops.unstack(updates), strict=True):
                 decays = len(weight.shape) > 1 and self.is_decayed(weight)
-                value = tf.convert_to_tensor(weight)
+                value = weight.value
                 self.assign(weight, (value * shrink if decays else value) - update)
 
-    def _muon_direction(self, gradients: tf.Tensor, momentum: keras.Variable) -> tf.Tensor:
+    def _muon_direction(self, gradients: Tensor, momentum: keras.Variable) -> Tensor:
         moved = _MOMENTUM * momentum.value + gradients
         self.assign(momentum, moved)
         # The scale makes an update about as large as one of Adam's, so that both can share a rate.
         return _orthogonalize(gradients + _MOMENTUM * moved) * (0.2 * max(gradients.shape[1:]) ** 0.5)
 
     def _adam_direction(
-        self, gradients: tf.Tensor, momentum: keras.Variable, velocity: keras.Variable
-    ) -> tf.Tensor:
+        self, gradients: Tensor, momentum: keras.Variable, velocity: keras.Variable
+    ) -> Tensor:
         mean = _BETA_1 * momentum.value + (1 - _BETA_1) * gradients
-        square = _BETA_2 * velocity.value + (1 - _BETA_2) * tf.square(gradients)
+        square = _BETA_2 * velocity.value + (1 - _BETA_2) * ops.square(gradients)
         self.assign(momentum, mean)
         self.assign(velocity, square)
-        step = tf.cast(self.iterations, tf.float32) + 1
-        return mean / (tf.sqrt(square) + _EPSILON) * (tf.sqrt(1 - _BETA_2**step) / (1 - _BETA_1**step))
+        step = ops.cast(self.iterations, "float32") + 1
+        return mean / (ops.sqrt(square) + _EPSILON) * (ops.sqrt(1 - _BETA_2**step) / (1 - _BETA_1**step))
 
 
-def _orthogonalize(matrices: tf.Tensor) -> tf.Tensor:
+def _orthogonalize(matrices: Tensor) -> Tensor:
     """Bring the singular values of `(count, rows, columns)` near 1, by five Newton-Schulz steps."""
     if matrices.shape[1] > matrices.shape[2]:
-        return tf.linalg.matrix_transpose(_orthogonalize(tf.linalg.matrix_transpose(matrices)))
-    identity = tf.eye(matrices.shape[1])
-    matrices /= tf.sqrt(tf.reduce_sum(tf.square(matrices), (1, 2), keepdims=True)) + 1e-7
+        return ops.swapaxes(_orthogonalize(ops.swapaxes(matrices, 1, 2)), 1, 2)
+    identity = ops.eye(matrices.shape[1])
+    matrices = matrices / (ops.sqrt(ops.sum(ops.square(matrices), (1, 2), keepdims=True)) + 1e-7)
     for _ in range(5):
-        gram = tf.matmul(matrices, matrices, transpose_b=True)
+        gram = matmul(matrices, matrices, transpose_b=True)
         matrices = (3.4445 * identity - 4.7750 * gram + 2.0315 * (gram @ gram)) @ matrices
     return matrices

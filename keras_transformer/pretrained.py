@@ -7,6 +7,7 @@ from typing import Unpack
 from keras_transformer.convert.hub import HubFiles
 from keras_transformer.convert.importing import convert_pretrained
 from keras_transformer.files import StrPath, atomic_folder
+from keras_transformer.layers.base import require_tensorflow_backend
 from keras_transformer.options.corpora import TaskOptions
 from keras_transformer.options.keywords import SearchKeywords
 from keras_transformer.options.search import SearchOptions
@@ -43,6 +44,7 @@ def import_pretrained(
         translator.translate(["The talks will resume on Monday."])
         ```
     """
+    require_tensorflow_backend("`import_pretrained`")
     asked = TaskOptions(source_language=source_language, target_language=target_language, prefix=prefix)
     # An unknown option, and an `output` that already exists, are refused before the download.
     SearchOptions().replace(**{"temperature": 1.0, **options})  # The model may bring its own temperature.

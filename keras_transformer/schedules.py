@@ -1,23 +1,26 @@
 """Learning rate schedules. Steps count from 0, as a Keras optimizer's `iterations` do."""
 
+import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 import keras
-import tensorflow as tf
+from keras import ops
 
 from keras_transformer.errors import require, require_positive
+from keras_transformer.tensors import Tensor
 
 
-def _inverse_square_root(step: tf.Tensor, warmup_steps: int) -> tf.Tensor:
-    progress = (tf.cast(step, tf.float32) + 1) / warmup_steps
-    return tf.minimum(progress, tf.math.rsqrt(progress))
+def _inverse_square_root(step: Tensor, warmup_steps: int) -> Tensor:
+    progress = (ops.cast(step, "float32") + 1) / warmup_steps
+    return ops.minimum(progress, ops.rsqrt(progress))
 
 
-def _warmup_hold_decay(step: tf.Tensor, warmup_steps: int, total_steps: tf.Tensor | int) -> tf.Tensor:
-    step, total = tf.cast(step, tf.float32), tf.cast(total_steps, tf.float32)
-    rising = (step + 1) / tf.clip_by_value(0.15 * total, 1, warmup_steps)
-    falling = tf.maximum(total - step, 1) / (0.5 * total)
-    return tf.minimum(tf.minimum(rising, falling), 1)
+def _warmup_hold_decay(step: Tensor, warmup_steps: int, total_steps: Tensor | int) -> Tensor:
+    step, total = ops.cast(step, "float32"), ops.cast(total_steps, "float32")
+    rising = (step + 1) / ops.clip(0.15 * total, 1, warmup_steps)
+    falling = ops.maximum(total - step, 1) / (0.5 * total)
+    return ops.minimum(ops.minimum(rising, falling), 1)
 
 
 @keras.saving.register_keras_serializable("keras_transformer")
@@ -38,7 +41,7 @@ class InverseSquareRoot(keras.optimizers.schedules.LearningRateSchedule):
         self.peak_rate = peak_rate
         self.warmup_steps = warmup_steps
 
-    def __call__(self, step: tf.Tensor) -> tf.Tensor:
+    def __call__(self, step: Tensor) -> Tensor:
         return self.peak_rate * _inverse_square_root(step, self.warmup_steps)
 
     def get_config(self) -> dict[str, Any]:
@@ -64,7 +67,7 @@ class WarmupHoldDecay(keras.optimizers.schedules.LearningRateSchedule):
         self.total_steps = total_steps
         self.warmup_steps = warmup_steps
 
-    def __call__(self, step: tf.Tensor) -> tf.Tensor:
+    def __call__(self, step: Tensor) -> Tensor:
         return self.peak_rate * _warmup_hold_decay(step, self.warmup_steps, self.total_steps)
 
     def get_config(self) -> dict[str, Any]:
@@ -91,17 +94,26 @@ class FittedSchedule(InverseSquareRoot):
         self, peak_rate: float, warmup_steps: int = 300, first_step: int = 0, total_steps: int = 0
     ) -> None:
         super().__init__(peak_rate, warmup_steps)
-        self._run = tf.Variable([first_step, total_steps], dtype=tf.int64, trainable=False)
+        self.run = keras.Variable([first_step, total_steps], dtype="int", trainable=False, name="run")
 
     def announce(self, first_step: int, total_steps: int | None) -> None:
-        self._run.assign([first_step, total_steps or 0])
+        self.run.assign([first_step, total_steps or 0])
 
-    def __call__(self, step: tf.Tensor) -> tf.Tensor:
-        first_step, total_steps = tf.unstack(self._run)
-        step_of_run = tf.maximum(tf.cast(step, tf.int64) - first_step, 0)
-        known = _warmup_hold_decay(step_of_run, self.warmup_steps, tf.maximum(total_steps, 1))
-        return tf.where(total_steps > 0, self.peak_rate * known, super().__call__(step))
+    @contextlib.contextmanager
+    def following(self, run: Tensor) -> Iterator[None]:
+        """Read this in place of the variable `run`. JAX's step must, or it would compile that one's value."""
+        variable, self.run = self.run, run
+        try:
+            yield
+        finally:
+            self.run = variable
+
+    def __call__(self, step: Tensor) -> Tensor:
+        first_step, total_steps = ops.unstack(ops.cast(self.run, "int32"))
+        step_of_run = ops.maximum(ops.cast(step, "int32") - first_step, 0)
+        known = _warmup_hold_decay(step_of_run, self.warmup_steps, ops.maximum(total_steps, 1))
+        return ops.where(total_steps > 0, self.peak_rate * known, super().__call__(step))
 
     def get_config(self) -> dict[str, Any]:
-        first_step, total_steps = self._run.numpy().tolist()
+        first_step, total_steps = self.run.numpy().tolist()
         return {**super().get_config(), "first_step": first_step, "total_steps": total_steps}

@@ -28,6 +28,7 @@ from keras_transformer.engines.keras_engine import KerasEngine
 from keras_transformer.engines.litert import LiteEngine, LiteModel
 from keras_transformer.errors import InputError, require, require_positive
 from keras_transformer.files import StrPath, atomic_folder
+from keras_transformer.layers.base import require_tensorflow_backend
 from keras_transformer.machine import Machine, refuse_forked_child, this_machine
 from keras_transformer.model import Transformer
 from keras_transformer.options.corpora import TaskOptions
@@ -117,6 +118,7 @@ class Translator:
         strategy: Strategy | None = None,
         **options: Unpack[SearchKeywords],
     ) -> None:
+        require_tensorflow_backend()
         models: list[Any] = list(model) if isinstance(model, list | tuple) else [model]
         is_converted = isinstance(model, ConvertedModel)  # It comes from `load`.
         is_valid = is_converted or (_are(models, keras.Model) and models)

@@ -1,20 +1,27 @@
-"""Fixtures that tests share. The trained ones are built once, and their folder is shared among workers."""
+"""Fixtures that tests share. The trained ones are built once, and their folder is shared among workers.
+
+`make test-backends` runs some files under JAX and PyTorch too. There TensorFlow cannot be imported, and the
+tests that ask for the fixture `tf` are left out.
+"""
 
 import gc
 import os
 import signal
+import sys
 from pathlib import Path
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+if os.environ.get("KERAS_BACKEND", "tensorflow") != "tensorflow":
+    sys.modules["tensorflow"] = None
 
 import pytest
-from fake_translators import Fake, shout
 from filelock import FileLock
 from toys import toy_corpus, toy_model
 
-from keras_transformer import Tokenizer, Translator, make_dataset, translate_document, tune_process
+import keras_transformer as kt
+from keras_transformer.tensors import BACKEND
 
-tune_process()
+kt.tune_process()
 gc.set_threshold(100_000)  # Tracing makes many objects, and would spend much of its time on collections.
 signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background jobs ignore it.
 
@@ -33,10 +40,19 @@ def place(item):
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """A file's tests stay with one worker, since they share models and traces. End-to-end ones do not."""
+    items[:] = [item for item in items if BACKEND == "tensorflow" or "tf" not in item.fixturenames]
     items.sort(key=place)
     for item in items:
         if not (item.get_closest_marker("xdist_group") or item.get_closest_marker("end_to_end")):
             item.add_marker(pytest.mark.xdist_group(item.path.stem))
+
+
+@pytest.fixture(scope="session")
+def tf():
+    """TensorFlow, for a test that holds only under that backend, in a file that runs under all."""
+    import tensorflow
+
+    return tensorflow
 
 
 @pytest.fixture(scope="session")
@@ -57,7 +73,7 @@ def built_once(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def tokenizer():
-    return Tokenizer.train(toy_corpus(2000), 400)
+    return kt.Tokenizer.train(toy_corpus(2000), 400)
 
 
 @pytest.fixture(scope="session")
@@ -67,8 +83,8 @@ def model_folder(built_once, tokenizer):
     def train(folder):
         model = toy_model(tokenizer.vocabulary_size, recipe="small_corpus", normalize_first=True)
         model.compile()
-        model.fit(make_dataset(toy_corpus(4000), tokenizer, batch_tokens=300), epochs=8, verbose=0)
-        Translator(model, tokenizer).save(folder)
+        model.fit(kt.make_dataset(toy_corpus(4000), tokenizer, batch_tokens=300), epochs=8, verbose=0)
+        kt.Translator(model, tokenizer).save(folder)
 
     return built_once("model", train)
 
@@ -76,7 +92,7 @@ def model_folder(built_once, tokenizer):
 @pytest.fixture(scope="session")
 def translator(model_folder):
     """Do not change its weights. Give a `shortlist` only to a copy, since it discards every trace."""
-    return Translator.load(model_folder)
+    return kt.Translator.load(model_folder)
 
 
 @pytest.fixture
@@ -94,11 +110,12 @@ def export_folder(built_once, translator):
 @pytest.fixture
 def translate(tmp_path):
     """`translate(name, text)` gives the translated text, by default in capitals, and keeps the warnings."""
+    from fake_translators import Fake, shout
 
     def run(name, text, translator=None, **options):
         source, run.output = tmp_path / name, tmp_path / f"translated-{name}"
         source.write_bytes(text if isinstance(text, bytes) else text.encode())
-        run.warnings = translate_document(translator or Fake(shout), source, run.output, **options)
+        run.warnings = kt.translate_document(translator or Fake(shout), source, run.output, **options)
         return run.output.read_bytes().decode()
 
     return run

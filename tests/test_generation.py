@@ -8,10 +8,9 @@ import keras
 import numpy as np
 import pytest
 import reference
-import tensorflow as tf
 from toys import VARIANTS, toy_model
 
-from keras_transformer import InputError, generate, generation, layers
+from keras_transformer import InputError, generate, layers
 
 SIZE, END = 7, 1
 PROMPTS = [[3, 4, 2, 6], [5], [2, 2]]
@@ -32,8 +31,10 @@ def model():
 
 def plain_search(model, prompt, limit, beam_size, *context):
     def next_logits(ids):
-        inputs = np.array([[*prompt, *ids]])
-        return model((*context, inputs) if context else inputs)[0, -1]
+        inputs = np.array([[*prompt, *ids, *[END] * 12][:12]])  # JAX compiles for each length.
+        return keras.ops.convert_to_numpy(model((*context, inputs) if context else inputs))[
+            0, len(prompt) + len(ids) - 1
+        ]
 
     (_, ids), *_ = reference.beam_search(next_logits, END, [], limit, beam_size, 0.6)
     return [token for token in ids if token != END]
@@ -47,7 +48,7 @@ def test_prompts_of_different_lengths_equal_a_search_without_a_cache(variant, be
     assert generate(model, PROMPTS, 9, end_id=END, beam_size=beam_size) == expected
 
 
-def test_an_encoder_decoder_over_frames_encodes_only_once():
+def test_an_encoder_decoder_over_frames_encodes_only_once(tf):
     runs = []
 
     class Counted(keras.layers.Identity):
@@ -88,7 +89,7 @@ def test_a_transformer_takes_its_source_as_the_context():
 )
 def test_sampling_has_the_exact_distribution(model, options):
     def distribution(ids):
-        logits = model(np.array([ids]))[0, -1].numpy() / options["temperature"]
+        logits = keras.ops.convert_to_numpy(model(np.array([ids])))[0, -1] / options["temperature"]
         order = np.argsort(-logits)[: options.get("top_k")]
         shares = np.exp(reference.log_softmax(logits[order]))
         shares[np.cumsum(shares) - shares >= options.get("top_p", 1)] = 0
@@ -101,12 +102,25 @@ def test_sampling_has_the_exact_distribution(model, options):
         assert abs(counts[pair] / 8000 - share) <= 4.5 * (share / 8000) ** 0.5 + 1e-3
 
 
-def test_a_seed_fixes_each_row_whatever_the_others_are_and_new_values_need_no_trace(model):
+def test_a_seed_fixes_each_row_whatever_the_others_are_and_new_values_need_no_trace(model, monkeypatch):
     first = generate(model, PROMPTS, 12, end_id=END, temperature=3.0, seed=5)
-    trace = generation._last_searches[model]
+    monkeypatch.setattr("keras_transformer.engines.probing.ProbedModel.__init__", None)
     assert generate(model, PROMPTS[:2], 12, end_id=END, temperature=3.0, seed=5) == first[:2]
     assert generate(model, PROMPTS, 12, end_id=END, temperature=3.0, top_k=6, seed=6) != first
-    assert generation._last_searches[model] is trace
+
+
+def test_a_later_call_follows_new_weights():
+    model = language_model()
+    first = generate(model, PROMPTS, 3, end_id=END)
+    reference.randomize(model, seed=1, deviation=0.4)
+    assert first != generate(model, PROMPTS, 3, end_id=END) == [plain_search(model, p, 3, 1) for p in PROMPTS]
+
+
+def test_a_long_continuation_is_what_the_whole_sequence_predicts(model):
+    """The cache has to grow several times. A draw among the two likeliest keeps the text varied."""
+    (ids,) = generate(model, [[5]], 150, temperature=9.0, top_k=2, seed=0)
+    logits = keras.ops.convert_to_numpy(model(np.array([[5, *ids[:-1]]])))[0]
+    assert len(set(ids)) > 3 and (logits[range(150), ids] >= np.sort(logits)[:, -2] - 1e-4).all()
 
 
 def test_banned_ids_are_never_sampled(model):
@@ -119,7 +133,7 @@ def stock_language_model(length=None, activation=None, use_causal_mask=True):
 
     class Positions(keras.layers.Embedding):
         def call(self, ids):
-            return super().call(tf.range(tf.shape(ids)[1])[None])
+            return super().call(keras.ops.arange(keras.ops.shape(ids)[1])[None])
 
     keras.utils.set_random_seed(0)
     ids = keras.Input((length,), dtype="int32")
@@ -155,7 +169,7 @@ def test_probabilities_give_the_samples_of_their_logits(model):
     assert drawn[0] == drawn[1]
 
 
-def test_generating_inside_a_graph_can_be_exported(tmp_path):
+def test_generating_inside_a_graph_can_be_exported(tmp_path, tf):
     module, sources = tf.Module(), np.array([[4, 5, 3], [6, 3, 0], [3, 0, 0]], "int32")
     module.model = model = reference.randomize(toy_model(SIZE), deviation=0.2)
     specs = tf.TensorSpec((None, None), tf.int32), tf.RaggedTensorSpec((None, None), tf.int32)

@@ -2,7 +2,6 @@ import keras
 import numpy as np
 import pytest
 import reference
-import tensorflow as tf
 from numpy.testing import assert_allclose
 
 from keras_transformer import InputError
@@ -15,7 +14,7 @@ WEIGHTS = GENERATOR.random((2, 4)).astype("float32")
 LABELS = np.array([[3, 6, 0, 0], [1, 2, 5, 4]])
 
 
-def value_and_gradients(function, *arrays):
+def value_and_gradients(tf, function, *arrays):
     tensors = [tf.constant(array) for array in arrays]
     with tf.GradientTape() as tape:
         tape.watch(tensors)
@@ -45,12 +44,12 @@ def test_only_padding_gives_zero_and_large_logits_stay_finite():
 
 
 @pytest.mark.parametrize("smoothing", [0.0, 0.1])
-def test_the_written_gradient_equals_autodiff_of_the_stock_loss(smoothing):
+def test_the_written_gradient_equals_autodiff_of_the_stock_loss(smoothing, tf):
     def stock(logits):
         return keras.losses.categorical_crossentropy(tf.one_hot(LABELS, 7), logits, True, smoothing)
 
-    ours = value_and_gradients(lambda logits: score_tokens(logits, LABELS, smoothing).loss, LOGITS)
-    for actual, expected in zip(ours, value_and_gradients(stock, LOGITS), strict=True):
+    ours = value_and_gradients(tf, lambda logits: score_tokens(logits, LABELS, smoothing).loss, LOGITS)
+    for actual, expected in zip(ours, value_and_gradients(tf, stock, LOGITS), strict=True):
         assert_allclose(actual, expected, atol=1e-5)
 
 

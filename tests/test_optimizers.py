@@ -1,7 +1,6 @@
 import keras
 import numpy as np
 import pytest
-import tensorflow as tf
 from numpy.testing import assert_allclose
 from toys import toy_model
 
@@ -14,7 +13,8 @@ def after_steps(optimizer, variables, steps=3):
     generator = np.random.default_rng(1)
     for _ in range(steps):
         optimizer.apply(
-            [tf.constant(generator.normal(size=v.shape), "float32") for v in variables], variables
+            [keras.ops.convert_to_tensor(generator.normal(size=v.shape), "float32") for v in variables],
+            variables,
         )
     return variables
 
@@ -45,7 +45,7 @@ def test_block_matrices_get_muon_and_the_rest_adam(name):
 
 def test_zero_gradients_change_nothing():
     variables = [keras.Variable(np.ones(shape, "float32")) for shape in SHAPES.values()]
-    Muon().apply([tf.zeros(shape) for shape in SHAPES.values()], variables)
+    Muon().apply([keras.ops.zeros(shape) for shape in SHAPES.values()], variables)
     assert all((variable.numpy() == 1).all() for variable in variables)
 
 

@@ -10,7 +10,7 @@ from keras_transformer.schedules import FittedSchedule, InverseSquareRoot, Warmu
 
 def test_the_papers_recipe_is_adam_with_equation_3():
     optimizer = RECIPES["paper"].make_optimizer(512)
-    assert type(optimizer) is keras.optimizers.Adam
+    assert isinstance(optimizer, keras.optimizers.Adam) and type(optimizer).__name__ == "Adam"
     assert (optimizer.beta_1, optimizer.beta_2, optimizer.epsilon) == (0.9, 0.98, 1e-9)
     assert optimizer.weight_decay is None and optimizer.global_clipnorm is None
     for step in (1, 100, 4000, 4001, 100_000):
@@ -27,7 +27,7 @@ def test_warm_up_hold_and_decay(total, warmup):
 
 @pytest.mark.parametrize("total", [1, 2, 3, 10, 1000])
 def test_the_rate_is_never_zero_nor_above_the_peak(total):
-    rates = WarmupHoldDecay(1.0, total)(np.arange(total + 5)).numpy()
+    rates = np.asarray(WarmupHoldDecay(1.0, total)(np.arange(total + 5)))
     assert rates.min() > 0 and rates.max() == 1
 
 

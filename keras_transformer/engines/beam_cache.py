@@ -51,7 +51,7 @@ class BeamCache(Cache):
 
     @classmethod
     def first_tensors(cls, prompts: Cache, beam_size: int) -> BeamTensors:
-        positions = tf.tile(prompts.past_positions[:, None], (1, beam_size, 1))  # type: ignore[index]
+        positions = tf.tile(prompts.past_positions[:, None], (1, beam_size, 1))
         return BeamTensors(tuple(prompts.histories), positions, tuple(prompts.memories))
 
     def tensors(self) -> BeamTensors:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any, Unpack
 
 import keras
-import tensorflow as tf
+from keras import ops
 
 from keras_transformer.errors import InputError, require_rate
 from keras_transformer.layers.base import Layer, length_of, require_sequences
@@ -22,18 +22,25 @@ from keras_transformer.layers.projection import add_projection, inherited
 from keras_transformer.layers.residual import Dropout
 from keras_transformer.options.keywords import AttentionKeywords
 from keras_transformer.options.model import AttentionOptions
-from keras_transformer.tensors import IMPOSSIBLE, Shape, reshape_positions
+from keras_transformer.tensors import (
+    BACKEND,
+    IMPOSSIBLE,
+    Shape,
+    Tensor,
+    gather,
+    reshape_positions,
+)
 
 
 def scaled_dot_product_attention(
-    query: tf.Tensor,
-    key: tf.Tensor,
-    value: tf.Tensor,
-    mask: tf.Tensor | None = None,
-    on_weights: Callable[[tf.Tensor], tf.Tensor] | None = None,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    mask: Tensor | None = None,
+    on_weights: Callable[[Tensor], Tensor] | None = None,
     *,
-    bias: tf.Tensor | None = None,
-) -> tf.Tensor:
+    bias: Tensor | None = None,
+) -> Tensor:
     """Equation 1: `softmax(Q Kᵀ / sqrt(d_k)) V`.
 
     Args:
@@ -53,26 +60,36 @@ def scaled_dot_product_attention(
         layers.scaled_dot_product_attention(query, memory, memory)  # Shape (3, 8).
         ```
     """
-    weights = attention_weights(query, key, mask, bias)
+    query, key, value = map(ops.convert_to_tensor, (query, key, value))
+    weights = attention_weights(query, key, None if mask is None else ops.convert_to_tensor(mask), bias)
     return active_ops().matmul(on_weights(weights) if on_weights else weights, value)
 
 
-def attention_weights(
-    query: tf.Tensor, key: tf.Tensor, mask: tf.Tensor | None, bias: tf.Tensor | None
-) -> tf.Tensor:
+def attention_weights(query: Tensor, key: Tensor, mask: Tensor | None, bias: Tensor | None) -> Tensor:
     """`softmax(Q Kᵀ / sqrt(d_k) + bias)` over the keys that `mask` allows. The softmax is in float32."""
-    ops = active_ops()
-    products = ops.matmul(query * query.shape[-1] ** -0.5, key, transpose_b=True)
-    scores = tf.cast(products, tf.float32)
+    matmul, softmax = active_ops().matmul, active_ops().softmax
+    products = matmul(query * query.shape[-1] ** -0.5, key, transpose_b=True)
+    scores = ops.cast(products, "float32")
     if bias is not None:
-        scores += tf.cast(bias, tf.float32)
+        scores = scores + ops.cast(bias, "float32")
     if mask is None:
-        weights = ops.softmax(scores)
-    elif (mask := tf.convert_to_tensor(mask)).dtype.is_floating:  # A mask of floats is added, as a bias is.
-        weights = ops.softmax(scores + tf.cast(mask, tf.float32))
+        weights = softmax(scores)
+    elif keras.backend.is_float_dtype(mask.dtype):  # A mask of floats is added, as a bias is.
+        weights = softmax(scores + ops.cast(mask, "float32"))
     else:  # Multiplying by the mask gives weights of zero to a query that may attend to no key.
-        weights = ops.softmax(scores + as_bias(tf.cast(mask, tf.bool))) * tf.cast(mask, tf.float32)
-    return tf.cast(weights, products.dtype)
+        weights = softmax(scores + as_bias(ops.cast(mask, "bool"))) * ops.cast(mask, "float32")
+    return ops.cast(weights, products.dtype)
+
+
+# Only PyTorch's kernel has been measured to be faster than equation 1 as it is written above.
+IS_FUSED_FASTER = BACKEND == "torch"
+
+
+def fused_attention(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None) -> Tensor:
+    """Equation 1 for `(batch, heads, length, width)`, in the backend's kernel, which keeps no weights."""
+    swap = active_ops().swap_middle_axes
+    heads = swap(ops.dot_product_attention(swap(query), swap(key), swap(value), mask=mask))
+    return heads if mask is None else heads * ops.cast(ops.any(mask, -1, keepdims=True), heads.dtype)
 
 
 @keras.saving.register_keras_serializable("keras_transformer")
@@ -129,19 +146,19 @@ class MultiHeadAttention(Layer):
 
     def call(
         self,
-        query: tf.Tensor,
-        value: tf.Tensor | None = None,
-        key: tf.Tensor | None = None,
-        query_mask: tf.Tensor | None = None,
-        value_mask: tf.Tensor | None = None,
-        key_mask: tf.Tensor | None = None,
-        attention_mask: tf.Tensor | None = None,
+        query: Tensor,
+        value: Tensor | None = None,
+        key: Tensor | None = None,
+        query_mask: Tensor | None = None,
+        value_mask: Tensor | None = None,
+        key_mask: Tensor | None = None,
+        attention_mask: Tensor | None = None,
         return_attention_scores: bool = False,
         training: bool = False,
         use_causal_mask: bool = False,
-        mask: tf.Tensor | None = None,
-        attention_bias: tf.Tensor | None = None,
-    ) -> tf.Tensor | tuple[tf.Tensor, tf.Tensor]:
+        mask: Tensor | None = None,
+        attention_bias: Tensor | None = None,
+    ) -> Tensor | tuple[Tensor, Tensor]:
         """Attend from `query` to `value`, or to `query` itself if no `value` is given.
 
         `attention_mask` and `attention_bias` are `(batch, query_length, key_length)`, or have a head axis
@@ -170,26 +187,29 @@ class MultiHeadAttention(Layer):
         )
 
         # Equation 1 in every head, and one projection of all the heads together.
-        weights = attention_weights(queries, keys, allowed, bias)
-        heads = active_ops().matmul(self.dropout.call(weights, training), values)
+        needs_weights = return_attention_scores or Cache.active().records or (training and self.dropout.rate)
+        if IS_FUSED_FASTER and not needs_weights and bias is None and self.key_dim == self.value_dim:
+            heads = fused_attention(queries, keys, values, allowed)
+        else:
+            weights = attention_weights(queries, keys, allowed, bias)
+            Cache.active().record(self, weights)
+            heads = active_ops().matmul(self.dropout.call(weights, training), values)
         outputs = self.to_outputs(_join_heads(cache.ungroup(heads)))
-
-        Cache.active().record(self, weights)
         return (outputs, weights) if return_attention_scores else outputs
 
-    def _keys_and_values(self, key: tf.Tensor, value: tf.Tensor, cache: NoCache = NO_CACHE) -> KeysAndValues:
+    def _keys_and_values(self, key: Tensor, value: Tensor, cache: NoCache = NO_CACHE) -> KeysAndValues:
         keys = self._rotate(_split_heads(self.to_keys(key), self.key_dim), cache)
         return KeysAndValues(keys, _split_heads(self.to_values(value), self.value_dim))
 
-    def _rotate(self, heads: tf.Tensor, cache: NoCache) -> tf.Tensor:
+    def _rotate(self, heads: Tensor, cache: NoCache) -> Tensor:
         if self.options.position_encoding != "rotary":
             return heads
         return rotate(heads, cache.positions(length_of(heads, axis=2)), self.options)
 
-    def _share(self, heads: tf.Tensor) -> tf.Tensor:
+    def _share(self, heads: Tensor) -> Tensor:
         """Repeat each head of keys or values for the group of query heads that shares it."""
         group_size = self.num_heads // self.num_key_value_heads
-        return heads if group_size == 1 else tf.gather(heads, tf.range(self.num_heads) // group_size, axis=1)
+        return heads if group_size == 1 else gather(heads, ops.arange(self.num_heads) // group_size, axis=1)
 
     def compute_output_spec(
         self, query: Any, value: Any = None, *others: Any, return_attention_scores: bool = False, **_: Any
@@ -206,49 +226,49 @@ class MultiHeadAttention(Layer):
         return {**super().get_config(), "dropout": self.dropout.rate}
 
 
-def _split_heads(inputs: tf.Tensor, head_dim: int) -> tf.Tensor:
+def _split_heads(inputs: Tensor, head_dim: int) -> Tensor:
     """`(batch, length, heads * head_dim)` to `(batch, heads, length, head_dim)`."""
     return active_ops().swap_middle_axes(reshape_positions(inputs, inputs.shape[-1] // head_dim, head_dim))
 
 
-def _join_heads(heads: tf.Tensor) -> tf.Tensor:
+def _join_heads(heads: Tensor) -> Tensor:
     return reshape_positions(active_ops().swap_middle_axes(heads), heads.shape[1] * heads.shape[3])
 
 
 # A mask broadcasts to `(batch, query_length, key_length)`, and is true where a query may attend to a key.
 
 
-def causal_mask(query: tf.Tensor, key: tf.Tensor, is_real: tf.Tensor | None, cache: NoCache) -> tf.Tensor:
+def causal_mask(query: Tensor, key: Tensor, is_real: Tensor | None, cache: NoCache) -> Tensor:
     """A query may attend to its own position and to earlier ones (section 3.2.3), except padding."""
     is_real = cache.hide_padding(is_real)
     key_positions, query_positions = cache.key_positions(length_of(key)), cache.positions(length_of(query))
-    is_earlier = tf.expand_dims(key_positions, 1) <= tf.expand_dims(query_positions, 2)
+    is_earlier = ops.expand_dims(key_positions, 1) <= ops.expand_dims(query_positions, 2)
     return intersect(is_earlier, key_padding_mask(is_real))
 
 
-def key_padding_mask(is_real: tf.Tensor | None) -> tf.Tensor | None:
+def key_padding_mask(is_real: Tensor | None) -> Tensor | None:
     """Turn a Keras mask, `(batch, key_length)`, into an attention mask."""
-    return None if is_real is None else tf.expand_dims(is_real, 1)
+    return None if is_real is None else ops.expand_dims(is_real, 1)
 
 
-def segment_mask(query_segments: tf.Tensor, key_segments: tf.Tensor) -> tf.Tensor:
+def segment_mask(query_segments: Tensor, key_segments: Tensor) -> Tensor:
     """In packed rows, a token may attend only to the tokens of its own sentence pair."""
-    return tf.equal(query_segments[:, :, None], key_segments[:, None, :])
+    return ops.equal(query_segments[:, :, None], key_segments[:, None, :])
 
 
-def intersect(*masks: tf.Tensor | None) -> tf.Tensor | None:
+def intersect(*masks: Tensor | None) -> Tensor | None:
     """What all the given masks allow, or None if there is none. If one has a head axis, so has the result."""
-    given = [tf.cast(mask, tf.bool) for mask in masks if mask is not None]
-    if any(mask.shape.rank == 4 for mask in given):
+    given = [ops.cast(mask, "bool") for mask in masks if mask is not None]
+    if any(mask.ndim == 4 for mask in given):
         given = [with_head_axis(mask) for mask in given]
-    return functools.reduce(tf.logical_and, given) if given else None
+    return functools.reduce(ops.logical_and, given) if given else None
 
 
-def with_head_axis(mask: tf.Tensor | None) -> tf.Tensor | None:
+def with_head_axis(mask: Tensor | None) -> Tensor | None:
     """A mask or a bias that broadcasts to `(batch, num_heads, query_length, key_length)`."""
-    return mask if mask is None or mask.shape.rank == 4 else tf.expand_dims(mask, -3)
+    return mask if mask is None or mask.ndim == 4 else ops.expand_dims(mask, -3)
 
 
-def as_bias(mask: tf.Tensor) -> tf.Tensor:
+def as_bias(mask: Tensor) -> Tensor:
     """A mask as a float32 term to add to attention scores."""
-    return tf.where(mask, 0.0, IMPOSSIBLE)
+    return ops.where(mask, 0.0, IMPOSSIBLE)

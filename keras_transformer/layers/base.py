@@ -1,22 +1,26 @@
 """What every layer of this package shares, and the activations that it can name."""
 
+import contextlib
 from collections.abc import Callable, Collection
 from typing import Any
 
 import keras
-import tensorflow as tf
+from keras import ops
 
 from keras_transformer.errors import InputError, require
 from keras_transformer.keras_internals import child_layers
 from keras_transformer.layers.projection import add_lora
 from keras_transformer.options.base import Options
-from keras_transformer.tensors import Shape, sizes
+from keras_transformer.tensors import BACKEND, Shape, Tensor, sizes
 
 
 class OptionsAsAttributes:
     """`layer.num_heads` reads `layer.options.num_heads` unless the layer has such an attribute itself."""
 
     def __getattr__(self, name: str) -> Any:
+        if BACKEND == "torch":  # PyTorch keeps a layer's sublayers apart from its other attributes.
+            with contextlib.suppress(AttributeError):
+                return super().__getattr__(name)  # type: ignore[misc]
         options = vars(self).get("options")
         if options and name in options.declared():
             return getattr(options, name)
@@ -27,7 +31,6 @@ class Layer(OptionsAsAttributes, keras.layers.Layer):
     """A layer that stores its options, and hands on the mask and the shape of its first input."""
 
     def __init__(self, options: Options | None = None, **kwargs: Any) -> None:
-        require_tensorflow_backend()
         super().__init__(**kwargs)
         self.options: Any = options
         self.supports_masking = True
@@ -85,11 +88,12 @@ def stored_values(options: Options) -> dict[str, Any]:
     return values
 
 
-def require_tensorflow_backend() -> None:
-    if (backend := keras.backend.backend()) != "tensorflow":
+def require_tensorflow_backend(subject: str = "`Translator`") -> None:
+    if BACKEND != "tensorflow":
         raise InputError(
-            f"keras_transformer needs Keras's TensorFlow backend, but Keras is using {backend}. "
-            "Set KERAS_BACKEND=tensorflow in the environment before Keras is imported."
+            f"{subject} needs Keras's TensorFlow backend, but Keras is using {BACKEND}. Run it in a process "
+            'that has KERAS_BACKEND=tensorflow in its environment. `model.save("model.keras")` here and '
+            '`keras.saving.load_model("model.keras")` there take a model along.'
         )
 
 
@@ -104,21 +108,21 @@ def without_none(**arguments: Any) -> dict[str, Any]:
     return {name: value for name, value in arguments.items() if value is not None}
 
 
-def length_of(sequences: tf.Tensor, axis: int = 1) -> Any:
+def length_of(sequences: Tensor, axis: int = 1) -> Any:
     """A Python integer if the length is known while tracing, as in a decoding step, and else a tensor."""
     return sequences.shape[axis] or sizes(sequences)[axis]
 
 
-def gelu_tanh(inputs: tf.Tensor) -> tf.Tensor:
+def gelu_tanh(inputs: Tensor) -> Tensor:
     return keras.activations.gelu(inputs, approximate=True)
 
 
-def silu(inputs: tf.Tensor) -> tf.Tensor:
+def silu(inputs: Tensor) -> Tensor:
     """Keras's own SiLU has a custom gradient, about which TensorFlow warns whenever an export is loaded."""
-    return inputs * tf.sigmoid(inputs)
+    return inputs * ops.sigmoid(inputs)
 
 
-def get_activation(identifier: Any) -> Callable[[tf.Tensor], tf.Tensor]:
+def get_activation(identifier: Any) -> Callable[[Tensor], Tensor]:
     try:
         function = gelu_tanh if identifier == "gelu_tanh" else keras.activations.get(identifier)
     except ValueError as error:

@@ -3,7 +3,6 @@
 from typing import Unpack
 
 import keras
-import tensorflow as tf
 
 from keras_transformer.errors import InputError
 from keras_transformer.layers.attention import MultiHeadAttention, intersect, key_padding_mask
@@ -19,7 +18,7 @@ from keras_transformer.options.model import (
     FeedForwardOptions,
     ResidualOptions,
 )
-from keras_transformer.tensors import Shape
+from keras_transformer.tensors import Shape, Tensor
 
 
 class _Block(Layer):
@@ -84,12 +83,12 @@ class EncoderBlock(_Block):
 
     def call(
         self,
-        inputs: tf.Tensor,
-        attention_mask: tf.Tensor | None = None,
-        mask: tf.Tensor | None = None,
+        inputs: Tensor,
+        attention_mask: Tensor | None = None,
+        mask: Tensor | None = None,
         training: bool = False,
-        attention_bias: tf.Tensor | None = None,
-    ) -> tf.Tensor:
+        attention_bias: Tensor | None = None,
+    ) -> Tensor:
         """`attention_mask` is `(batch, length, length)`, and `mask` is Keras's `(batch, length)`."""
         allowed = intersect(attention_mask, key_padding_mask(mask))
         bias = without_none(attention_bias=attention_bias)
@@ -117,13 +116,13 @@ class DecoderBlock(_Block):
 
     def call(
         self,
-        inputs: tf.Tensor,
-        memory: tf.Tensor | None = None,
-        self_attention_mask: tf.Tensor | None = None,
-        cross_attention_mask: tf.Tensor | None = None,
+        inputs: Tensor,
+        memory: Tensor | None = None,
+        self_attention_mask: Tensor | None = None,
+        cross_attention_mask: Tensor | None = None,
         training: bool = False,
-        attention_bias: tf.Tensor | None = None,
-    ) -> tf.Tensor:
+        attention_bias: Tensor | None = None,
+    ) -> Tensor:
         """Self-attention is causal whatever its mask allows, and `attention_bias` is added to its scores."""
         if (memory is None) != (self.cross_attention is None):
             built = "with" if memory is None else "without"

@@ -11,31 +11,31 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, Self
 
 import keras
-import tensorflow as tf
+from keras import ops
 
-from keras_transformer.tensors import sizes
+from keras_transformer.tensors import Tensor, matmul, sizes
 
 # The position of a key that no query may see. Causal attention hides it, since it lies after every query.
 HIDDEN = 2**30
 
-WeightsByLayer = dict[keras.Layer, tf.Tensor]
+WeightsByLayer = dict[keras.Layer, Tensor]
 
 
 class KeysAndValues(NamedTuple):
     """Projected and split into heads: each is `(batch, num_key_value_heads, key_length, head_dim)`."""
 
-    keys: tf.Tensor
-    values: tf.Tensor
+    keys: Tensor
+    values: Tensor
 
 
 class AttentionInputs(NamedTuple):
     """What Equation 1 reads. Each tensor has a batch axis and a head axis before those of the equation."""
 
-    queries: tf.Tensor
-    keys: tf.Tensor
-    values: tf.Tensor
-    mask: tf.Tensor | None
-    bias: tf.Tensor | None
+    queries: Tensor
+    keys: Tensor
+    values: Tensor
+    mask: Tensor | None
+    bias: Tensor | None
 
 
 class Ops:
@@ -44,28 +44,31 @@ class Ops:
     An engine gives its caches a subclass, whose operations compute the same but are faster in its search.
     """
 
-    def matmul(self, left: tf.Tensor, right: tf.Tensor, transpose_b: bool = False) -> tf.Tensor:
-        return tf.matmul(left, right, transpose_b=transpose_b)
+    def matmul(self, left: Tensor, right: Tensor, transpose_b: bool = False) -> Tensor:
+        return matmul(left, right, transpose_b)
 
-    def softmax(self, scores: tf.Tensor) -> tf.Tensor:
-        return tf.nn.softmax(scores)
+    def softmax(self, scores: Tensor) -> Tensor:
+        # One key gets all the weight, which Keras's softmax would warn of.
+        return ops.exp(scores - scores) if scores.shape[-1] == 1 else ops.softmax(scores)
 
-    def swap_middle_axes(self, tensor: tf.Tensor) -> tf.Tensor:
+    def swap_middle_axes(self, tensor: Tensor) -> Tensor:
         """`(batch, length, heads, width)` to `(batch, heads, length, width)`, or back."""
-        return tf.transpose(tensor, (0, 2, 1, 3))
+        return ops.transpose(tensor, (0, 2, 1, 3))
 
-    def project(self, inputs: tf.Tensor, matrix: tf.Tensor, transpose_b: bool = False) -> tf.Tensor:
+    def project(self, inputs: Tensor, matrix: Tensor, transpose_b: bool = False) -> Tensor:
         """Multiply the last axis by a weight matrix, with all positions as the rows of one product."""
-        matrix = tf.cast(tf.convert_to_tensor(matrix), inputs.dtype)
-        if inputs.shape.rank == 2:
+        matrix = ops.cast(matrix, inputs.dtype)
+        if len(inputs.shape) == 2:
             return self.matmul(inputs, matrix, transpose_b)
         *leading, width = sizes(inputs)
-        outputs = self.matmul(tf.reshape(inputs, (-1, width)), matrix, transpose_b)
-        return tf.reshape(outputs, (*leading, outputs.shape[-1]))
+        outputs = self.matmul(ops.reshape(inputs, (-1, width)), matrix, transpose_b)
+        return ops.reshape(outputs, (*leading, outputs.shape[-1]))
 
 
 class NoCache:
     """Everything that the layers ask of a cache, answered for a call that holds its whole sequence."""
+
+    records = False  # Whether `record` must get the weights, which a fused kernel does not give.
 
     def __init__(self, ops: Ops | None = None) -> None:
         self.ops = ops or Ops()
@@ -77,15 +80,15 @@ class NoCache:
     def __exit__(self, error_type: type | None, *_: object) -> None:
         _active.reset(self._token)
 
-    def positions(self, length: Any) -> tf.Tensor:
+    def positions(self, length: Any) -> Tensor:
         """The positions of this call's tokens: `(batch, length)`, or `(1, length)` if all rows agree."""
-        return tf.range(length)[None]
+        return ops.arange(length, dtype="int32")[None]
 
-    def key_positions(self, length: Any) -> tf.Tensor:
+    def key_positions(self, length: Any) -> Tensor:
         """The positions of the keys that causal attention has in a call with `length` tokens."""
         return self.positions(length)
 
-    def hide_padding(self, is_real: tf.Tensor | None) -> tf.Tensor | None:
+    def hide_padding(self, is_real: Tensor | None) -> Tensor | None:
         """Take note of this call's padding, and return the part of it that attention must still mask."""
         return is_real
 
@@ -101,7 +104,7 @@ class NoCache:
         """Store what `read_memory` did not have, and return it."""
         return memory
 
-    def once(self, compute: Callable[..., tf.Tensor], *arguments: Any) -> tf.Tensor:
+    def once(self, compute: Callable[..., Tensor], *arguments: Any) -> Tensor:
         """`compute(*arguments)`, for a tensor that is the same in every step, such as an encoder's output."""
         return compute(*arguments)
 
@@ -109,11 +112,11 @@ class NoCache:
         """In a search, put together the queries of the hypotheses that share a sentence's keys and values."""
         return inputs
 
-    def ungroup(self, heads: tf.Tensor) -> tf.Tensor:
+    def ungroup(self, heads: Tensor) -> Tensor:
         """Undo `group_by_sentence` for attention's result, so that each hypothesis has a row again."""
         return heads
 
-    def record(self, layer: keras.Layer, weights: tf.Tensor) -> None:
+    def record(self, layer: keras.Layer, weights: Tensor) -> None:
         """Every attention layer hands in its weights here. Only a cache that needs them keeps them."""
 
 
@@ -153,10 +156,10 @@ class Cache(NoCache):
         super().__init__(ops)
         self.histories: list[KeysAndValues] = []  # Of each causal attention, in the order of their calls.
         self.memories: list[KeysAndValues] = []  # Of each cross-attention.
-        self.constants: list[tf.Tensor] = []  # Of each call of `once`.
-        self.next_position = tf.zeros((1, 1), tf.int32)
-        self.past_positions: tf.Tensor | None = None  # Of the histories' columns: (batch, columns).
-        self._lengths = None if lengths is None else tf.reshape(tf.cast(lengths, tf.int32), (-1, 1))
+        self.constants: list[Tensor] = []  # Of each call of `once`.
+        self.next_position = keras.ops.zeros((1, 1), "int32")
+        self.past_positions: Tensor = None  # Of the histories' columns: (batch, columns).
+        self._lengths = None if lengths is None else _column(lengths)
 
     @staticmethod
     def active() -> NoCache:
@@ -166,7 +169,7 @@ class Cache(NoCache):
     def __enter__(self) -> Self:
         self._extended: list[KeysAndValues] = []
         self._memories_read = self._constants_read = 0
-        self._is_real: tf.Tensor | None = None
+        self._is_real: Tensor | None = None
         return super().__enter__()
 
     def __exit__(self, error_type: type | None, *_: object) -> None:
@@ -175,19 +178,19 @@ class Cache(NoCache):
             self._advance()
             self.histories = self._extended
 
-    def positions(self, length: Any) -> tf.Tensor:
+    def positions(self, length: Any) -> Tensor:
         is_one_token = isinstance(length, int) and length == 1
-        return self.next_position if is_one_token else self.next_position + tf.range(length)
+        return self.next_position if is_one_token else self.next_position + ops.arange(length, dtype="int32")
 
-    def key_positions(self, length: Any) -> tf.Tensor:
+    def key_positions(self, length: Any) -> Tensor:
         new = self.positions(length)
         if self._is_real is not None:
-            new = tf.where(self._is_real, new, HIDDEN)
+            new = ops.where(self._is_real, new, HIDDEN)
         if self.past_positions is None:
             return new
-        return tf.concat([self.past_positions, new + tf.zeros_like(self.past_positions[:, :1])], 1)
+        return self._append_positions(new + ops.zeros_like(self.past_positions[:, :1]))
 
-    def hide_padding(self, is_real: tf.Tensor | None) -> None:
+    def hide_padding(self, is_real: Tensor | None) -> None:
         """Padding must stay hidden in later steps too, so it gets the position `HIDDEN` and needs no mask."""
         if is_real is not None:
             self._is_real = is_real if self._is_real is None else self._is_real & is_real
@@ -207,34 +210,43 @@ class Cache(NoCache):
         self.memories.append(memory)
         return memory
 
-    def once(self, compute: Callable[..., tf.Tensor], *arguments: Any) -> tf.Tensor:
+    def once(self, compute: Callable[..., Tensor], *arguments: Any) -> Tensor:
         if self._constants_read == len(self.constants):
             with NoCache(self.ops):
                 self.constants.append(compute(*arguments))
         self._constants_read += 1
         return self.constants[self._constants_read - 1]
 
-    def _append(self, history: tf.Tensor, new: tf.Tensor) -> tf.Tensor:
-        return tf.concat([history, new], 2)
+    def _append(self, history: Tensor, new: Tensor) -> Tensor:
+        return ops.concatenate([history, new], 2)
+
+    def _append_positions(self, new: Tensor) -> Tensor:
+        return ops.concatenate([self.past_positions, new], 1)
 
     def _advance(self) -> None:
         """At the end of a step, its tokens become past ones."""
         batch, _, length, _ = sizes(self._new_keys)
-        positions = self.key_positions(length) + tf.zeros((batch, 1), tf.int32)
+        positions = self.key_positions(length) + ops.zeros((batch, 1), "int32")
         if self.past_positions is None and self._lengths is not None:
-            positions = tf.where(positions < self._lengths, positions, HIDDEN)
+            positions = ops.where(positions < self._lengths, positions, HIDDEN)
             self.next_position = self._lengths
         else:
-            self.next_position += length
+            self.next_position = self.next_position + length
         self.past_positions = positions
 
 
+def _column(integers: Any) -> Tensor:
+    return ops.reshape(ops.cast(integers, "int32"), (-1, 1))
+
+
 class _AttentionRecorder(NoCache):
+    records = True
+
     def __init__(self) -> None:
         super().__init__()
         self.weights: WeightsByLayer = {}
 
-    def record(self, layer: keras.Layer, weights: tf.Tensor) -> None:
+    def record(self, layer: keras.Layer, weights: Tensor) -> None:
         self.weights[layer] = weights
 
 

@@ -4,15 +4,15 @@ from typing import Any, Unpack
 
 import keras
 import numpy as np
-import tensorflow as tf
+from keras import ops
 
-from keras_transformer.layers.base import OptionsAsAttributes, require_tensorflow_backend
+from keras_transformer.layers.base import OptionsAsAttributes
 from keras_transformer.layers.cache import active_ops
 from keras_transformer.layers.positions import add_sinusoids
 from keras_transformer.layers.projection import Int8Weights
 from keras_transformer.options.keywords import LayerKeywords
 from keras_transformer.options.model import EmbeddingOptions, SinusoidalEmbeddingOptions
-from keras_transformer.tensors import Shape
+from keras_transformer.tensors import Shape, Tensor, gather
 
 
 def embedding_initializer(hidden_dim: int) -> keras.Initializer:
@@ -24,25 +24,26 @@ class _Embedding(OptionsAsAttributes, Int8Weights, keras.layers.Embedding):
     """The table of token vectors, which the two public layers share. Keras's own class gives it int8."""
 
     def __init__(self, options: EmbeddingOptions, **kwargs: Any) -> None:
-        require_tensorflow_backend()
         initializer = embedding_initializer(options.hidden_dim)
         super().__init__(int(options.vocabulary_size), int(options.hidden_dim), initializer, **kwargs)
         self.options: Any = options
         self.supports_masking = True
 
-    def scaled_embeddings(self, ids: tf.Tensor) -> tf.Tensor:
+    def scaled_embeddings(self, ids: Tensor) -> Tensor:
         """The rows for `ids` times `sqrt(hidden_dim)`, in float32."""
-        ids = tf.cast(ids, tf.int32)
-        vectors = tf.cast(tf.gather(self.embeddings, ids), tf.float32) * self.output_dim**0.5
+        ids = ops.cast(ids, "int32")
+        vectors = ops.cast(gather(self.embeddings, ids), "float32") * self.output_dim**0.5
         if self.quantization_mode:
-            vectors /= tf.expand_dims(tf.gather(self.embeddings_scale.value, ids), -1)
+            vectors = vectors / ops.expand_dims(gather(self.embeddings_scale.value, ids), -1)
         if self.options.zero_padding_embedding:
-            vectors *= tf.expand_dims(tf.cast(tf.not_equal(ids, self.options.padding_id), tf.float32), -1)
+            vectors = vectors * ops.expand_dims(
+                ops.cast(ops.not_equal(ids, self.options.padding_id), "float32"), -1
+            )
         return vectors
 
-    def logits(self, hidden: tf.Tensor) -> tf.Tensor:
+    def logits(self, hidden: Tensor) -> Tensor:
         """Project vectors back onto the vocabulary with the same matrix (section 3.4), in float32."""
-        logits = tf.cast(active_ops().project(hidden, self.embeddings, transpose_b=True), tf.float32)
+        logits = ops.cast(active_ops().project(hidden, self.embeddings, transpose_b=True), "float32")
         return logits / self.embeddings_scale.value if self.quantization_mode else logits
 
     def plain_embeddings(self) -> np.ndarray:
@@ -54,8 +55,8 @@ class _Embedding(OptionsAsAttributes, Int8Weights, keras.layers.Embedding):
         """Under mixed precision, Keras would otherwise cast the whole table in order to read a few rows."""
         return super().add_weight(*args, **{**kwargs, "autocast": False})
 
-    def compute_mask(self, ids: tf.Tensor, previous_mask: tf.Tensor | None = None) -> tf.Tensor:
-        return keras.ops.not_equal(ids, self.options.padding_id)
+    def compute_mask(self, ids: Tensor, previous_mask: Tensor | None = None) -> Tensor:
+        return ops.not_equal(ids, self.options.padding_id)
 
     def compute_output_spec(self, ids: Any, *_: Any, **__: Any) -> keras.KerasTensor:
         return keras.KerasTensor(self.compute_output_shape(ids.shape), self.compute_dtype)
@@ -101,8 +102,8 @@ class TokenEmbedding(_Embedding):
         )
         super().__init__(options, **kwargs)
 
-    def call(self, ids: tf.Tensor) -> tf.Tensor:
-        return tf.cast(self.scaled_embeddings(ids), self.compute_dtype)
+    def call(self, ids: Tensor) -> Tensor:
+        return ops.cast(self.scaled_embeddings(ids), self.compute_dtype)
 
 
 @keras.saving.register_keras_serializable("keras_transformer")
@@ -135,7 +136,7 @@ class SinusoidalPositionalEmbedding(_Embedding):
         )
         super().__init__(options, **kwargs)
 
-    def call(self, ids: tf.Tensor, positions: tf.Tensor | None = None) -> tf.Tensor:
+    def call(self, ids: Tensor, positions: Tensor | None = None) -> Tensor:
         """In packed rows, `positions`, `(batch, length)`, replaces 0, 1, 2, ..."""
         vectors = add_sinusoids(self.scaled_embeddings(ids), positions, self.options.position_layout)
-        return tf.cast(vectors, self.compute_dtype)
+        return ops.cast(vectors, self.compute_dtype)

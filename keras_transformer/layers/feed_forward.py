@@ -3,13 +3,12 @@
 from typing import Unpack
 
 import keras
-import tensorflow as tf
 
 from keras_transformer.layers.base import Layer, get_activation
 from keras_transformer.layers.projection import add_projection
 from keras_transformer.options.keywords import Activation, FeedForwardKeywords
 from keras_transformer.options.model import FeedForwardOptions
-from keras_transformer.tensors import Shape
+from keras_transformer.tensors import Shape, Tensor
 
 
 @keras.saving.register_keras_serializable("keras_transformer")
@@ -43,7 +42,7 @@ class FeedForward(Layer):
         self.expand = add_projection(self, "expand", hidden_dim, inner_dim)
         self.contract = add_projection(self, "contract", inner_dim, hidden_dim, is_output=True)
 
-    def call(self, inputs: tf.Tensor) -> tf.Tensor:
+    def call(self, inputs: Tensor) -> Tensor:
         if self.gate is None:
             return self.contract(self.activation(self.expand(inputs)))
         return self.contract(self.activation(self.gate(inputs)) * self.expand(inputs))

@@ -9,7 +9,7 @@ from typing import Any, Unpack
 
 import keras
 import numpy as np
-import tensorflow as tf
+from keras import ops
 
 from keras_transformer.errors import InputError
 from keras_transformer.layers.base import Layer, length_of, require_sequences
@@ -22,10 +22,10 @@ from keras_transformer.options.model import (
     LearnedPositionOptions,
     SinusoidOptions,
 )
-from keras_transformer.tensors import Shape, sizes
+from keras_transformer.tensors import Shape, Tensor, gather, has_value, sizes
 
 
-def sinusoids(positions: tf.Tensor, hidden_dim: int, layout: str = "interleaved") -> tf.Tensor:
+def sinusoids(positions: Tensor, hidden_dim: int, layout: str = "interleaved") -> Tensor:
     """`sin` and `cos` of `position / 10000^(2i / hidden_dim)`: `(..., hidden_dim)` in float32."""
     if layout == "fairseq":
         return _fairseq_sinusoids(positions, hidden_dim)
@@ -33,26 +33,26 @@ def sinusoids(positions: tf.Tensor, hidden_dim: int, layout: str = "interleaved"
     if layout == "halves":
         columns = np.concatenate([columns[0::2], columns[1::2]])
     angles = _angles(positions, columns // 2, hidden_dim, 10000.0)
-    return tf.where(columns % 2 == 0, tf.sin(angles), tf.cos(angles))
+    return ops.where(columns % 2 == 0, ops.sin(angles), ops.cos(angles))
 
 
-def _fairseq_sinusoids(positions: tf.Tensor, hidden_dim: int) -> tf.Tensor:
+def _fairseq_sinusoids(positions: Tensor, hidden_dim: int) -> Tensor:
     """Positions count from 2, the last frequency is exactly 1 / 10000, and an odd width ends in zeros."""
     half = hidden_dim // 2
     angles = _angles(positions + 2, np.arange(half), 2 * max(half - 1, 1), 10000.0)
-    zeros = [tf.zeros_like(angles[..., :1])] if hidden_dim % 2 else []
-    return tf.concat([tf.sin(angles), tf.cos(angles), *zeros], -1)
+    zeros = [ops.zeros_like(angles[..., :1])] if hidden_dim % 2 else []
+    return ops.concatenate([ops.sin(angles), ops.cos(angles), *zeros], -1)
 
 
-def add_sinusoids(inputs: tf.Tensor, positions: tf.Tensor | None, layout: str) -> tf.Tensor:
+def add_sinusoids(inputs: Tensor, positions: Tensor | None, layout: str) -> Tensor:
     """The inputs plus sinusoids, in float32. Any given `positions` must be below the row's length."""
     table = sinusoids(Cache.active().positions(length_of(inputs)), inputs.shape[-1], layout)
-    return tf.cast(inputs, tf.float32) + (table if positions is None else tf.gather(table[0], positions))
+    return ops.cast(inputs, "float32") + (table if positions is None else gather(table[0], positions))
 
 
-def _angles(positions: tf.Tensor, pairs: np.ndarray, width: int, base: float) -> tf.Tensor:
+def _angles(positions: Tensor, pairs: np.ndarray, width: int, base: float) -> Tensor:
     frequencies = float(base) ** (-2 * pairs / width)
-    return tf.expand_dims(tf.cast(positions, tf.float32), -1) * frequencies.astype("float32")
+    return ops.expand_dims(ops.cast(positions, "float32"), -1) * ops.convert_to_tensor(frequencies, "float32")
 
 
 @keras.saving.register_keras_serializable("keras_transformer")
@@ -74,9 +74,9 @@ class SinusoidalPositions(Layer):
     def build(self, inputs_shape: Shape) -> None:
         require_sequences(inputs=inputs_shape)
 
-    def call(self, inputs: tf.Tensor, positions: tf.Tensor | None = None) -> tf.Tensor:
+    def call(self, inputs: Tensor, positions: Tensor | None = None) -> Tensor:
         """In packed rows, `positions`, `(batch, length)`, replaces 0, 1, 2, ..."""
-        return tf.cast(add_sinusoids(inputs, positions, self.options.position_layout), inputs.dtype)
+        return ops.cast(add_sinusoids(inputs, positions, self.options.position_layout), inputs.dtype)
 
 
 @keras.saving.register_keras_serializable("keras_transformer")
@@ -103,19 +103,19 @@ class LearnedPositions(Layer):
         shape = (self.options.max_positions, inputs_shape[-1])
         self.embeddings = self.add_weight(shape, initializer, autocast=False, name="embeddings")
 
-    def call(self, inputs: tf.Tensor, positions: tf.Tensor | None = None) -> tf.Tensor:
+    def call(self, inputs: Tensor, positions: Tensor | None = None) -> Tensor:
         """In packed rows, `positions`, `(batch, length)`, replaces 0, 1, 2, ..."""
         if positions is None:
             self.require_room_for(inputs.shape[1] or 0)
             positions = Cache.active().positions(length_of(inputs))
         # In a step, an input of several tokens may be a functional model's encoder, which runs again with
         # meaningless positions although its result is cached. So only single tokens are checked there.
-        if tf.executing_eagerly() and (not isinstance(Cache.active(), Cache) or inputs.shape[1] == 1):
-            self.require_room_for(int(tf.reduce_max(positions)) + 1)
+        if has_value(positions) and (not isinstance(Cache.active(), Cache) or inputs.shape[1] == 1):
+            self.require_room_for(int(ops.max(positions)) + 1)
         last = self.options.max_positions - 1
-        vectors = tf.gather(self.embeddings.value, tf.minimum(positions, last))
-        vectors += tf.expand_dims(tf.where(positions > last, np.nan, 0.0), -1)
-        return tf.cast(tf.cast(inputs, tf.float32) + vectors, inputs.dtype)
+        vectors = gather(self.embeddings.value, ops.minimum(positions, last))
+        vectors = vectors + ops.expand_dims(ops.where(positions > last, np.nan, 0.0), -1)
+        return ops.cast(ops.cast(inputs, "float32") + vectors, inputs.dtype)
 
     def require_room_for(self, length: int) -> None:
         if length > self.options.max_positions:
@@ -125,7 +125,7 @@ class LearnedPositions(Layer):
             )
 
 
-def rotate(heads: tf.Tensor, positions: tf.Tensor, options: AttentionOptions) -> tf.Tensor:
+def rotate(heads: Tensor, positions: Tensor, options: AttentionOptions) -> Tensor:
     """Turn each pair of columns in `(batch, heads, length, width)` by an angle set by its position."""
     width = heads.shape[-1]
     columns = np.arange(width)
@@ -133,18 +133,18 @@ def rotate(heads: tf.Tensor, positions: tf.Tensor, options: AttentionOptions) ->
         pairs, partners = columns % (width // 2), (columns + width // 2) % width
     else:
         pairs, partners = columns // 2, columns ^ 1
-    angles = _angles(tf.expand_dims(positions, 1), pairs, width, options.rotary_base)
-    signs = np.sign(columns - partners).astype("float32")
-    values = tf.cast(heads, tf.float32)
-    turned = values * tf.cos(angles) + _swap_partners(values, options) * (signs * tf.sin(angles))
-    return tf.cast(turned, heads.dtype)
+    angles = _angles(ops.expand_dims(positions, 1), pairs, width, options.rotary_base)
+    signs = ops.convert_to_tensor(np.sign(columns - partners).astype("float32"))
+    values = ops.cast(heads, "float32")
+    turned = values * ops.cos(angles) + _swap_partners(values, options) * (signs * ops.sin(angles))
+    return ops.cast(turned, heads.dtype)
 
 
-def _swap_partners(values: tf.Tensor, options: AttentionOptions) -> tf.Tensor:
+def _swap_partners(values: Tensor, options: AttentionOptions) -> Tensor:
     if options.position_layout == "halves":
-        return tf.concat(tf.split(values, 2, -1)[::-1], -1)
-    in_pairs = tf.reshape(values, (-1, 2))
-    return tf.reshape(tf.reverse(in_pairs, [1]), sizes(values))
+        return ops.concatenate(ops.split(values, 2, -1)[::-1], -1)
+    in_pairs = ops.reshape(values, (-1, 2))
+    return ops.reshape(ops.flip(in_pairs, 1), sizes(values))
 
 
 @keras.saving.register_keras_serializable("keras_transformer")
@@ -165,21 +165,19 @@ class RelativeBias(Layer):
         shape = (self.options.relative_buckets, self.options.num_heads)
         self.embeddings = self.add_weight(shape, "random_normal", autocast=False, name="embeddings")
 
-    def call(self, distances: tf.Tensor, causal: bool = False) -> tf.Tensor:
+    def call(self, distances: Tensor, causal: bool = False) -> Tensor:
         """From key minus query positions, `(batch, queries, keys)`, to `(batch, heads, queries, keys)`."""
         farthest = self.options.relative_max_distance
-        by_distance = tf.gather(self.embeddings.value, self.buckets(causal))
-        biases = tf.gather(by_distance, tf.clip_by_value(distances, -farthest, farthest) + farthest)
-        return tf.transpose(biases, (0, 3, 1, 2))
+        by_distance = gather(self.embeddings.value, self.buckets(causal))
+        biases = gather(by_distance, ops.clip(distances, -farthest, farthest) + farthest)
+        return ops.transpose(biases, (0, 3, 1, 2))
 
-    def add_to(
-        self, bias: tf.Tensor | None, query: tf.Tensor, key: tf.Tensor, cache: NoCache, causal: bool
-    ) -> tf.Tensor:
+    def add_to(self, bias: Tensor | None, query: Tensor, key: Tensor, cache: NoCache, causal: bool) -> Tensor:
         """Add this layer's bias for attention from `query` to `key` to `bias`, which has a head axis."""
         key_positions = (cache if causal else NO_CACHE).key_positions(length_of(key))
-        distances = tf.expand_dims(key_positions, 1) - tf.expand_dims(cache.positions(length_of(query)), 2)
+        distances = ops.expand_dims(key_positions, 1) - ops.expand_dims(cache.positions(length_of(query)), 2)
         own = self.call(distances, causal)
-        return own if bias is None else own + tf.cast(bias, own.dtype)
+        return own if bias is None else own + ops.cast(bias, own.dtype)
 
     def buckets(self, causal: bool) -> np.ndarray:
         """The bucket of each distance from minus to plus `relative_max_distance`.

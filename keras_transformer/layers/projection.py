@@ -7,11 +7,12 @@ from typing import Any
 
 import keras
 import numpy as np
-import tensorflow as tf
+from keras import ops
 
 from keras_transformer.errors import InputError, require, require_positive
 from keras_transformer.keras_internals import all_layers, kernel_without_lora
 from keras_transformer.layers.cache import active_ops
+from keras_transformer.tensors import Tensor
 
 
 class Int8Weights(keras.layers.Layer):
@@ -26,7 +27,7 @@ class Int8Weights(keras.layers.Layer):
         with _quick_collections():
             super().quantize(mode, type_check=False, config=config)
 
-    def quantized_call(self, *args: Any, **kwargs: Any) -> tf.Tensor:
+    def quantized_call(self, *args: Any, **kwargs: Any) -> Tensor:
         return self.call(*args, **kwargs)
 
     def load_own_variables(self, store: Any) -> None:
@@ -56,17 +57,17 @@ def _quick_collections() -> Iterator[None]:
 class Projection(Int8Weights, keras.layers.Dense):
     """`keras.layers.Dense` without an activation."""
 
-    def call(self, inputs: tf.Tensor) -> tf.Tensor:
+    def call(self, inputs: Tensor) -> Tensor:
         outputs = active_ops().project(inputs, kernel_without_lora(self).value)
         if self.quantization_mode:
-            outputs /= tf.cast(self.kernel_scale.value, outputs.dtype)
+            outputs = outputs / ops.cast(self.kernel_scale.value, outputs.dtype)
         if self.lora_enabled:
             scale = self.lora_alpha / self.lora_rank
             narrow = active_ops().project(inputs, self.lora_kernel_a.value) * scale
-            outputs += active_ops().project(narrow, self.lora_kernel_b.value)
+            outputs = outputs + active_ops().project(narrow, self.lora_kernel_b.value)
         if self.bias is None:
             return outputs
-        return tf.nn.bias_add(outputs, tf.cast(self.bias.value, outputs.dtype))
+        return ops.add(outputs, ops.cast(self.bias.value, outputs.dtype))
 
     def save_own_variables(self, store: Any) -> None:
         """Keras would merge LoRA's update and load both factors as zeros, which can never train."""

@@ -7,14 +7,14 @@ from collections.abc import Iterator
 from typing import Any, Unpack
 
 import keras
-import tensorflow as tf
+from keras import ops
 
 from keras_transformer.errors import require_rate
 from keras_transformer.layers.base import Layer, without_none
 from keras_transformer.layers.projection import inherited
 from keras_transformer.options.keywords import LayerKeywords, NormalizationKeywords
 from keras_transformer.options.model import NormalizationOptions, ResidualOptions
-from keras_transformer.tensors import Shape
+from keras_transformer.tensors import Shape, Tensor, sizes
 
 
 @keras.saving.register_keras_serializable("keras_transformer")
@@ -53,20 +53,20 @@ class Residual(Layer):
 
     def call(
         self,
-        inputs: tf.Tensor,
-        context: tf.Tensor | None = None,
-        attention_mask: tf.Tensor | None = None,
+        inputs: Tensor,
+        context: Tensor | None = None,
+        attention_mask: Tensor | None = None,
         training: bool = False,
-        attention_bias: tf.Tensor | None = None,
+        attention_bias: Tensor | None = None,
         use_causal_mask: bool | None = None,
-    ) -> tf.Tensor:
+    ) -> Tensor:
         """The other arguments go to the sublayer if they are given, with `context` as its second."""
         contexts = [] if context is None else [context]
         arguments = without_none(
             attention_mask=attention_mask, attention_bias=attention_bias, use_causal_mask=use_causal_mask
         )
         hidden = self.norm(inputs) if self.options.normalize_first else inputs
-        outputs = tf.cast(self.sublayer(hidden, *contexts, **arguments), inputs.dtype)
+        outputs = ops.cast(self.sublayer(hidden, *contexts, **arguments), inputs.dtype)
         total = inputs + self.dropout.call(outputs, training)
         return total if self.options.normalize_first else self.norm(total)
 
@@ -99,16 +99,16 @@ class LayerNorm(Layer):
         if self.options.normalization == "layer":
             self.offset = self.add_weight(input_shape[-1:], "zeros", autocast=False, name="offset")
 
-    def call(self, inputs: tf.Tensor) -> tf.Tensor:
-        values = tf.cast(inputs, tf.float32)
+    def call(self, inputs: Tensor) -> Tensor:
+        values = ops.cast(inputs, "float32")
         if self.options.normalization == "layer":
-            values -= tf.reduce_mean(values, -1, keepdims=True)
-        variance = tf.reduce_mean(tf.square(values), -1, keepdims=True)
-        values *= tf.math.rsqrt(variance + self.options.normalization_epsilon)
-        values *= tf.cast(self.scale.value, tf.float32)
+            values = values - ops.mean(values, -1, keepdims=True)
+        variance = ops.mean(ops.square(values), -1, keepdims=True)
+        values = values * ops.rsqrt(variance + self.options.normalization_epsilon)
+        values = values * ops.cast(self.scale.value, "float32")
         if self.offset is not None:
-            values += tf.cast(self.offset.value, tf.float32)
-        return tf.cast(values, inputs.dtype)
+            values = values + ops.cast(self.offset.value, "float32")
+        return ops.cast(values, inputs.dtype)
 
 
 @keras.saving.register_keras_serializable("keras_transformer")
@@ -127,15 +127,15 @@ class Dropout(Layer):
         self.seed_generator = keras.random.SeedGenerator(name="seed_generator") if rate else None
         self.built = True
 
-    def call(self, inputs: tf.Tensor, training: bool = False) -> tf.Tensor:
+    def call(self, inputs: Tensor, training: bool = False) -> Tensor:
         if not training or self.seed_generator is None:
             return inputs
         keys = _keys.get()
-        key = _hash(*tf.unstack(self.seed_generator.next())) if keys is None else next(keys)
-        positions = tf.cast(tf.range(tf.size(inputs)), tf.uint32)
-        noise = _scramble(positions * tf.constant(0x9E3779B1, tf.uint32) + key)
-        keep = tf.reshape(noise >= tf.constant(int(self.rate * 2**32), tf.uint32), tf.shape(inputs))
-        return inputs * (tf.cast(keep, inputs.dtype) * (1 / (1 - self.rate)))
+        key = _hash(*ops.unstack(self.seed_generator.next())) if keys is None else next(keys)
+        noise = _scramble(ops.arange(ops.size(inputs), dtype="int32") * _signed(0x9E3779B1) + key)
+        # Flipping the sign bit orders the integers as if they had no sign.
+        keep = ops.reshape((noise ^ -(2**31)) >= int(self.rate * 2**32) - 2**31, sizes(inputs))
+        return inputs * (ops.cast(keep, inputs.dtype) * (1 / (1 - self.rate)))
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "rate": self.rate}
@@ -143,37 +143,42 @@ class Dropout(Layer):
 
 # An argument cannot do this job. The keys would have to pass through every `call` between the training step
 # and a dropout, and a user's override of one passes on only the arguments that it knows.
-_keys: contextvars.ContextVar[Iterator[tf.Tensor] | None] = contextvars.ContextVar("keys", default=None)
+_keys: contextvars.ContextVar[Iterator[Tensor] | None] = contextvars.ContextVar("keys", default=None)
 
 
 @contextlib.contextmanager
-def dropout_keys(*integers: tf.Tensor | int) -> Iterator[None]:
+def dropout_keys(*integers: Tensor | int) -> Iterator[None]:
     """Within this block, the n-th dropout that runs is a function of `integers` and n alone."""
     key = _hash(*integers)
-    token = _keys.set(_scramble(key + tf.constant(n, tf.uint32)) for n in itertools.count())
+    token = _keys.set(_scramble(key + n) for n in itertools.count())
     try:
         yield
     finally:
         _keys.reset(token)
 
 
-def _hash(*integers: tf.Tensor | int) -> tf.Tensor:
+def _hash(*integers: Tensor | int) -> Tensor:
     """One 32-bit key that depends on every one of the integers, and on their order."""
-    key = tf.constant(0x9E3779B1, tf.uint32)
+    key = ops.convert_to_tensor(_signed(0x9E3779B1), "int32")
     for integer in integers:
-        key = _scramble(key + tf.cast(integer, tf.uint32))
+        key = _scramble(key + ops.cast(integer, "int32"))
     return key
 
 
-def _scramble(bits: tf.Tensor) -> tf.Tensor:
+def _scramble(bits: Tensor) -> Tensor:
     """A bijection of 32-bit integers in which every input bit flips half of the output bits.
 
     The shifts and multipliers are those of MurmurHash3's finaliser.
     """
 
-    def fold_down(bits: tf.Tensor, shift: int) -> tf.Tensor:
-        return tf.bitwise.bitwise_xor(bits, tf.bitwise.right_shift(bits, tf.constant(shift, tf.uint32)))
+    def fold_down(bits: Tensor, shift: int) -> Tensor:
+        return bits ^ (ops.right_shift(bits, shift) & (2 ** (32 - shift) - 1))
 
-    bits = fold_down(bits, 16) * tf.constant(0x85EBCA6B, tf.uint32)
-    bits = fold_down(bits, 13) * tf.constant(0xC2B2AE35, tf.uint32)
+    bits = fold_down(bits, 16) * _signed(0x85EBCA6B)
+    bits = fold_down(bits, 13) * _signed(0xC2B2AE35)
     return fold_down(bits, 16)
+
+
+def _signed(bits: int) -> int:
+    """The int32 with these bits. PyTorch has no arithmetic without a sign, and all backends hash alike."""
+    return (bits + 2**31) % 2**32 - 2**31

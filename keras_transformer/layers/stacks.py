@@ -3,7 +3,6 @@
 from typing import Any, Unpack
 
 import keras
-import tensorflow as tf
 
 from keras_transformer.layers.attention import with_head_axis
 from keras_transformer.layers.base import Layer, without_none
@@ -14,7 +13,7 @@ from keras_transformer.layers.projection import inherited
 from keras_transformer.layers.residual import LayerNorm
 from keras_transformer.options.keywords import Activation, StackKeywords
 from keras_transformer.options.model import BlockOptions, StackOptions
-from keras_transformer.tensors import Shape
+from keras_transformer.tensors import Shape, Tensor
 
 
 class _Stack(Layer):
@@ -62,8 +61,8 @@ class _Stack(Layer):
                 layer.build(inputs_shape)
 
     def _run_blocks(
-        self, inputs: tf.Tensor, *arguments: Any, causal: bool, positions: Any, bias: Any, **keywords: Any
-    ) -> tf.Tensor:
+        self, inputs: Tensor, *arguments: Any, causal: bool, positions: Any, bias: Any, **keywords: Any
+    ) -> Tensor:
         hidden = inputs if self.positions is None else self.positions(inputs, positions)
         if self.relative_bias is not None:
             cache = Cache.active() if causal else NO_CACHE
@@ -91,13 +90,13 @@ class Encoder(_Stack):
 
     def call(
         self,
-        inputs: tf.Tensor,
-        attention_mask: tf.Tensor | None = None,
-        mask: tf.Tensor | None = None,
+        inputs: Tensor,
+        attention_mask: Tensor | None = None,
+        mask: Tensor | None = None,
         training: bool = False,
-        attention_bias: tf.Tensor | None = None,
-        positions: tf.Tensor | None = None,
-    ) -> tf.Tensor:
+        attention_bias: Tensor | None = None,
+        positions: Tensor | None = None,
+    ) -> Tensor:
         """As in `EncoderBlock`. Packed rows need `positions` if this stack adds sinusoids or learned ones."""
         keywords = {"attention_mask": attention_mask, "mask": mask, "training": training}
         return self._run_blocks(inputs, causal=False, positions=positions, bias=attention_bias, **keywords)
@@ -123,14 +122,14 @@ class Decoder(_Stack):
 
     def call(
         self,
-        inputs: tf.Tensor,
-        memory: tf.Tensor | None = None,
-        self_attention_mask: tf.Tensor | None = None,
-        cross_attention_mask: tf.Tensor | None = None,
+        inputs: Tensor,
+        memory: Tensor | None = None,
+        self_attention_mask: Tensor | None = None,
+        cross_attention_mask: Tensor | None = None,
         training: bool = False,
-        attention_bias: tf.Tensor | None = None,
-        positions: tf.Tensor | None = None,
-    ) -> tf.Tensor:
+        attention_bias: Tensor | None = None,
+        positions: Tensor | None = None,
+    ) -> Tensor:
         """As in `DecoderBlock`. Packed rows need `positions` if this stack adds sinusoids or learned ones."""
         arguments = (memory, self_attention_mask, cross_attention_mask)
         return self._run_blocks(

@@ -5,13 +5,14 @@ from typing import Any, NamedTuple
 
 import keras
 import numpy as np
-import tensorflow as tf
+from keras import ops
 
 from keras_transformer.errors import InputError
 from keras_transformer.keras_internals import all_layers, kernel_without_lora, with_zero_weights
 from keras_transformer.layers.projection import Int8Weights, Projection
 from keras_transformer.model.transformer import Transformer
 from keras_transformer.options.model import ModelOptions
+from keras_transformer.tensors import Tensor
 
 _NOT_ARCHITECTURE = ("name", "trainable", "dtype", "frozen", "format_version")
 
@@ -84,15 +85,15 @@ def float32_copy(model: Transformer, plain: bool = False) -> Transformer:
     return copy
 
 
-def sample_ids(vocabulary_size: int) -> tf.Tensor:
+def sample_ids(vocabulary_size: int) -> Tensor:
     """One row of three tokens, on which to compare two ways of running a model."""
-    return tf.constant([[2, 3, 1]]) * (vocabulary_size - 1) // 3
+    return ops.convert_to_tensor([[2, 3, 1]], "int32") * (vocabulary_size - 1) // 3
 
 
-def logits_differ(first: tf.Tensor, second: tf.Tensor, model: Any) -> bool:
+def logits_differ(first: Tensor, second: Tensor, model: Any) -> bool:
     """Whether they differ by more than the rounding of the type in which `model` computes."""
     share = 0.01 if getattr(model, "compute_dtype", "float32") == "float32" else 0.2
-    return bool(tf.reduce_max(abs(first - second)) > share * tf.math.reduce_std(first))
+    return bool(ops.max(abs(first - second)) > share * ops.std(first))
 
 
 def _not_rebuilt(model: Transformer, reason: str) -> RebuildError:

@@ -1,48 +1,54 @@
 """`fit`, `evaluate` and `predict`: their checks, the length of the schedule, and the place in the data."""
 
 import contextlib
+import functools
 import inspect
 import logging
 import math
-import re
 from collections.abc import Callable, Iterator
-from typing import Any, Unpack
+from typing import Any, TypeVar, Unpack, cast
 
 import keras
 import numpy as np
-import tensorflow as tf
 
 from keras_transformer.errors import InputError
 from keras_transformer.keras_internals import (
     MidEpochCallbacks,
-    ModelWithStepHook,
     learning_rate_schedule,
     upstream_datasets,
 )
-from keras_transformer.machine import refuse_forked_child, release_freed_memory
+from keras_transformer.machine import release_freed_memory
 from keras_transformer.model.inputs import (
     dense_batch,
     dense_inputs,
-    require_ids,
-    require_right_padding,
-    with_few_lengths,
+    is_ragged,
 )
 from keras_transformer.model.steps import StepModel
 from keras_transformer.options.keywords import EvaluateKeywords, FitKeywords, PredictKeywords
 from keras_transformer.schedules import FittedSchedule
+from keras_transformer.tensors import BACKEND
+
+if BACKEND == "tensorflow":
+    from keras_transformer.model.tensorflow_steps import TensorFlowSteps as BackendSteps
+elif BACKEND == "jax":
+    from keras_transformer.model.jax_steps import JaxSteps as BackendSteps
+elif BACKEND == "torch":
+    from keras_transformer.model.torch_steps import TorchSteps as BackendSteps
+else:  # Keras's other backends do not train.
+    BackendSteps = StepModel  # type: ignore[misc]
+
+Method = TypeVar("Method", bound=Callable[..., Any])
 
 logger = logging.getLogger(__name__)
 
 
-@contextlib.contextmanager
-def _with_input_errors() -> Iterator[None]:
-    """An `InputError` from inside a graph reaches Python as TensorFlow's error. Raise it as ours again."""
-    try:
-        yield
-    except tf.errors.OpError as error:
-        if ours := re.search(r"InputError: (.*)", error.message):
-            raise InputError(ours[1]) from None
-        raise
+def _guarded(method: Method) -> Method:
+    @functools.wraps(method)
+    def run(model: StepModel, *args: Any, **kwargs: Any) -> Any:
+        with model.guarded():
+            return method(model, *args, **kwargs)
+
+    return cast(Method, run)
 
 
 class Resuming(keras.callbacks.Callback):
@@ -58,23 +64,19 @@ class Resuming(keras.callbacks.Callback):
         raise NotImplementedError
 
 
-class FittingModel(StepModel, ModelWithStepHook):
+class FittingModel(BackendSteps):
     """`fit`, `evaluate` and `predict` for a model from token ids to logits."""
-
-    jit_compile: bool
 
     @property
     def max_length(self) -> int | None:
         """The longest sequence that the model can read, if there is a limit."""
         return None
 
-    @_with_input_errors()
+    @_guarded
     def fit(self, *args: Any, **kwargs: Unpack[FitKeywords]) -> keras.callbacks.History:
         """As in Keras. With a dataset from `make_dataset`, each replica takes a whole batch a step."""
-        refuse_forked_child()
-        if not self.compiled:  # A model from `Translator.load`, for one, trains with its recipe.
-            with self.distribute_strategy.scope():
-                self.compile()
+        if not self.compiled:
+            self.compile_with_recipe()
         bound = inspect.signature(super().fit).bind(*args, **kwargs)
         bound.apply_defaults()
         arguments = bound.arguments
@@ -83,12 +85,12 @@ class FittingModel(StepModel, ModelWithStepHook):
                 "Keras's `class_weight` would take each row of labels for one class. Give a weight for each "
                 "token as `sample_weight`, such as weights[labels]."
             )
-        callbacks = tf.nest.flatten(arguments["callbacks"] or [])
+        callbacks = keras.tree.flatten(arguments["callbacks"] or [])
         resuming = [callback for callback in callbacks if isinstance(callback, Resuming)]
         arguments |= self._prepared(arguments["x"], arguments["y"], arguments["sample_weight"])
         if (validation := arguments["validation_data"]) is not None:
-            parts = self._prepared(*keras.utils.unpack_x_y_sample_weight(validation))
-            arguments["validation_data"] = tuple(parts.values())
+            x, *targets = self._prepared(*keras.utils.unpack_x_y_sample_weight(validation)).values()
+            arguments["validation_data"] = self._for_devices(x), *targets
         steps_per_epoch = self._steps_per_epoch(arguments)
         _check_model(self)
         _check_callbacks(self, callbacks)
@@ -98,102 +100,61 @@ class FittingModel(StepModel, ModelWithStepHook):
 
         if (batches := getattr(arguments["x"], "batches", None)) is not None:
             arguments["steps_per_epoch"] = steps_per_epoch
-        if isinstance(arguments["x"], tf.data.Dataset | tf.distribute.DistributedDataset):
+        if hasattr(arguments["x"], "element_spec"):  # A dataset of TensorFlow's, which may be distributed.
             arguments["shuffle"] = False
 
         if resuming:
             with self._resumed(resuming, callbacks, arguments):
                 # The schedule counts from the run's first step, so it is the same as in an unbroken run.
                 self._fit_schedule(0, steps_per_epoch, arguments["epochs"])
-                return super().fit(**{**arguments, "x": self._stream(batches, self.step)})
+                return super().fit(**{**arguments, "x": self.stream(batches, self.step)})
 
         position = arguments["initial_epoch"] * (steps_per_epoch or 0)
         if batches is not None:  # A further `fit` begins a new pass over the data, in a new order.
-            arguments["x"] = self._stream(batches, max(position, _round_up(self.step, steps_per_epoch or 1)))
+            start = max(position, _round_up(self.step, steps_per_epoch or 1))
+            arguments["x"] = self.stream(batches, start)
         self._fit_schedule(
             int(self.optimizer.iterations.numpy()) - position, steps_per_epoch, arguments["epochs"]
         )
-        return super().fit(**arguments)
+        return super().fit(**{**arguments, "x": self._for_devices(arguments["x"])})
 
-    @_with_input_errors()
+    @_guarded
     def evaluate(self, x: Any = None, *args: Any, **kwargs: Unpack[EvaluateKeywords]) -> Any:
-        refuse_forked_child()
         if (batches := _source_batches(x)) is not None:
             self.require_batches(batches)
         bound = inspect.signature(super().evaluate).bind(x, *args, **kwargs)
         bound.apply_defaults()
         if not bound.arguments["kwargs"]:  # Only `fit` gives further keywords, and its data is prepared.
             bound.arguments.update(self._prepared(x, bound.arguments["y"], bound.arguments["sample_weight"]))
+            bound.arguments["x"] = self._for_devices(bound.arguments["x"])
         return super().evaluate(*bound.args, **bound.kwargs)
 
-    @_with_input_errors()
+    @_guarded
     def predict(self, x: Any, *args: Any, **kwargs: Unpack[PredictKeywords]) -> Any:
-        refuse_forked_child()
-        return super().predict(dense_inputs(x, self.padding_id) if _is_in_memory(x) else x, *args, **kwargs)
-
-    def make_predict_function(self, force: bool = False) -> None:
-        """Predictions keep each batch's own length, so they do without XLA, which would compile for each."""
-        jit_compile, self.jit_compile = self.jit_compile, False
-        super().make_predict_function(force)
-        self.jit_compile = jit_compile
-
-    def run_step(self, step: Callable[[Any], Any], data: Any) -> Any:
-        """Check every batch, wherever it comes from. A compiled step cannot, since XLA drops assertions."""
-        data = dense_batch(data, self.padding_id)
-        replicas = self.distribute_strategy.experimental_local_results(data)
-        if tf.executing_eagerly():
-            self._check_batches(*replicas)
-            return step(data)
-
-        def check(*arrays: np.ndarray) -> bool:
-            self._check_batches(*tf.nest.pack_sequence_as(replicas, arrays))
-            return True
-
-        with tf.control_dependencies([tf.numpy_function(check, tf.nest.flatten(replicas), tf.bool)]):
-            return step(data)
+        if _is_in_memory(x):
+            x = dense_inputs(x, self.padding_id)
+        elif _is_dataset(x) and BACKEND != "tensorflow":
+            x = _datasets().without_ragged_rows(x, self.padding_id)
+        return super().predict(x, *args, **kwargs)
 
     def _prepared(self, x: Any, y: Any, sample_weight: Any) -> dict[str, Any]:
         """The data in a form for which XLA compiles few steps. What is in memory is checked at once."""
         if _is_in_memory(x):
             data = dense_batch((x, y, sample_weight), self.padding_id)
-            self._check_batches(data)
+            self.check_batches(data)
             x, y, sample_weight = keras.utils.unpack_x_y_sample_weight(data)
-        elif (
-            isinstance(x, tf.data.Dataset) and _source_batches(x) is None and self.compiled and self._use_xla
-        ):
-            x = with_few_lengths(x, self.padding_id, self.max_length)
+        elif _is_dataset(x) and _source_batches(x) is None and self.compiled:
+            if self._compiles_steps:
+                x = _datasets().with_few_lengths(x, self.padding_id, self.max_length)
+            elif BACKEND != "tensorflow":
+                x = _datasets().without_ragged_rows(x, self.padding_id)
         return {"x": x, "y": y, "sample_weight": sample_weight}
 
-    def _check_batches(self, *batches: Any) -> None:
-        for inputs, labels, weights in map(keras.utils.unpack_x_y_sample_weight, batches):
-            if len(inputs) not in (2, 4):  # Only a subclass can know what these inputs are.
-                return
-            source_ids, target_ids = map(np.asarray, inputs[:2])
-            if target_ids.ndim < 2:
-                raise InputError("`target_ids` must be (batch, length). A dataset must be in batches.")
-            if source_ids.ndim == 2:  # A subclass may encode something else than ids.
-                require_ids("source_ids", source_ids, self.vocabulary_size)
-            require_ids("target_ids", target_ids, self.target_vocabulary_size)
-            if labels is not None and self.compiled:
-                require_right_padding(target_ids, self.padding_id)
-                self._check_labels(np.asarray(labels), target_ids.shape, weights)
-
-    def _check_labels(self, labels: np.ndarray, shape: tuple[int, ...], weights: Any) -> None:
-        if labels.shape != shape:
-            raise InputError(
-                f"The labels have the shape {labels.shape}, but `target_ids` has {shape}. For a target that "
-                "runs from its start token to its end token, they are target[:, 1:] and target[:, :-1]."
-            )
-        require_ids("y", labels, self.target_vocabulary_size, self._ignored_labels)
-        if (
-            weights is not None
-            and not self._token_loss.can_be_weighted
-            and not np.isin(weights, (0, 1)).all()
-        ):
-            raise InputError(
-                "The loss gives one number for the batch, which cannot be taken apart into tokens, so it "
-                "cannot follow `sample_weight`. Make it return a value for each token, as (batch, length)."
-            )
+    def _for_devices(self, x: Any) -> Any:
+        """`keras.distribution` cuts each batch into equal parts, one for each device."""
+        if BACKEND == "jax" and _is_dataset(x) and (distribution := keras.distribution.distribution()):
+            return _datasets().with_rows_for_devices(x, self.padding_id, distribution.num_model_replicas)
+        return x
 
     def _fit_schedule(self, first_step: int, steps_per_epoch: int | None, epochs: int) -> None:
         """Tell a schedule that fits itself to the run where the run starts, and how many steps it has."""
@@ -206,8 +167,8 @@ class FittingModel(StepModel, ModelWithStepHook):
         if arguments["steps_per_epoch"]:
             return arguments["steps_per_epoch"]
         if hasattr(data, "batches"):
-            return data.batches.steps_per_epoch(self.distribute_strategy.num_replicas_in_sync)
-        if isinstance(data, tf.data.Dataset):
+            return data.batches.steps_per_epoch(self.num_replicas)
+        if _is_dataset(data):
             count = int(data.cardinality())
             return count if count > 0 else None
         if isinstance(data, keras.utils.PyDataset):
@@ -216,18 +177,6 @@ class FittingModel(StepModel, ModelWithStepHook):
             rows = math.floor(len(data[0]) * (1 - arguments["validation_split"]))
             return math.ceil(rows / (arguments["batch_size"] or 32))
         return None
-
-    def _stream(self, batches: Any, start: int) -> Any:
-        """The endless batches from step `start` on. Every worker makes those of its own replicas."""
-        if not self._is_replicated:
-            return batches.stream(start)
-
-        def for_worker(context: tf.distribute.InputContext) -> tf.data.Dataset:
-            count = context.num_replicas_in_sync // context.num_input_pipelines
-            first = context.input_pipeline_id * count
-            return batches.stream(start, range(first, first + count), context.num_replicas_in_sync)
-
-        return self.distribute_strategy.distribute_datasets_from_function(for_worker)
 
     @contextlib.contextmanager
     def _resumed(
@@ -303,7 +252,7 @@ def _check_dataset(model: StepModel, data: Any, steps_per_epoch: int | None) -> 
     model.require_batches(batches)
     if hasattr(data, "batches"):
         return
-    if model.distribute_strategy.num_replicas_in_sync > 1:
+    if model.num_replicas > 1:
         logger.warning(
             "This dataset was derived from that of `make_dataset`, so the replicas split each batch, where "
             "each would have taken a whole one. Give `fit` the original dataset, which already prefetches."
@@ -317,12 +266,24 @@ def _check_dataset(model: StepModel, data: Any, steps_per_epoch: int | None) -> 
 
 def _is_in_memory(x: Any) -> bool:
     """Whether `x` holds the arrays themselves, and is not a dataset or a generator of batches."""
-    return isinstance(x, tuple | list | dict | np.ndarray | tf.Tensor | tf.RaggedTensor)
+    return isinstance(x, tuple | list | dict | np.ndarray) or keras.ops.is_tensor(x) or is_ragged(x)
+
+
+def _is_dataset(x: Any) -> bool:
+    """Whether `x` is a `tf.data.Dataset`. Telling that does not import TensorFlow."""
+    return hasattr(x, "as_numpy_iterator")
+
+
+def _datasets() -> Any:
+    """The module that reshapes such datasets, and so does import it."""
+    from keras_transformer.model import datasets
+
+    return datasets
 
 
 def _source_batches(data: Any) -> Any:
     """The `Batches` behind a dataset from `make_dataset`, or behind one that was derived from it."""
-    datasets = upstream_datasets(data) if isinstance(data, tf.data.Dataset) else ()
+    datasets = upstream_datasets(data) if _is_dataset(data) else ()
     return next((dataset.batches for dataset in datasets if hasattr(dataset, "batches")), None)
 
 

@@ -5,10 +5,8 @@ from typing import Any
 
 import keras
 import numpy as np
-import tensorflow as tf
 
 from keras_transformer.errors import InputError
-from keras_transformer.tensors import sizes
 
 # The keys of a dictionary of inputs, in the order of the tuple. After ours come those of the translation
 # example on keras.io, of KerasHub, and of Hugging Face.
@@ -19,10 +17,6 @@ INPUT_NAMES = (
     ("encoder_token_ids", "decoder_token_ids"),
     ("input_ids", "decoder_input_ids"),
 )
-
-# The lengths to which batches are padded: 16, 32, 48, 64, 96, 128, 192 and so on. XLA compiles a step for
-# each shape, so there are few of them. Above 32, padding adds less than half to a batch's length.
-_PADDED_LENGTHS = [16, *(size * 2**power for power in range(20) for size in (32, 48))]
 
 
 def ordered_names(names: Collection[str]) -> tuple[str, ...]:
@@ -55,46 +49,21 @@ def dense_batch(data: Any, padding_id: int) -> Any:
     return parts[: 1 if labels is None else 2 if weights is None else 3]
 
 
+def is_ragged(rows: Any) -> bool:
+    """Whether `rows` is a `tf.RaggedTensor`. Telling that does not import TensorFlow."""
+    return hasattr(rows, "flat_values")
+
+
 def _dense(rows: Any, padding: int) -> Any:
-    if not isinstance(rows, tf.RaggedTensor):
+    if not is_ragged(rows):
         return rows
-    _require_numbers(rows.dtype.is_numeric or rows.dtype.is_bool)
-    return rows.to_tensor(tf.cast(padding, rows.dtype))
-
-
-def with_few_lengths(dataset: tf.data.Dataset, padding_id: int, max_length: int | None) -> tf.data.Dataset:
-    """Pad each batch whose length varies to the next of a few lengths, but never beyond `max_length`."""
-
-    def shortfall(ids: tf.Tensor) -> Any:
-        """How many columns the ids lack. It is 0 if the dataset gives them the same length in every batch."""
-        _require_numbers(ids.dtype.is_numeric)
-        if ids.shape.rank not in (2, None) or (ids.shape.rank and ids.shape[1]):
-            return 0
-        length = sizes(tf.ensure_shape(ids, (None, None)))[1]
-        wanted = tf.gather(_PADDED_LENGTHS, tf.searchsorted(_PADDED_LENGTHS, [length])[0])
-        return tf.maximum(tf.minimum(wanted, max_length or wanted) - length, 0)
-
-    def padded(rows: tf.Tensor, columns: Any, value: int) -> tf.Tensor:
-        if isinstance(columns, int):
-            return rows
-        # Weights may have one entry for each row, and so no axis to pad.
-        paddings = tf.stack([[0, 0], [0, columns]])[: rows.shape.rank or tf.rank(rows)]
-        return tf.pad(rows, paddings, constant_values=tf.cast(value, rows.dtype))
-
-    def pad_batch(*data: Any) -> Any:
-        inputs, *targets = dense_batch(data, padding_id)
-        if len(inputs) not in (2, 4):  # Only a subclass can know what these inputs are.
-            return inputs, *targets
-        source, target = map(shortfall, inputs[:2])
-        inputs = tuple(map(padded, inputs, (source, target) * 2, (padding_id, padding_id, 0, 0)))
-        return inputs, *map(padded, targets, (target, target), (padding_id, 0))
-
-    return dataset.map(tf.autograph.experimental.do_not_convert(pad_batch)).prefetch(1)
+    require_numbers(rows.dtype.is_numeric or rows.dtype.is_bool)
+    return rows.to_tensor(rows.dtype.as_numpy_dtype(padding))
 
 
 def require_ids(name: str, ids: np.ndarray, vocabulary_size: int, ignored: Collection[int] = ()) -> None:
     """Refuse an id outside the vocabulary. In a compiled step, XLA would silently read another row."""
-    _require_numbers(ids.dtype.kind not in "OSU")
+    require_numbers(ids.dtype.kind not in "OSU")
     outside = set(np.unique(ids[(ids < 0) | (ids >= vocabulary_size)]).tolist()) - set(ignored)
     if outside:
         raise InputError(
@@ -113,6 +82,6 @@ def require_right_padding(target_ids: np.ndarray, padding_id: int) -> None:
         )
 
 
-def _require_numbers(are_numbers: bool) -> None:
+def require_numbers(are_numbers: bool) -> None:
     if not are_numbers:
         raise InputError("The model takes token ids, but was given text. Tokenise the text first.")

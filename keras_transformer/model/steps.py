@@ -1,53 +1,58 @@
-"""One training or test step. The loss is the mean over the real tokens of all replicas together."""
+"""What a training or test step is on every backend. The loss is the mean over the real tokens of a batch.
 
+`tensorflow_steps.py`, `jax_steps.py` and `torch_steps.py` each add their backend's way of taking gradients.
+"""
+
+import contextlib
 import inspect
 import random
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import keras
-import tensorflow as tf
+import numpy as np
+from keras import ops
 
 from keras_transformer.errors import InputError, require, require_positive
-from keras_transformer.keras_internals import ModelWithoutTrialBatch, all_layers, apply_summed
-from keras_transformer.layers.residual import dropout_keys
+from keras_transformer.keras_internals import ModelWithoutTrialBatch, all_layers
 from keras_transformer.losses import (
     IGNORED_LABEL,
     SmoothedCrossEntropy,
     TokenFunction,
     ignored_as_padding,
     loss_for_logits,
-    score_tokens,
     setting_of,
     token_weights,
 )
 from keras_transformer.metrics import TokenAccuracy, metric_for_logits
+from keras_transformer.model.inputs import dense_batch, require_ids, require_right_padding
 from keras_transformer.optimizers import recipe_for
 from keras_transformer.options.model import ModelOptions
-from keras_transformer.tensors import sizes
+from keras_transformer.tensors import BACKEND, Shape, Tensor, gather, sizes
 
 
 class LabelledBatch(NamedTuple):
     """What a step works on. `weights` has an entry for each label, which is 0 for padding."""
 
-    inputs: tuple[tf.Tensor, ...]
-    labels: tf.Tensor
-    weights: tf.Tensor
+    inputs: tuple[Tensor, ...]
+    labels: Tensor
+    weights: Tensor
 
 
-class StepStatistics(NamedTuple):
-    """One training step over all replicas. The first three are sums over its real target tokens."""
+class Progress:
+    """The variables that set a step's dropout. In here, Keras does not take them for weights."""
 
-    loss: float
-    negative_log_likelihood: float  # Without label smoothing.
-    correct: float
-    tokens: float
-    gradient_norm: float  # Before clipping. Not finite in a step that float16 loss scaling skips.
-    learning_rate: float
+    def __init__(self) -> None:
+        # The seed comes from Python's `random`, which `keras.utils.set_random_seed` seeds.
+        self.seed, self.step = state("seed", random.getrandbits(31)), state("step", 0)
+
+
+def state(name: str, value: int, shape: Shape = (), dtype: str = "int") -> keras.Variable:
+    options = {"trainable": False, "autocast": False, "aggregation": "only_first_replica", "name": name}
+    return keras.Variable(keras.initializers.Constant(value), shape, dtype, **options)
 
 
 class StepModel(ModelWithoutTrialBatch):
-    """`compile`, `train_step` and `test_step` for a model from token ids to logits."""
+    """`compile`, the loss and the checks of a batch, for a model from token ids to logits."""
 
     vocabulary_size: int
     target_vocabulary_size: int
@@ -57,32 +62,29 @@ class StepModel(ModelWithoutTrialBatch):
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        # Keras must not count these among the weights, so they are plain TensorFlow variables. The seed comes
-        # from Python's `random`, which `keras.utils.set_random_seed` seeds.
-        self._dropout_seed = _state(tf.constant(random.getrandbits(31), tf.int64))
-        self._step = _state(tf.constant(0, tf.int64))
-        self._statistics = _state(tf.zeros(len(StepStatistics._fields)))
+        self._progress = Progress()
 
     @property
     def step(self) -> int:
         """The number of training steps taken. Dropout and the order of the data are functions of it."""
-        return int(self._step.numpy())
+        return int(self._progress.step.numpy())
 
     @step.setter
     def step(self, value: int) -> None:
-        self._step.assign(value)
+        self._progress.step.assign(value)
 
     @property
     def dropout_seed(self) -> int:
-        return int(self._dropout_seed.numpy())
+        return int(self._progress.seed.numpy())
 
     @dropout_seed.setter
     def dropout_seed(self, value: int) -> None:
-        self._dropout_seed.assign(value)
+        self._progress.seed.assign(value)
 
-    def last_step(self) -> StepStatistics:
-        """What the latest training step measured. Keras's own logs are means over the epoch so far."""
-        return StepStatistics(*self._statistics.numpy().tolist())
+    @property
+    def num_replicas(self) -> int:
+        """How many batches of `make_dataset` one step takes."""
+        return 1
 
     def require_vocabulary(self, size: int, padding_id: int, target_size: int | None = None) -> None:
         """Refuse a tokenizer that is not the model's. `target_size` is for one with two vocabularies."""
@@ -119,7 +121,7 @@ class StepModel(ModelWithoutTrialBatch):
         """As in Keras, with the model's recipe for whatever is left out, and XLA also on a CPU.
 
         Losses and metrics receive logits, and are averaged over real tokens. So is a function of yours that
-        returns its own mean over the batch's tokens.
+        returns its own mean over the batch's tokens. PyTorch has no XLA, and runs its steps op by op.
 
         Args:
             accumulation_steps: work through each batch in this many parts, to save memory. The update
@@ -134,7 +136,7 @@ class StepModel(ModelWithoutTrialBatch):
         vocabulary = self.target_vocabulary_size, self.padding_id
         self._token_loss = TokenFunction(loss, *vocabulary)
         self._ignored_labels = tuple({IGNORED_LABEL, setting_of(loss, "ignore_class")} - {None})
-        metrics = tf.nest.flatten([metrics or [], weighted_metrics or []])
+        metrics = keras.tree.flatten([metrics or [], weighted_metrics or []])
         metrics = [metric_for_logits(metric, *vocabulary) for metric in metrics]
         if not metrics and isinstance(loss, SmoothedCrossEntropy):
             metrics = [TokenAccuracy(self.padding_id)]
@@ -146,9 +148,18 @@ class StepModel(ModelWithoutTrialBatch):
             weighted_metrics=metrics or None,
             run_eagerly=run_eagerly,
             steps_per_execution=steps_per_execution,
-            jit_compile=self._use_xla and not self._is_replicated,
+            jit_compile=self._compiles_steps and self.num_replicas == 1,
             auto_scale_loss=auto_scale_loss,
         )
+
+    @property
+    def _compiles_steps(self) -> bool:
+        """`_use_xla` is what was asked for, which a `.keras` file takes to the other backends."""
+        return self._use_xla and BACKEND != "torch"
+
+    def compile_with_recipe(self) -> None:
+        """What `fit` does for a model that has not been compiled, such as one from `Translator.load`."""
+        self.compile()
 
     def get_compile_config(self) -> dict[str, Any]:
         if not self.compiled:
@@ -166,20 +177,13 @@ class StepModel(ModelWithoutTrialBatch):
     def build_added_layers(self) -> None:
         """Call the model once if a subclass has added layers that have yet to create their weights."""
         if not all(layer.built for layer in all_layers(self)):
-            ids = tf.zeros((1, 1), tf.int32)
+            ids = ops.zeros((1, 1), "int32")
             self((ids, ids))
 
     def build_training_state(self) -> None:
-        with self.distribute_strategy.scope():
-            if not self.optimizer.built:
-                self.optimizer.build(self.trainable_variables)
-            # Keras creates its metrics in their first update. A weight of zero leaves them as they were.
-            labels = tf.zeros((1, 1), tf.int32)
-            logits, weights = tf.zeros((1, 1, self.target_vocabulary_size)), tf.zeros((1, 1))
-            if self._is_replicated:
-                self.distribute_strategy.run(
-                    self.compute_metrics, ((labels, labels), labels, logits, weights)
-                )
+        if not self.optimizer.built:
+            self.optimizer.build(self.trainable_variables)
+        self.build_metrics(ops.zeros((1, 1), "int32"), ops.zeros((1, 1, self.target_vocabulary_size)))
 
     def compute_loss(
         self,
@@ -188,7 +192,7 @@ class StepModel(ModelWithoutTrialBatch):
         y_pred: Any = None,
         sample_weight: Any = None,
         training: bool = True,
-    ) -> tf.Tensor:
+    ) -> Tensor:
         """The compiled loss, averaged over the batch's real tokens, plus the layers' own losses.
 
         An override must return such a mean too. In `fit`, `sample_weight` has a weight for each label, which
@@ -198,9 +202,9 @@ class StepModel(ModelWithoutTrialBatch):
         losses, weights = self._token_loss(
             labels, y_pred, token_weights(labels, sample_weight, self.padding_id)
         )
-        total = tf.reduce_sum(losses * weights)
-        penalty = sum(tf.cast(value, tf.float32) for value in self.losses)
-        return tf.math.divide_no_nan(total, tf.reduce_sum(weights)) + penalty
+        total = ops.sum(losses * weights)
+        penalty = sum(ops.cast(value, "float32") for value in self.losses)
+        return ops.divide_no_nan(total, ops.sum(weights)) + penalty
 
     def save_own_variables(self, store: Any) -> None:
         super().save_own_variables(store)
@@ -210,110 +214,76 @@ class StepModel(ModelWithoutTrialBatch):
         super().load_own_variables({key: store[key] for key in store.keys() if key != "progress"})  # noqa: SIM118
         self.dropout_seed, self.step = store["progress"]
 
-    def train_step(self, data: Any) -> dict[str, tf.Tensor]:
-        batch = self._batch(data)
-        tokens = _sum_over_replicas(tf.reduce_sum(batch.weights))
-        scale = self.optimizer.scale_loss(tf.constant(1.0))
-        replica = tf.distribute.get_replica_context().replica_id_in_sync_group
-        keys = tuple(tf.cast(key, tf.int64) for key in (self._dropout_seed, self._step, replica))
-        gradients, sums = self._on_replica(self._gradients)(batch, tf.math.divide_no_nan(scale, tokens), keys)
+    def guarded(self) -> contextlib.AbstractContextManager[None]:
+        """The block in which `fit`, `evaluate` and `predict` run."""
+        return contextlib.nullcontext()
 
-        gradients, sums = _sum_over_replicas((gradients, sums))
-        norm = tf.linalg.global_norm(gradients) / scale
-        rate = tf.cast(self.optimizer.learning_rate, tf.float32)
-        self._statistics.assign(tf.concat([sums, [tokens, norm, rate]], 0))
-        if self._is_replicated:
-            apply_summed(self.optimizer, gradients, self.trainable_weights)
-        else:
-            self.optimizer.apply(gradients, self.trainable_weights)
-        self._step.assign_add(1)
-        return self._step_logs()
+    def stream(self, batches: Any, start: int) -> Any:
+        """The endless batches of `make_dataset` from step `start` on."""
+        return batches.stream(start)
 
-    def test_step(self, data: Any) -> dict[str, tf.Tensor]:
-        def measure(batch: LabelledBatch) -> tf.Tensor:
-            return self._sum_over_parts(batch, lambda part, _: self._measure(part, training=False))
+    def check_batches(self, *batches: Any) -> None:
+        """Refuse dense batches that the model would misread. Inside a step, XLA would drop the checks."""
+        for inputs, labels, weights in map(keras.utils.unpack_x_y_sample_weight, batches):
+            if len(inputs) not in (2, 4):  # Only a subclass can know what these inputs are.
+                return
+            source_ids, target_ids = map(ops.convert_to_numpy, inputs[:2])
+            if target_ids.ndim < 2:
+                raise InputError("`target_ids` must be (batch, length). A dataset must be in batches.")
+            if source_ids.ndim == 2:  # A subclass may encode something else than ids.
+                require_ids("source_ids", source_ids, self.vocabulary_size)
+            require_ids("target_ids", target_ids, self.target_vocabulary_size)
+            if labels is not None and self.compiled:
+                require_right_padding(target_ids, self.padding_id)
+                self._check_labels(ops.convert_to_numpy(labels), target_ids.shape, weights)
 
-        self._on_replica(measure)(self._batch(data))
-        return self._step_logs()
-
-    def _step_logs(self) -> dict[str, tf.Tensor]:
-        logs, strategy = self.get_metrics_result(), self.distribute_strategy
-        if self._is_replicated and len(strategy.extended.worker_devices) < strategy.num_replicas_in_sync:
-            # Keras averages the logs of several workers along a first axis, which a scalar lacks.
-            return tf.nest.map_structure(lambda value: tf.expand_dims(value, 0), logs)
-        return logs
-
-    @property
-    def _is_replicated(self) -> bool:
-        return self.distribute_strategy.num_replicas_in_sync > 1
-
-    def _on_replica(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        """With several replicas, compile this part alone, since XLA cannot compile their communication."""
-        if self._use_xla and self._is_replicated:
-            return tf.function(function, jit_compile=True, autograph=False)
-        return function
+    def _check_labels(self, labels: np.ndarray, shape: tuple[int, ...], weights: Any) -> None:
+        if labels.shape != shape:
+            raise InputError(
+                f"The labels have the shape {labels.shape}, but `target_ids` has {shape}. For a target that "
+                "runs from its start token to its end token, they are target[:, 1:] and target[:, :-1]."
+            )
+        require_ids("y", labels, self.target_vocabulary_size, self._ignored_labels)
+        if (
+            weights is not None
+            and not self._token_loss.can_be_weighted
+            and not np.isin(ops.convert_to_numpy(weights), (0, 1)).all()
+        ):
+            raise InputError(
+                "The loss gives one number for the batch, which cannot be taken apart into tokens, so it "
+                "cannot follow `sample_weight`. Make it return a value for each token, as (batch, length)."
+            )
 
     def _batch(self, data: Any) -> LabelledBatch:
-        inputs, labels, weights = keras.utils.unpack_x_y_sample_weight(data)
+        inputs, labels, weights = keras.utils.unpack_x_y_sample_weight(dense_batch(data, self.padding_id))
         require(labels is not None, "y", "the target ids, one step ahead of the decoder's input", labels)
         for ignored in self._ignored_labels:
             labels = ignored_as_padding(labels, self.padding_id, ignored)
         return LabelledBatch(tuple(inputs), labels, token_weights(labels, weights, self.padding_id))
 
-    def _gradients(self, batch: LabelledBatch, scale: tf.Tensor, keys: tuple[tf.Tensor, ...]) -> Any:
-        """The gradients of `scale` times the summed loss, and the sums of `_measure`."""
-        weights = [weight.value for weight in self.trainable_weights]
-
-        def of_part(part: LabelledBatch, index: tf.Tensor | int) -> Any:
-            with tf.GradientTape() as tape, dropout_keys(*keys, index):
-                sums = self._measure(part, training=True)
-                objective = sums[0] * scale
-            gradients = tape.gradient(objective, weights, unconnected_gradients="zero")
-            return [tf.convert_to_tensor(gradient) for gradient in gradients], sums
-
-        zeros = [tf.zeros(weight.shape, weight.dtype) for weight in weights]
-        return self._sum_over_parts(batch, of_part, zeros)
-
-    def _sum_over_parts(
-        self, batch: LabelledBatch, function: Callable[..., Any], gradients: Any = None
-    ) -> Any:
-        """Add up `function(part, index)` over the `accumulation_steps` parts of a batch."""
-        count = self._accumulation_steps
+    def _part(self, batch: LabelledBatch, index: Tensor | int) -> LabelledBatch:
+        """One of the `accumulation_steps` parts of a batch. All have the same size."""
+        count, rows = self._accumulation_steps, sizes(batch.labels)[0]
         if count == 1:
-            return function(batch, 0)
-        rows = sizes(batch.labels)[0]
+            return batch
+        # The last part is filled up with copies of the last row, which weigh nothing.
         size = (rows + count - 1) // count
+        chosen = index * size + ops.arange(size, dtype="int32")
+        part = keras.tree.map_structure(lambda whole: gather(whole, ops.minimum(chosen, rows - 1)), batch)
+        return part._replace(weights=part.weights * ops.cast(chosen < rows, "float32")[:, None])
 
-        def add_part(index: tf.Tensor, total: Any) -> Any:
-            # The last part is filled up with copies of the last row, which weigh nothing.
-            chosen = index * size + tf.range(size)
-            part = tf.nest.map_structure(lambda x: tf.gather(x, tf.minimum(chosen, rows - 1)), batch)
-            part = part._replace(weights=part.weights * tf.cast(chosen < rows, tf.float32)[:, None])
-            return index + 1, tf.nest.map_structure(tf.add, total, function(part, index))
-
-        start = tf.zeros(3) if gradients is None else (gradients, tf.zeros(3))
-        return tf.while_loop(lambda index, _: index < count, add_part, (0, start), parallel_iterations=1)[1]
-
-    def _measure(self, batch: LabelledBatch, training: bool) -> tf.Tensor:
-        """Run the model and update the metrics. Returns the first three sums of `StepStatistics`."""
+    def _measure(self, batch: LabelledBatch, training: bool) -> tuple[Tensor, Tensor]:
+        """Run the model and update the metrics. Returns the loss, summed over the tokens, and the logits."""
         logits = self(batch.inputs, training=training)
         # As in Keras, an override need not take `training`.
         mode = {"training": training} if "training" in inspect.signature(self.compute_loss).parameters else {}
         loss = self.compute_loss(
             x=batch.inputs, y=batch.labels, y_pred=logits, sample_weight=batch.weights, **mode
         )
-        loss, logits = tf.cast(loss, tf.float32), tf.stop_gradient(logits)
+        loss, logits = ops.cast(loss, "float32"), ops.stop_gradient(logits)
 
-        tokens = tf.reduce_sum(batch.weights)
-        next(metric for metric in self.metrics if metric.name == "loss").update_state(loss, tokens)
+        tokens = ops.sum(batch.weights)
+        tracker = next(metric for metric in self.metrics if metric.name == "loss")
+        tracker.update_state(ops.stop_gradient(loss), tokens)
         self.compute_metrics(batch.inputs, batch.labels, logits, batch.weights)
-        _, *scores = score_tokens(logits, batch.labels)
-        return tf.stack([loss * tokens, *(tf.reduce_sum(values * batch.weights) for values in scores)])
-
-
-def _state(value: tf.Tensor) -> tf.Variable:
-    return tf.Variable(value, trainable=False, aggregation=tf.VariableAggregation.ONLY_FIRST_REPLICA)
-
-
-def _sum_over_replicas(values: Any) -> Any:
-    return tf.distribute.get_replica_context().all_reduce(tf.distribute.ReduceOp.SUM, values)
+        return loss * tokens, logits

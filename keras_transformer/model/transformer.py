@@ -3,7 +3,7 @@
 from typing import Any, Self, Unpack
 
 import keras
-import tensorflow as tf
+from keras import ops
 
 from keras_transformer.errors import InputError, require
 from keras_transformer.keras_internals import allow_new_layers
@@ -20,7 +20,6 @@ from keras_transformer.layers.embedding import embedding_initializer
 from keras_transformer.layers.positions import absolute_positions
 from keras_transformer.layers.projection import add_lora, inherited
 from keras_transformer.layers.residual import Dropout
-from keras_transformer.machine import refuse_forked_child
 from keras_transformer.manifests import require_readable
 from keras_transformer.model.fitting import FittingModel
 from keras_transformer.model.inputs import dense_inputs
@@ -33,6 +32,7 @@ from keras_transformer.options.model import (
     StackOptions,
     preset_options,
 )
+from keras_transformer.tensors import Tensor, sizes
 
 FORMAT_VERSION = 3  # Of the configuration and the weights in a `.keras` file.
 
@@ -80,8 +80,6 @@ class Transformer(FittingModel):
             dropout=dropout,
             normalize_first=normalize_first,
         )
-        require_tensorflow_backend()
-        refuse_forked_child()
         super().__init__(**others)
         self.options = options = options.spelled_out()
         self.vocabulary_size = options.vocabulary_size
@@ -171,18 +169,16 @@ class Transformer(FittingModel):
         """The longest sequence that the model can read. Only learned positions set a limit."""
         return None if self.source_positions is None else self.options.max_positions
 
-    def call(self, inputs: Any, training: bool = False) -> tf.Tensor:
+    def call(self, inputs: Any, training: bool = False) -> Tensor:
         return self.logits(self.decode(inputs, training))
 
-    def encode(
-        self, source_ids: tf.Tensor, segments: tf.Tensor | None = None, training: bool = False
-    ) -> tf.Tensor:
+    def encode(self, source_ids: Tensor, segments: Tensor | None = None, training: bool = False) -> Tensor:
         """The encoder's output, `(batch, source_length, hidden_dim)`."""
         source = self._embed(self.source_embedding, self.source_positions, source_ids, segments, training)
         mask = self.padding_mask(source_ids) if segments is None else segment_mask(segments, segments)
         return self.encoder(source, attention_mask=mask, training=training)
 
-    def decode(self, inputs: Any, training: bool = False) -> tf.Tensor:
+    def decode(self, inputs: Any, training: bool = False) -> Tensor:
         """The decoder's output for the model's inputs, `(batch, target_length, hidden_dim)`."""
         inputs = dense_inputs(inputs, self.padding_id)
         rule = "(source_ids, target_ids), followed in packed rows by their segments"
@@ -200,24 +196,24 @@ class Transformer(FittingModel):
         )
         return self.decoder(target, memory, self_mask, cross_mask, training=training)
 
-    def logits(self, hidden: tf.Tensor) -> tf.Tensor:
+    def logits(self, hidden: Tensor) -> Tensor:
         """Project the decoder's output onto the vocabulary (section 3.4), in float32."""
         if self._untied_output is not None:
             logits = active_ops().project(hidden, self._untied_output, transpose_b=True)
         else:
             logits = self.target_embedding.logits(hidden)
-        logits = tf.cast(logits, tf.float32)
+        logits = ops.cast(logits, "float32")
         return logits if self.output_bias is None else logits + self.output_bias.value
 
-    def padding_mask(self, source_ids: tf.Tensor) -> tf.Tensor:
-        return key_padding_mask(tf.not_equal(source_ids, self.padding_id))
+    def padding_mask(self, source_ids: Tensor) -> Tensor:
+        return key_padding_mask(ops.not_equal(source_ids, self.padding_id))
 
     def _embed(
-        self, embedding: Any, learned: Any, ids: tf.Tensor, segments: tf.Tensor | None, training: bool
-    ) -> tf.Tensor:
+        self, embedding: Any, learned: Any, ids: Tensor, segments: Tensor | None, training: bool
+    ) -> Tensor:
         if training and self.token_dropout.rate:
-            is_kept = self.token_dropout.call(tf.ones_like(ids, tf.float32), True) > 0
-            ids = tf.where(is_kept, ids, self.padding_id)
+            is_kept = self.token_dropout.call(ops.ones_like(ids, "float32"), True) > 0
+            ids = ops.where(is_kept, ids, self.padding_id)
         positions = None if segments is None else _positions_in_segments(segments)
         # Calling `call` itself attaches no Keras mask. A mask would hide the dropped tokens, and also the
         # start token of vocabularies in which that is the padding token.
@@ -270,7 +266,8 @@ class Transformer(FittingModel):
         **kwargs: Any,
     ) -> Any:
         """As in Keras, from `(source_ids, target_ids)` to logits. For text, use `Translator.export`."""
-        ids = [tf.TensorSpec((None, None), tf.int32, name) for name in ("source_ids", "target_ids")]
+        require_tensorflow_backend("An export")
+        ids = [keras.InputSpec("int32", (None, None), name=name) for name in ("source_ids", "target_ids")]
         return super().export(filepath, format, verbose, input_signature or [tuple(ids)], **kwargs)
 
     def named_weights(self) -> dict[str, keras.Variable]:
@@ -295,8 +292,8 @@ class Transformer(FittingModel):
         return model
 
 
-def _positions_in_segments(segments: tf.Tensor) -> tf.Tensor:
+def _positions_in_segments(segments: Tensor) -> Tensor:
     """Each token's position in its own sentence: the number of earlier tokens in the same segment."""
-    columns = tf.range(tf.shape(segments)[1])
+    columns = ops.arange(sizes(segments)[1], dtype="int32")
     up_to_here = segment_mask(segments, segments) & (columns <= columns[:, None])
-    return tf.reduce_sum(tf.cast(up_to_here, tf.int32), axis=-1) - 1
+    return ops.sum(ops.cast(up_to_here, "int32"), axis=-1) - 1

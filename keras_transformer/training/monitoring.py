@@ -25,9 +25,10 @@ from tqdm import tqdm
 from keras_transformer.data.inspection import printable
 from keras_transformer.errors import InputError, require, require_positive
 from keras_transformer.files import StrPath, atomic_file, plain_name
+from keras_transformer.layers.base import require_tensorflow_backend
 from keras_transformer.model import Transformer
 from keras_transformer.model.copies import Description, assign_weights, float32_copy, weights_of
-from keras_transformer.model.steps import StepStatistics
+from keras_transformer.model.tensorflow_steps import StepStatistics
 from keras_transformer.plots.images import figure_bytes
 from keras_transformer.storage.exports import writing_to
 from keras_transformer.text.tokenizer import Tokenizer
@@ -49,6 +50,7 @@ class Periodic(keras.callbacks.Callback):
     """
 
     def __init__(self, every: int | None) -> None:
+        require_tensorflow_backend(f"The callback {type(self).__name__}")
         super().__init__()
         if every is not None:
             require_positive(every=every)

@@ -81,7 +81,7 @@ def train(
 
 def run_training(given: Configuration, config: StrPath | None) -> tuple[Path, str | None]:
     """Returns the run's folder and, on the chief worker, a sentence that names its best model."""
-    require_tensorflow_backend()
+    require_tensorflow_backend("`train`")
     if config:
         given = given.filled(Configuration.read(config).given())
     if not given.output:

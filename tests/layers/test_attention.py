@@ -2,11 +2,13 @@ import keras
 import numpy as np
 import pytest
 import reference
-import tensorflow as tf
+from keras import ops
 from numpy.testing import assert_allclose
 
 from keras_transformer import InputError
 from keras_transformer.layers import MultiHeadAttention, scaled_dot_product_attention
+from keras_transformer.layers.attention import fused_attention
+from keras_transformer.layers.cache import record_attention
 
 
 def normal(*shape):
@@ -31,11 +33,34 @@ def test_equation_1(as_floats):
 
 @pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
 def test_a_query_that_may_attend_to_nothing_gives_zeros(dtype):
-    query, key, value = (tf.cast(normal(2, width), dtype) for width in (4, 4, 3))
-    outputs = tf.cast(
+    query, key, value = (ops.cast(normal(2, width), dtype) for width in (4, 4, 3))
+    outputs = ops.cast(
         scaled_dot_product_attention(query, key, value, [[False, False], [True, False]]), "float32"
     )
-    assert_allclose(outputs, [np.zeros(3), tf.cast(value[0], "float32")])
+    assert_allclose(outputs, [np.zeros(3), ops.cast(value[0], "float32")])
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-5), ("bfloat16", 0.03), ("float16", 0.004)])
+@pytest.mark.parametrize("mask_shape", [None, (2, 1, 1, 5), (2, 2, 3, 5)])
+def test_the_fused_kernel_equals_equation_1(dtype, tolerance, mask_shape):
+    query, key = ops.cast(normal(2, 2, 3, 4), dtype), ops.cast(normal(2, 2, 5, 4), dtype)
+    value, mask = ops.flip(key, 1), mask_shape and random_mask(*mask_shape)
+    if mask_shape:
+        mask[1, 0, 0] = False  # This query may attend to nothing.
+    expected = ops.cast(scaled_dot_product_attention(query, key, value, mask), "float32")
+    fused = fused_attention(query, key, value, mask_shape and ops.convert_to_tensor(mask))
+    assert_allclose(ops.cast(fused, "float32"), expected, atol=tolerance)
+
+
+def test_a_layer_gives_the_same_with_the_fused_kernel_and_still_hands_in_its_weights(monkeypatch):
+    layer, inputs = MultiHeadAttention(2, 4, num_key_value_heads=1), normal(2, 3, 8)
+    expected, weights = layer(inputs, use_causal_mask=True, return_attention_scores=True)
+    monkeypatch.setattr("keras_transformer.layers.attention.IS_FUSED_FASTER", True)
+    with record_attention() as recorded:
+        layer(inputs, use_causal_mask=True)
+    assert_allclose(recorded[layer], weights)
+    monkeypatch.setattr("keras_transformer.layers.attention.attention_weights", None)
+    assert_allclose(layer(inputs, use_causal_mask=True), expected, atol=1e-5)
 
 
 @pytest.mark.parametrize("use_bias", [True, False])
@@ -92,8 +117,8 @@ def test_scores_in_the_functional_api():
 
 def test_dropout_acts_on_the_weights_in_training_only():
     layer, query, value = MultiHeadAttention(1, 4, dropout=0.5), normal(1, 200, 4), normal(1, 1, 4)
-    whole = layer(query, value).numpy()[0]
-    dropped = layer(query, value, training=True).numpy()[0]
+    whole = np.asarray(layer(query, value))[0]
+    dropped = np.asarray(layer(query, value, training=True))[0]
     kept = dropped.any(axis=1)  # There is one key, so a query gets twice its value or nothing.
     assert 70 < kept.sum() < 130
     assert_allclose(dropped[kept], 2 * whole[kept], atol=1e-5)

@@ -4,7 +4,6 @@ import keras
 import numpy as np
 import pytest
 import reference
-import tensorflow as tf
 from numpy.testing import assert_allclose
 
 from keras_transformer import InputError, layers
@@ -27,7 +26,7 @@ def test_equation_2():
     assert_allclose(tanh(INPUTS), expected, atol=1e-5)
 
 
-def test_feed_forward_can_be_vectorized():
+def test_feed_forward_can_be_vectorized(tf):
     layer = layers.FeedForward(12)
     expected = reference.feed_forward(random_weights(layer, INPUTS), INPUTS)
     for one in (layer, lambda sequence: layer(sequence[None])[0]):
@@ -35,7 +34,7 @@ def test_feed_forward_can_be_vectorized():
         assert_allclose(found, expected, atol=1e-5)
 
 
-def test_feed_forward_takes_a_ragged_matrix():
+def test_feed_forward_takes_a_ragged_matrix(tf):
     layer = layers.FeedForward(12)
     expected = reference.feed_forward(random_weights(layer, INPUTS), INPUTS[0])
     assert_allclose(layer(tf.RaggedTensor.from_tensor(INPUTS[0])).numpy(), expected, atol=1e-5)
@@ -53,7 +52,7 @@ def test_residual_around_a_stock_layer(normalize_first):
 @both_norms
 def test_a_sublayer_may_have_another_dtype(normalize_first):
     layer = layers.Residual(layers.FeedForward(4), 0.0, normalize_first, dtype="mixed_float16")
-    assert layer(INPUTS).dtype == "float16"
+    assert keras.backend.standardize_dtype(layer(INPUTS).dtype) == "float16"
 
 
 @both_norms

@@ -7,7 +7,6 @@ import keras
 import numpy as np
 import pytest
 import reference
-import tensorflow as tf
 from numpy.testing import assert_allclose
 from toys import VARIANTS
 
@@ -111,7 +110,7 @@ def test_masks_flow_by_themselves_and_a_saved_model_loads(case, tmp_path):
 
 
 @pytest.mark.parametrize("case", [case for case in CASES if "block" not in case])
-def test_one_graph_serves_every_size_and_keeps_the_masks(case):
+def test_one_graph_serves_every_size_and_keeps_the_masks(case, tf):
     model = functional_model(case)
     graph = tf.function(model, autograph=False).get_concrete_function(
         (tf.TensorSpec((None, None), "int64"),) * 2
@@ -129,10 +128,11 @@ def test_mixed_precision(case, policy):
     half(*inputs)
     half.set_weights(full.get_weights())
     outputs = half(*inputs)
-    assert outputs.dtype == half(*inputs, training=True).dtype == policy.removeprefix("mixed_")
+    assert outputs.dtype == half(*inputs, training=True).dtype
+    assert keras.backend.standardize_dtype(outputs.dtype) == policy.removeprefix("mixed_")
     assert [weight.dtype for weight in half.weights] == ["float32"] * len(full.weights)
     assert_allclose(
-        outputs.numpy().astype("float32"), expected, atol=0.02 if policy == "mixed_float16" else 0.15
+        keras.ops.cast(outputs, "float32"), expected, atol=0.02 if policy == "mixed_float16" else 0.15
     )
 
 

@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
-import tensorflow as tf
+from keras import ops
 from numpy.testing import assert_allclose, assert_array_equal
 
 from keras_transformer.layers.residual import Dropout, dropout_keys
@@ -16,7 +16,7 @@ SIZE = 512 * 512
 def masks(*keys, count=1, rate=0.3):
     """The masks of the first `count` dropout layers of a step."""
     with dropout_keys(*keys):
-        return [Dropout(rate)(tf.ones(SHAPE), training=True).numpy().ravel() > 0 for _ in range(count)]
+        return [np.ravel(Dropout(rate)(ops.ones(SHAPE), training=True)) > 0 for _ in range(count)]
 
 
 def assert_uncorrelated(first, second):
@@ -26,7 +26,7 @@ def assert_uncorrelated(first, second):
 @pytest.mark.parametrize("rate", [0.01, 0.1, 0.3, 0.9])
 def test_rate_and_scale(rate):
     with dropout_keys(7):
-        outputs = Dropout(rate)(tf.ones(SHAPE), training=True).numpy()
+        outputs = np.asarray(Dropout(rate)(ops.ones(SHAPE), training=True))
     assert_allclose(np.unique(outputs), [0, 1 / (1 - rate)], rtol=1e-6)
     assert np.mean(outputs == 0) == pytest.approx(rate, abs=5 * (rate * (1 - rate) / SIZE) ** 0.5)
 
@@ -49,7 +49,19 @@ def test_layers_steps_replicas_and_seeds_are_independent():
         assert_uncorrelated(first, second)
 
 
-def test_a_step_is_a_function_of_its_keys_also_under_xla():
+def test_every_backend_has_the_masks_of_the_hash_in_plain_integers():
+    def scramble(bits):
+        for shift, factor in ((16, 0x85EBCA6B), (13, 0xC2B2AE35), (16, 1)):
+            bits %= 2**32
+            bits = (bits ^ bits >> shift) * factor
+        return bits
+
+    key = scramble(scramble(scramble(0x9E3779B1 + 2**31 - 1) + 7))
+    expected = [scramble(position * 0x9E3779B1 + key) >= int(0.3 * 2**32) for position in range(2000)]
+    assert_array_equal(masks(2**31 - 1, 7)[0][:2000], expected)
+
+
+def test_a_step_is_a_function_of_its_keys_also_under_xla(tf):
     layer = Dropout(0.3)
 
     @tf.function(jit_compile=True, autograph=False)
@@ -61,7 +73,7 @@ def test_a_step_is_a_function_of_its_keys_also_under_xla():
         assert_array_equal(compiled(tf.constant(step, tf.int64)), masks(5, step, count=2))
 
 
-def test_without_keys_each_layer_and_each_call_of_a_graph_is_new():
+def test_without_keys_each_layer_and_each_call_of_a_graph_is_new(tf):
     layers = [Dropout(0.3), Dropout(0.3)]
     graph = tf.function(lambda: [layer(tf.ones(SIZE), training=True) for layer in layers], autograph=False)
     for first, second in itertools.combinations([*graph(), *graph()], 2):

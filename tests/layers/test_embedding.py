@@ -1,3 +1,4 @@
+import keras
 import numpy as np
 import pytest
 import reference
@@ -35,7 +36,7 @@ def test_marian_layout_and_zero_padding():
     signal = reference.positional_encoding(4, 8)
     outputs = layer(IDS)
     assert_allclose(outputs, tokens + np.hstack([signal[:, 0::2], signal[:, 1::2]]), atol=1e-5)
-    assert_array_equal(outputs._keras_mask, IDS != 6)
+    assert_array_equal(layer.compute_mask(IDS), IDS != 6)
 
 
 def test_positions_can_restart():
@@ -48,7 +49,9 @@ def test_positions_can_restart():
 def test_positions_have_no_limit_and_large_ids_are_not_rounded(dtype, tolerance):
     layer, ids = SinusoidalPositionalEmbedding(1000, 4, dtype=dtype), np.full(5000, 999)
     expected = reference.embed(table_of(layer), ids)
-    assert_allclose(layer(ids[None].astype("float32"))[0].numpy().astype("float32"), expected, atol=tolerance)
+    assert_allclose(
+        keras.ops.cast(layer(ids[None].astype("float32"))[0], "float32"), expected, atol=tolerance
+    )
 
 
 def test_scaled_embeddings_start_with_unit_variance():

@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 import reference
-import tensorflow as tf
 from numpy.testing import assert_allclose, assert_array_equal
 from toys import VARIANTS, random_options
 
@@ -79,10 +78,16 @@ def test_attention_dropout_reaches_every_attention_in_training_only():
     assert decoder.blocks[0].cross_attention.sublayer.dropout.rate == 0.5
 
 
-def test_a_sequence_beyond_the_learned_positions_is_never_silently_clamped():
+def test_a_sequence_beyond_the_learned_positions_is_refused():
     layer = layers.LearnedPositions(4)
     with pytest.raises(InputError, match=r"9 tokens is too long.*max_positions=4"):
         layer(INPUTS)
+    with pytest.raises(InputError, match="9 tokens is too long"):
+        layer(INPUTS, np.arange(9)[None])
+
+
+def test_a_length_that_xla_learns_too_late_is_never_silently_clamped(tf):
+    layer = layers.LearnedPositions(4)
     compiled = tf.function(layer, [tf.TensorSpec((None, None, 8))], jit_compile=True)
     assert_array_equal(np.isnan(compiled(INPUTS)).any((0, 2)), np.arange(9) >= 4)
 
@@ -93,7 +98,7 @@ def test_cached_steps_equal_the_whole_sequence(seed):
     decoder = layers.Decoder(2, intermediate_dim=12, **random_options(seed))
     memory = [MEMORY] if seed % 3 else []
     randomized(decoder, INPUTS, *memory)
-    whole, lengths, rows = decoder(INPUTS, *memory).numpy(), np.array([4, 2]), np.arange(2)[:, None]
+    whole, lengths, rows = np.asarray(decoder(INPUTS, *memory)), np.array([4, 2]), np.arange(2)[:, None]
     with layers.Cache(lengths) as cache:
         assert_allclose(decoder(INPUTS[:, :4], *memory), whole[:, :4], atol=5e-5)
     for offsets in ([0], [1, 2], [3]):

@@ -1,9 +1,5 @@
 """Stock Keras features either work, or say before training what is lost."""
 
-import os
-import subprocess
-import sys
-
 import keras
 import numpy as np
 import pytest
@@ -65,21 +61,3 @@ def test_export_needs_no_signature(tmp_path):
     model.export(tmp_path / "export", verbose=False)
     served = tf.saved_model.load(tmp_path / "export")
     assert_allclose(served.serve(ids), model(ids), atol=1e-5)
-
-
-def test_another_backend_gets_one_message(model_folder):
-    script = """
-import sys, keras_transformer as k
-for make in (lambda: k.Transformer(9), lambda: k.layers.Encoder(), lambda: k.Translator.load(sys.argv[1])):
-    try:
-        make()
-    except k.InputError as error:
-        print(error)
-"""
-    environment = {**os.environ, "KERAS_BACKEND": "torch"}
-    result = subprocess.run(
-        [sys.executable, "-c", script, model_folder], env=environment, capture_output=True, text=True
-    )
-    lines = result.stdout.splitlines()
-    assert len(lines) == 3, result.stderr
-    assert all(line.startswith("keras_transformer needs Keras's TensorFlow backend") for line in lines)

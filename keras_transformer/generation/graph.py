@@ -1,18 +1,25 @@
-"""Generating token ids from any model, in Python or inside a graph."""
+"""`generate` under TensorFlow, where the whole search is a graph, which may be part of a user's own."""
 
 import random
 import weakref
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, Unpack
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
 from keras_transformer.engines.keras_engine import PrefixStepper, Stepper
 from keras_transformer.engines.probing import LogitsFunction, ProbedModel
-from keras_transformer.errors import InputError, is_integer, require, require_positive
+from keras_transformer.errors import require, require_positive
+from keras_transformer.generation.arguments import (
+    PROMPTS_RULE,
+    conditions,
+    context_as_tensors,
+    require_all,
+    require_in_vocabulary,
+    require_lists_of_ids,
+)
 from keras_transformer.machine import refuse_forked_child
-from keras_transformer.options.keywords import GenerationKeywords
 from keras_transformer.options.search import GenerationOptions, seed_of_row
 from keras_transformer.search.beam import BeamSearch, Steering
 from keras_transformer.search.scoring import Bounds
@@ -20,46 +27,16 @@ from keras_transformer.search.step import NO_TOKEN
 from keras_transformer.search.strategies import Sampling
 
 
-def generate(
+def continue_prompts(
     model: LogitsFunction,
-    prompts: Sequence[Sequence[int]] | tf.Tensor | tf.RaggedTensor,
-    max_new_tokens: int | tf.Tensor,
-    *,
-    context: Any = None,
-    end_id: int | None = None,
-    banned_ids: Sequence[int] = (),
-    **options: Unpack[GenerationKeywords],
-) -> list[list[int]] | tf.RaggedTensor:
-    """Continue each prompt, greedily unless the options ask for a beam or for sampling.
-
-    The first call traces a graph. Later calls reuse it, unless the beam's width or the banned ids change.
-    A model of this package's layers keeps a cache. Any other reads its whole prefix again at each step.
-
-    Inside a `tf.function`, `max_new_tokens` and every option but `beam_size` may be tensors too.
-
-    Args:
-        model: a Keras model or a function that maps `ids`, or `(context, ids)`, to logits of the shape
-            `(batch, length, vocabulary_size)`, or to their softmax. A `Transformer` is one, with source ids
-            as its context.
-        prompts: a list of ids for each sequence, or a tensor, which may be ragged. They may differ in
-            length, but none may be empty.
-        max_new_tokens: the most tokens to add to each.
-        context: an array with a row for each prompt, such as audio frames, or a tuple of such arrays.
-        end_id: the token that ends a sequence. It is left out of the result.
-        banned_ids: tokens that are never chosen.
-        **options: `beam_size` and `length_penalty`; or `temperature`, `top_k`, `top_p` and `seed`.
-
-    Returns:
-        The new ids of each prompt: as lists, or inside a `tf.function` as a ragged tensor.
-
-    Example:
-        ```python
-        ids = keras.Input((None,), dtype="int32")
-        hidden = layers.Decoder(2, 4, 64, position_encoding="rotary")(layers.TokenEmbedding(100, 32)(ids))
-        language_model = keras.Model(ids, keras.layers.Dense(100)(hidden))
-        generate(language_model, [[5, 8, 2], [7]], max_new_tokens=10, temperature=0.8, seed=1)
-        ```
-    """
+    prompts: Any,
+    max_new_tokens: Any,
+    context: Any,
+    end_id: int | None,
+    banned_ids: tuple[int, ...],
+    options: Mapping[str, Any],
+) -> Any:
+    """The arguments and the result are those of `generate`."""
     refuse_forked_child()
     is_eager = tf.executing_eagerly()
     # An option that is a tensor of the graph has no value yet, so 1, which each allows, is checked instead.
@@ -72,8 +49,8 @@ def generate(
         return []
 
     ids, lengths = _padded(prompts)
-    context = None if context is None else tf.nest.map_structure(tf.convert_to_tensor, _arrays(context))
-    search = _search_for(model, context, settings.beam_size, tuple(banned_ids), end_id)
+    context = context_as_tensors(context)
+    search = _search_for(model, context, settings.beam_size, banned_ids, end_id)
     with tf.control_dependencies(_checks(search, context, ids, lengths, max_new_tokens)):
         end = tf.constant(NO_TOKEN if end_id is None else end_id, tf.int32)
         for_each = _for_each_prompt(settings.values() | tensors, tf.size(lengths), max_new_tokens)
@@ -84,24 +61,12 @@ def generate(
 
 def _padded(prompts: Any) -> tuple[tf.Tensor, tf.Tensor]:
     """The prompts as `(batch, length)`, and their lengths. A search hides the padding, so any id will do."""
-    rule = "a list of lists of ids, none of them empty"
     if not tf.is_tensor(prompts):
-        for prompt in prompts:
-            is_ids = np.ndim(prompt) == 1 and len(prompt) > 0 and all(map(is_integer, prompt))
-            require(is_ids, "prompts", rule, prompt)
+        require_lists_of_ids(prompts)
         prompts = tf.RaggedTensor.from_row_lengths(np.concatenate(prompts), list(map(len, prompts)))
-    require(prompts.shape.rank == 2 and prompts.dtype.is_integer, "prompts", rule, prompts)
+    require(prompts.shape.rank == 2 and prompts.dtype.is_integer, "prompts", PROMPTS_RULE, prompts)
     rows = prompts if isinstance(prompts, tf.RaggedTensor) else tf.RaggedTensor.from_tensor(prompts)
     return tf.cast(rows.to_tensor(), tf.int32), tf.cast(rows.row_lengths(), tf.int32)
-
-
-def _arrays(context: Any) -> Any:
-    """A list is the rows of one array, whereas a tuple or a dictionary holds several arrays."""
-    if not isinstance(context, list):
-        return context
-    if len({np.shape(row) for row in context}) > 1:
-        raise InputError("The rows of `context` differ in shape. Pad them as the model's masks expect.")
-    return np.asarray(context)
 
 
 class _TracedSearch(NamedTuple):
@@ -118,27 +83,11 @@ def _checks(
     search: _TracedSearch, context: Any, ids: tf.Tensor, lengths: tf.Tensor, max_new_tokens: Any
 ) -> list[tf.Operation]:
     """Refuse what the model cannot read: now, or inside a graph by the assertions that this returns."""
-    size, longest = search.vocabulary_size, search.max_length
-    conditions = {
-        f"`prompts` has an id outside the model's vocabulary of {size} tokens.": (ids >= 0) & (ids < size),
-        "`prompts` must be a list of lists of ids, none of them empty.": lengths > 0,
-        "`max_new_tokens` must be positive.": max_new_tokens > 0,
-    }
-    if context is not None:
-        counts = tf.stack([tf.shape(part)[0] for part in tf.nest.flatten(context)])
-        prompts = "prompts" if ids.shape[0] is None else f"{ids.shape[0]} prompts"
-        conditions[f"`context` must have one row for each of the {prompts}."] = counts == tf.size(lengths)
-    if longest is not None:  # The last new token is never read.
-        message = (
-            f"The model reads at most {longest} tokens, so a prompt and `max_new_tokens` may together be at "
-            f"most {longest + 1}."
-        )
-        conditions[message] = lengths + tf.cast(max_new_tokens, tf.int32) <= longest + 1
+    limit = tf.cast(max_new_tokens, tf.int32)
+    required = conditions(search.vocabulary_size, search.max_length, context, ids, lengths, limit)
     if not tf.executing_eagerly():
-        return [tf.Assert(tf.reduce_all(holds), [message]) for message, holds in conditions.items()]
-    for message, holds in conditions.items():
-        if not np.all(holds):
-            raise InputError(message)
+        return [tf.Assert(tf.reduce_all(holds), [message]) for message, holds in required.items()]
+    require_all(required)
     return []
 
 
@@ -179,11 +128,11 @@ def _search_for(
             sample = None if context is None else tf.nest.map_structure(_sample_row, context)
             # A strong reference from the trace would keep the model alive for good.
             probed = ProbedModel(weakref.proxy(model), sample)
-            _require_in_vocabulary("banned_ids", banned_ids, probed.vocabulary_size)
+            require_in_vocabulary("banned_ids", banned_ids, probed.vocabulary_size)
             run = _trace(probed, context_spec, beam_size, banned_ids)
             search = _TracedSearch(traced_for(), run, probed.vocabulary_size, probed.longest_ids())
         _last_searches[model] = search
-    _require_in_vocabulary("end_id", [end_id or 0], search.vocabulary_size)
+    require_in_vocabulary("end_id", [end_id or 0], search.vocabulary_size)
     return search
 
 
@@ -216,8 +165,3 @@ def _sample_row(part: tf.Tensor) -> tf.Tensor:
         return part[:1]
     length = 4 if part.dtype.is_integer else 32  # Frames may go through convolutions that shorten them.
     return tf.ones([1, *(size or length for size in part.shape[1:])], part.dtype)
-
-
-def _require_in_vocabulary(name: str, ids: Sequence[int], size: int) -> None:
-    if not all(0 <= token < size for token in ids):
-        raise InputError(f"`{name}` has an id outside the model's vocabulary of {size} tokens.")
