@@ -1,16 +1,18 @@
 """This package, as its users run it."""
 
 import functools
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import keras
-import tensorflow as tf
+sys.modules["jax"] = None  # type: ignore[assignment]  # TensorFlow would load it, at a cost in memory.
+import keras  # noqa: E402
+import tensorflow as tf  # noqa: E402
 
-from benchmarks.speed import workloads
-from keras_transformer import Tokenizer, Transformer, Translator, make_dataset
-from keras_transformer.options.search import SearchOptions
+from benchmarks.speed import workloads  # noqa: E402
+from keras_transformer import Tokenizer, Transformer, Translator, make_dataset  # noqa: E402
+from keras_transformer.options.search import SearchOptions  # noqa: E402
 
 
 def train(folder: str, size: str, steps: int, recipe: str = "paper") -> Callable[[], float]:

@@ -16,7 +16,11 @@ MODELS = {"tiny": "savedmodels/multi30k-en-de", "t5": "google-t5/t5-small"}
 PLAIN_TEXT = {"split_sentences": False, "protect": False}  # The peer does neither.
 DEFAULT_TEXT = {"split_sentences": True, "protect": True}
 # Each step of protection and verification has work to do in these, so that none is first traced while timed.
-HARD_TEXTS = ["The bus was late. It had 1,234 seats.", "Send <b>the red</b> file to %s at 5 pm, now."]
+HARD_TEXTS = [
+    "The bus was late. It had 1,234 seats.",
+    "Send <b>the red</b> file to %s at 5 pm.",
+    "No no no no.",
+]
 T5_PREFIX = "translate English to German: "
 VOCABULARY_SIZE = 8000
 PEER_VOCABULARY_SIZE = 6000  # In the race to a BLEU. It is the size that `train` picks.
