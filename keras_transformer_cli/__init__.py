@@ -24,7 +24,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return INTERRUPTED
 
 
-def start(command: str) -> Callable[[argparse.Namespace], None]:
+def _start(command: str) -> Callable[[argparse.Namespace], None]:
     """Prepare this process, load TensorFlow quietly, and give the function that `command` names."""
     share_gpus()
     with quiet_start():
@@ -34,8 +34,14 @@ def start(command: str) -> Callable[[argparse.Namespace], None]:
         return pkgutil.resolve_name(f"keras_transformer_cli.{command}")
 
 
+def start_worker(command: str) -> None:
+    """Prepare a process that a command has started. It is quiet, whatever it inherits from its parent."""
+    os.environ.pop("TF_CPP_MIN_LOG_LEVEL", None)
+    _start(command)
+
+
 def _run(arguments: argparse.Namespace) -> int:
-    command = start(arguments.command)
+    command = _start(arguments.command)
     try:
         command(arguments)
         sys.stdout.flush()

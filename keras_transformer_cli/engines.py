@@ -21,7 +21,7 @@ from keras_transformer.formats.text import read_line_batches
 from keras_transformer.options.search import SearchOptions
 from keras_transformer.storage.exports import ConvertedModel
 from keras_transformer.translator import Translator
-from keras_transformer_cli import start
+from keras_transformer_cli import start_worker
 from keras_transformer_cli.common import json_line, load_translator
 from keras_transformer_cli.parser import given_flags
 
@@ -83,7 +83,7 @@ def _sample(path: str, encoding: str | None, count: int) -> list[str]:
 def _in_new_process(arguments: argparse.Namespace, options: dict[str, Any], texts: list[str]) -> Trial:
     """A process of its own shows how much memory an engine needs."""
     context = multiprocessing.get_context("spawn")
-    with concurrent.futures.ProcessPoolExecutor(1, context, start, ("engines:engines",)) as pool:
+    with concurrent.futures.ProcessPoolExecutor(1, context, start_worker, ("engines:engines",)) as pool:
         return pool.submit(_trial, arguments, options, texts).result()
 
 

@@ -19,8 +19,8 @@ JOBS = {
     "defaults": translation.defaults,
     "savedmodel": translation.savedmodel,
 }
-# The race in training takes nearly as long as all the others, so it runs only when it is named.
-USUAL_PARTS = [name for name in report.TITLES if name != "learn_multi30k"]
+# These two take long for one ratio each, so they run only when they are named.
+USUAL_PARTS = [name for name in report.TITLES if name not in ("learn_multi30k", "savedmodel_t5")]
 
 
 def main() -> None:
