@@ -2,6 +2,7 @@
 
 import dataclasses
 
+import numpy as np
 import tensorflow as tf
 
 from keras_transformer.options.search import TextOptions
@@ -73,6 +74,8 @@ class Pipeline:
             found = search_until_faithful(sentences, self._search_once, model, runner, self.n, report)
         else:
             found = self._search_once(sentences)
+        if tf.executing_eagerly() and len(sentences.rows) == len(texts):  # Each text is one sentence.
+            return found
         return runner.run(join_sentences, found, sentences.rows)
 
     def _search_once(self, sentences: PlainSentences) -> Translations:
@@ -93,7 +96,7 @@ class Pipeline:
     def __call__(self, texts: tf.Tensor, options: RowOptions) -> Translations:
         """Translate `(batch,)` strings, and leave out the steps that they do not need."""
         if not self.options.protect:
-            return self.search(texts, options, tf.range(tf.size(texts)))
+            return self.search(texts, options, _row_numbers(texts))
         run, patterns = self.runner.run_protection, self.options.protected_patterns
         texts, is_cut = run(self.model.valid_rows, texts)
         is_plain = run(
@@ -101,10 +104,17 @@ class Pipeline:
         )
         # A graph takes no shortcut here, since it would then hold the search twice.
         if tf.executing_eagerly() and is_plain.numpy().all():
-            translations = self.search(texts, options, tf.range(tf.size(texts)))
+            translations = self.search(texts, options, _row_numbers(texts))
         else:
             translations = self.translate(texts, options, is_plain)
         return translations._replace(truncated=translations.truncated | is_cut)
+
+
+def _row_numbers(texts: tf.Tensor) -> tf.Tensor:
+    """Op by op, TensorFlow's `range` takes as long as a whole traced step."""
+    if tf.executing_eagerly():
+        return tf.constant(np.arange(len(texts), dtype=np.int32))
+    return tf.range(tf.size(texts))
 
 
 def needs_no_protection(

@@ -280,7 +280,7 @@ def _call_on_next(function: Callable[..., Any], specs: tuple, waiting: collectio
 def _joined(results: Sequence[Sequence[Any]], dtypes: Sequence[tf.DType]) -> list[tf.Tensor]:
     """The indices and each result of some batches, or of none, concatenated."""
     if len(results) == 1:
-        return [tf.convert_to_tensor(result) for result in results[0]]
+        return [each if isinstance(each, tf.Tensor) else tf.constant(each) for each in results[0]]
     return _concatenate([tf.zeros((0,), dtype) for dtype in (tf.int32, *dtypes)], *results)
 
 
