@@ -15,13 +15,13 @@ from keras_transformer.engines.keras_engine import (
     KerasEngine,
     has_stock_output,
     output_layer,
-    swap_middle_axes,
     upper_cross_attention,
 )
 from keras_transformer.engines.litert import LiteModel, Session, import_litert
 from keras_transformer.errors import InputError
 from keras_transformer.files import StrPath, atomic_folder
 from keras_transformer.keras_internals import keep_scales_apart
+from keras_transformer.layers.attention import swap_middle_axes
 from keras_transformer.layers.cache import (
     AttentionInputs,
     Cache,
@@ -31,19 +31,19 @@ from keras_transformer.layers.cache import (
 )
 from keras_transformer.model import Transformer
 from keras_transformer.model.copies import is_customized, plain_model
+from keras_transformer.search.beam import chunk_size
 from keras_transformer.storage.exports import save_litert_folder
 from keras_transformer.storage.model_folder import Stored
+from keras_transformer.tensors import IMPOSSIBLE
 from keras_transformer.text.shortlists import shortlist_ids
 from keras_transformer.text.tokenizer import Tokenizer
 
 NamedTensors = dict[str, tf.Tensor]
-SplitColumns = dict[
-    Any, tuple[tf.Tensor, tf.Tensor]
-]  # For keys or values, their new columns and their past ones.
 
 _SAMPLES = ("A dog runs through the snow. Zwei Männer lesen eine Zeitung, and two cats sleep.", "Un café.")
 # How far the logits may be from the Keras model's, on average, as a share of their deviation.
 _TOLERANCES = {"float32": 0.001, "int8": 0.2}
+_MOST_RANKED = 16  # Tokens in a row. For a wider beam, the caller ranks the logits.
 
 
 def export_litert(stored: Stored, folder: StrPath, quantization: str | None = None) -> Path:
@@ -108,8 +108,9 @@ def _check_agreement(converted: LiteModel, model: Transformer, tokenizer: Tokeni
     wanted = np.arange(model.vocabulary_size)
     wanted = np.concatenate([converted.shortlist or wanted[:0], wanted])  # A shortlist has its own matrix.
     expected = expected[..., wanted]
-    steps = [session.start(Start(sources, targets[:, :1], 1, wanted))]
-    steps += [session.step(index, sentences, targets[:, [index]], parents) for index in range(1, length)]
+    steps = [session.start(Start(sources, targets[:, :1], 1, wanted)).copy()]
+    for index in range(1, length):
+        steps.append(session.step(index, sentences, targets[:, [index]], parents).copy())
     for found in (np.stack(steps, 1), session.logits(sources, targets, wanted)):
         errors = found - expected
         if precision == "int8":  # What a position's logits have in common changes no probability.
@@ -146,7 +147,7 @@ def trace(model: Transformer, shortlist: np.ndarray | None = None) -> list[Any]:
         return tf.concat([listed(hidden), tf.squeeze(others, 0)], 1)
 
     def encode(source_ids: tf.Tensor) -> NamedTensors:
-        with Cache(ops=_LiteOps({})) as cache:
+        with Cache(ops=_LiteOps()) as cache:
             model((source_ids, tf.zeros((1, 1), tf.int32)))
         histories.update(_named("target", cache.histories))
         return _named("source", cache.memories)
@@ -156,6 +157,8 @@ def trace(model: Transformer, shortlist: np.ndarray | None = None) -> list[Any]:
             model_inputs = tf.gather(inputs["source_ids"], cache.sentences), cache.rows_of("tokens")
             logits = logits_of(model_inputs, inputs.get("other_ids"))
         outputs = {"logits": logits, **_named("new", cache.added)}
+        if listed is None:
+            outputs |= _likeliest(logits, tf.minimum(tf.shape(inputs["tokens"])[1], _MOST_RANKED))
         if weights := upper_cross_attention(model, cache.attention_weights):
             outputs["attention"] = tf.reduce_mean(sum(weights[1:], weights[0]), 1) / len(weights)
         return outputs
@@ -172,6 +175,24 @@ def trace(model: Transformer, shortlist: np.ndarray | None = None) -> list[Any]:
     return [tf.function(decode, autograph=False).get_concrete_function(**specs), encoder]
 
 
+def _likeliest(logits: tf.Tensor, count: tf.Tensor) -> NamedTensors:
+    """The `count` best tokens of each row. They lie in the `count` chunks that have the highest maxima."""
+    size = logits.shape[1]
+    width = chunk_size(size)
+    ids = np.arange(size + -size % width, dtype=np.int32).reshape(-1, width)
+    padded = tf.pad(logits, [(0, 0), (0, ids.size - size)], constant_values=IMPOSSIBLE)
+    chunks = tf.reshape(padded if ids.size > size else logits, (-1, *ids.shape))
+    kept = tf.math.top_k(tf.reduce_max(chunks, 2), tf.minimum(count, len(ids))).indices
+    flat = -1, tf.shape(kept)[1] * width
+    best, places = tf.math.top_k(tf.reshape(tf.gather(chunks, kept, batch_dims=1), flat), count)
+    # XNNPACK has no log-softmax, so the likeliest token's probability gives the denominator.
+    highest = tf.math.log(tf.reduce_max(tf.nn.softmax(logits), 1, keepdims=True))
+    return {
+        "best_ids": tf.gather(tf.reshape(tf.gather(ids, kept), flat), places, batch_dims=1),
+        "best_log_probabilities": best + (highest - tf.reduce_max(best, 1, keepdims=True)),
+    }
+
+
 def _named(side: str, layers: list[KeysAndValues]) -> NamedTensors:
     return {
         f"{side}_{kind}_{index}": tensor
@@ -184,8 +205,7 @@ class _PlacesCache(Cache):
     """The model gets a row for each place with a token. In attention, a sentence's rows are its queries."""
 
     def __init__(self, inputs: NamedTensors) -> None:
-        self.parts: SplitColumns = {}
-        super().__init__(ops=_LiteOps(self.parts))
+        super().__init__(ops=_LiteOps())
         self._inputs = inputs
         has_token = inputs["tokens"] >= 0
         self._places = tf.cast(tf.where(has_token), tf.int32)
@@ -212,12 +232,8 @@ class _PlacesCache(Cache):
         """The caller stores the new columns, so the history is only read."""
         history = self.histories[len(self.added)]
         self.added.append(KeysAndValues(*map(self._to_places, new)))
-        return KeysAndValues(*map(self._joined, map(swap_middle_axes, self.added[-1]), history))
-
-    def _joined(self, new: tf.Tensor, past: tf.Tensor) -> tf.Tensor:
-        whole = tf.concat([new, past], 2)
-        self.parts[whole.ref()] = new, past
-        return whole
+        pairs = zip(self.added[-1], history, strict=True)
+        return KeysAndValues(*(tf.concat([swap_middle_axes(added), past], 2) for added, past in pairs))
 
     def group_by_sentence(self, inputs: AttentionInputs) -> AttentionInputs:
         bias = mask_as_bias(inputs.mask, inputs.bias)
@@ -248,24 +264,6 @@ class _PlacesCache(Cache):
 
 
 class _LiteOps(Ops):
-    """Operations that compute what the layers' own do, but are faster in LiteRT."""
-
-    def __init__(self, parts: SplitColumns) -> None:
-        self._parts = parts
-
-    def matmul(self, left: tf.Tensor, right: tf.Tensor, transpose_b: bool = False) -> tf.Tensor:
-        """Attention multiplies by the new and the past columns apart, so a step never copies the cache."""
-        if right.ref() not in self._parts:
-            return super().matmul(left, right, transpose_b)
-        new, past = self._parts[right.ref()]
-        if transpose_b:
-            return tf.concat([tf.matmul(left, keys, transpose_b=True) for keys in (new, past)], 3)
-        count = tf.shape(new)[2]
-        return left[..., :count] @ new + left[..., count:] @ past
-
-    def swap_middle_axes(self, tensor: tf.Tensor) -> tf.Tensor:
-        return swap_middle_axes(tensor)
-
     def project(self, inputs: tf.Tensor, matrix: tf.Tensor, transpose_b: bool = False) -> tf.Tensor:
         """LiteRT's product keeps the leading axes by itself, which saves computing their sizes."""
         return self.matmul(inputs, tf.cast(tf.convert_to_tensor(matrix), inputs.dtype), transpose_b)

@@ -16,7 +16,7 @@ from keras_transformer.layers import Cache, DecoderBlock
 from keras_transformer.layers.cache import Ops, WeightsByLayer, active_ops, record_attention
 from keras_transformer.model import Transformer
 from keras_transformer.model.copies import is_customized, overridden, sample_ids
-from keras_transformer.search.step import Rows, Step
+from keras_transformer.search.step import Step
 
 
 class KerasEngine(GraphEngine):
@@ -59,9 +59,7 @@ class KerasEngine(GraphEngine):
         if not self.is_cacheable:
             return PrefixStepper(model, batch.source_ids, batch.start_ids).decoding(batch.beam_size)
         matrices = (id(model.output_embeddings) for model in self._transformers)
-        # Projections skip the sources' padding, unless a user's code might read it or project other things.
-        rows = Rows.of(tf.not_equal(batch.source_ids, self.models[0].padding_id)) if self._is_stock else None
-        ops = StepOps(dict(zip(matrices, prepared, strict=False)), rows, batch.start_ids.shape[1])
+        ops = StepOps(dict(zip(matrices, prepared, strict=False)))
         return Stepper(model, batch.source_ids, batch.start_ids, ops=ops).decoding(batch.beam_size)
 
     def _model_for(self, tokens: tf.Tensor | None) -> LogitsFunction:
@@ -184,50 +182,28 @@ def _rows_of(context: Any, step: Step) -> Any:
 class StepOps(Ops):
     """Operations that compute what the layers' own do, but are faster in a search.
 
-    On many processors TensorFlow hands products and softmax to oneDNN, which generates code for every new
-    shape. The shapes in a beam search change at every step, so a step uses ops that oneDNN leaves alone.
+    On many processors TensorFlow hands products to oneDNN, which generates code for every new shape. The
+    shapes in a beam search change at every step, so a step uses an op that oneDNN leaves alone.
 
     Args:
         transposed: weight matrices that were transposed before the loop, each under the `id` of its variable.
             A product with a few rows is much faster if it need not transpose its matrix.
-        source_rows: a row for each source token that is not padding. Give it only if every sequence that is
-            projected is a source, apart from the start tokens.
-        start_length: the number of start tokens.
     """
 
-    def __init__(
-        self, transposed: dict[int, tf.Tensor], source_rows: Rows | None = None, start_length: int = 1
-    ) -> None:
-        self._transposed, self._source_rows, self._start_length = transposed, source_rows, start_length
+    def __init__(self, transposed: dict[int, tf.Tensor]) -> None:
+        self._transposed = transposed
 
     def matmul(self, left: tf.Tensor, right: tf.Tensor, transpose_b: bool = False) -> tf.Tensor:
         if left.dtype == tf.float16:  # The op below has no CPU kernel for it.
             return super().matmul(left, right, transpose_b)
         return tf.raw_ops.BatchMatMulV3(x=left, y=right, Tout=left.dtype, adj_y=transpose_b)
 
-    def softmax(self, scores: tf.Tensor) -> tf.Tensor:
-        return tf.exp(tf.nn.log_softmax(scores))
-
-    def swap_middle_axes(self, tensor: tf.Tensor) -> tf.Tensor:
-        return swap_middle_axes(tensor)
-
     def project(self, inputs: tf.Tensor, matrix: tf.Tensor, transpose_b: bool = False) -> tf.Tensor:
         if transpose_b and id(matrix) in self._transposed:
             matrix, transpose_b = self._transposed[id(matrix)], False
         if inputs.shape.rank == 3 and inputs.shape[1] == 1:
             return tf.expand_dims(super().project(tf.squeeze(inputs, 1), matrix, transpose_b), 1)
-        if self._source_rows is None or inputs.shape[1] == self._start_length:
-            return Ops().project(inputs, matrix, transpose_b)  # An encoder's large products gain from oneDNN.
-        rows = tf.gather(tf.reshape(inputs, (-1, inputs.shape[-1])), self._source_rows.place_of_row)
-        return self._source_rows.to_places(Ops().project(rows, matrix, transpose_b))
-
-
-def swap_middle_axes(tensor: tf.Tensor) -> tf.Tensor:
-    """As in `Ops`, but without copying if one of the two axes has size 1, as the length has in a step."""
-    _, first, second, last = tensor.shape
-    if 1 in (first, second) and None not in (first, second, last):
-        return tf.reshape(tensor, (-1, second, first, last))
-    return tf.transpose(tensor, (0, 2, 1, 3))
+        return Ops().project(inputs, matrix, transpose_b)  # An encoder's large products gain from oneDNN.
 
 
 def has_stock_output(model: keras.Model) -> bool:

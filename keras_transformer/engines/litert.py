@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from keras_transformer.engines.beam_cache import COLUMNS_PER_GROWTH
 from keras_transformer.engines.engine import (
     Hypotheses,
     PythonEngine,
@@ -29,7 +28,8 @@ from keras_transformer.search.step import NO_TOKEN
 _BYTES_PER_THREAD = 2**23
 _LEAST_CACHE_BYTES = 44 * 2**20  # Of a batch. With less, the fixed cost of a step begins to tell.
 _MOST_LOGITS = 2**20  # In one step. A search holds several copies of them.
-_LEAST_GROWTH_BYTES = 96 * 2**10  # Attending to this much unused cache costs less than growing more often.
+# The room that a cache gets for new tokens. Attending to it costs less than copying the cache more often.
+_SPARE_COLUMNS, _SPARE_BYTES = 24, 2**18
 
 
 @dataclasses.dataclass(frozen=True)
@@ -77,7 +77,7 @@ class LiteEngine(PythonEngine):
 
     def most_sentences(self, lengths: tf.Tensor, beam_size: int, has_shortlist: bool) -> tf.Tensor:
         """A sentence usually has a column for each token of its source and of a longer translation."""
-        columns, model = 5 * lengths // 2 + 2 * COLUMNS_PER_GROWTH, self._model
+        columns, model = 5 * lengths // 2 + _SPARE_COLUMNS, self._model
         tokens = len(model.shortlist) if model.shortlist and has_shortlist else model.vocabulary_size
         return tf.minimum(self._batch_columns // columns, _MOST_LOGITS // (beam_size * tokens))
 
@@ -123,8 +123,9 @@ class Session:
     """Decodes one batch at a time with `interpreter`, which holds a model whose first graph is `decode`.
 
     The keys and values live in the interpreter's input tensors, which keep their content from call to call.
-    The hypotheses of a sentence share and reuse its columns as in `beam_cache.py`, so the cache is copied
-    only when its shape changes.
+    The hypotheses of a sentence share its columns, and each lists the positions of those that its ancestors
+    wrote. A step adds a column for each place. Once there is no room, the columns that no hypothesis lists
+    are dropped. Only then, and when sentences leave, is the cache copied.
     """
 
     def __init__(self, interpreter: Any, model: LiteModel) -> None:
@@ -156,41 +157,43 @@ class Session:
         source_ids, start_ids, beam_size, wanted = batch
         self._ask_for(wanted)
         count = len(source_ids)
-        least = _LEAST_GROWTH_BYTES // (count * self._model.cache_bytes_per_token)
-        self._growth = max(beam_size, COLUMNS_PER_GROWTH, least)
-        columns = beam_size + self._growth
-        self._read_sources(source_ids, beam_size, columns)
-        self._sentences = np.arange(count)
-        self._key_positions = np.full((count, beam_size, columns), HIDDEN, np.int32)
-        self._own = np.eye(beam_size, dtype=bool)
+        spare = max(_SPARE_COLUMNS, _SPARE_BYTES // (count * self._model.cache_bytes_per_token))
+        self._spare = max(spare, 4 * beam_size)
+        self._read_sources(source_ids, beam_size, self._spare)
+        self._sentences, self._filled = np.arange(count), 0
+        self._key_positions = np.full((count, beam_size, self._spare), HIDDEN, np.int32)
+        self._own = np.where(np.eye(beam_size), 0, HIDDEN).astype(np.int32)  # A place sees only its new key.
         tokens = np.full((count, beam_size), NO_TOKEN)
-        for position, ids in enumerate(start_ids.T):
-            tokens[:, 0], self._first_position = ids, position
-            logits = self.step(0, self._sentences, tokens, np.zeros_like(tokens))
-        return logits
+        parents, self._first_position = np.zeros_like(tokens), start_ids.shape[1] - 1
+        for index, ids in enumerate(start_ids.T, -self._first_position):
+            tokens[:, 0] = ids
+            self.step(index, self._sentences, tokens, parents)
+        return self._logits()
 
     def step(self, index: int, sentences: np.ndarray, tokens: np.ndarray, parents: np.ndarray) -> np.ndarray:
         """The logits of each place that has a token. The arguments are those of a search's `Step`."""
-        if len(sentences) < len(self._sentences):
-            self._keep(np.searchsorted(self._sentences, sentences), 0)
-        rows, places = np.arange(len(tokens))[:, None], tokens.shape[1]
-        self._key_positions = self._key_positions[rows, parents]
-        self._key_positions[tokens == NO_TOKEN] = HIDDEN
-        is_used = self._key_positions.min(1) < HIDDEN
-        free = is_used.argsort(1, kind="stable")[:, :places]
-        if is_used[rows, free].any():
-            self._keep(rows[:, 0], max(self._growth, is_used.shape[1] // 8))
-            free = (self._key_positions.min(1) < HIDDEN).argsort(1, kind="stable")[:, :places]
+        kept, places = self._sentences.searchsorted(sentences)[:, None], tokens.shape[1]
+        key_positions = self._key_positions[kept, parents]
+        if len(kept) < len(self._sentences) or self._filled + places > key_positions.shape[2]:
+            key_positions[tokens == NO_TOKEN] = HIDDEN
+            key_positions = self._compact(kept, key_positions)
 
-        position = self._first_position + index
-        own, views = np.where(self._own, position, HIDDEN), self._views
-        views["key_positions"]()[:, :, :places] = own
-        views["key_positions"]()[:, :, places:] = self._key_positions
-        logits = self._decode(tokens, position).copy()
+        position, added = self._first_position + index, slice(self._filled, self._filled + places)
+        own = self._own + position
+        self._views["key_positions"]()[:, :, :places] = own
+        self._views["key_positions"]()[:, :, places:] = key_positions
+        self._decode(tokens, position)
         for history, new in self._additions:
-            history()[rows, :, free] = new()
-        self._key_positions[rows, :, free] = own
-        return logits
+            history()[:, :, added] = new().swapaxes(1, 2)
+        key_positions[:, :, added] = own
+        self._sentences, self._key_positions, self._filled = sentences, key_positions, added.stop
+        return self._logits()
+
+    def likeliest(self) -> tuple[np.ndarray, np.ndarray] | None:
+        """A model with a shortlist, or of an earlier release, does not rank its logits."""
+        if not (self._is_whole and "best_ids" in self._views):
+            return None
+        return self._views["best_log_probabilities"](), self._views["best_ids"]()
 
     def logits(self, source_ids: np.ndarray, target_ids: np.ndarray, wanted: Any = None) -> np.ndarray:
         """Read whole targets in one call, in which each token has a place of its own."""
@@ -198,7 +201,8 @@ class Session:
         batch, length = target_ids.shape
         self._read_sources(source_ids, length, 1)
         self._views["key_positions"]()[:] = [*range(length), HIDDEN]
-        return _aligned_copy(self._decode(target_ids, np.arange(length))).reshape(batch, length, -1)
+        self._decode(target_ids, np.arange(length))
+        return self._logits().copy().reshape(batch, length, -1)
 
     def cross_attention(self, source_ids: np.ndarray, target_ids: np.ndarray) -> np.ndarray:
         self.logits(source_ids, target_ids, np.zeros(1, np.int32))
@@ -207,6 +211,7 @@ class Session:
     def _ask_for(self, wanted: np.ndarray | None) -> None:
         """Choose the model's `other_ids`, and the columns of its logits that are then the wanted ones."""
         self._columns: Any
+        self._is_whole = wanted is None
         if self._shortlist is None:
             self._columns = slice(None) if wanted is None else wanted
             return
@@ -218,13 +223,14 @@ class Session:
         else:  # The model's own list is of no use, so all the tokens are asked for after it.
             self._other_ids, self._columns = tokens, slice(count, None)
 
-    def _decode(self, tokens: np.ndarray, positions: np.ndarray | int) -> np.ndarray:
-        """The result may be a view, which the caller has to copy."""
+    def _decode(self, tokens: np.ndarray, positions: np.ndarray | int) -> None:
         self._views["tokens"]()[:] = tokens
         self._views["positions"]()[:] = positions
         if self._shortlist is not None:
             self._views["other_ids"]()[:] = self._other_ids
         self._interpreter.invoke()
+
+    def _logits(self) -> np.ndarray:
         return self._views["logits"]()[:, self._columns]
 
     def _read_sources(self, source_ids: np.ndarray, places: int, columns: int) -> None:
@@ -240,19 +246,22 @@ class Session:
                 self._views[name]()[index, :, :length] = memory[0]
                 self._views[name]()[index, :, length:] = 0
 
-    def _keep(self, kept: np.ndarray, more_columns: int) -> None:
-        """Go on with some of the sentences, and with room for more columns."""
-        tensors = {name: self._views[name]()[kept] for name in self._histories + self._memories}
-        _, places, columns = self._key_positions.shape
-        self._resize(tensors["source_ids"], places, columns + more_columns)
+    def _compact(self, kept: np.ndarray, key_positions: np.ndarray) -> np.ndarray:
+        """Keep these sentences and the columns that they list, add spare ones, and give the new lists."""
+        is_unused = key_positions.min(1) >= HIDDEN
+        self._filled = filled = is_unused.shape[1] - is_unused.sum(1).min()
+        columns = is_unused.argsort(1, kind="stable")[:, :filled]
+        tensors = {name: self._views[name]()[kept[:, 0]] for name in self._memories}
+        tensors |= {name: self._views[name]()[kept, :, columns] for name in self._histories}
+        batch, places, _ = key_positions.shape
+        self._resize(tensors["source_ids"], places, filled + self._spare)
         for name in self._memories:
             self._views[name]()[:] = tensors.pop(name)
         for name in self._histories:
-            self._views[name]()[:, :, :columns] = tensors.pop(name)
-            self._views[name]()[:, :, columns:] = 0
-        unused = np.full((len(kept), places, more_columns), HIDDEN, np.int32)
-        self._key_positions = np.concatenate([self._key_positions[kept], unused], 2)
-        self._sentences = self._sentences[kept]
+            self._views[name]()[:, :, :filled] = tensors.pop(name).swapaxes(1, 2)
+            self._views[name]()[:, :, filled:] = 0
+        spare = np.full((batch, places, self._spare), HIDDEN, np.int32)
+        return np.concatenate([np.take_along_axis(key_positions, columns[:, None], 2), spare], 2)
 
     def _resize(self, source_ids: np.ndarray, places: int, columns: int) -> None:
         """The inputs lose their content."""
@@ -271,11 +280,3 @@ class Session:
                 shapes[name] = (batch, heads, columns if name in self._histories else source_length, width)
             self._interpreter.resize_tensor_input(details["index"], shapes[name])
         self._interpreter.allocate_tensors()
-
-
-def _aligned_copy(array: np.ndarray) -> np.ndarray:
-    """TensorFlow would copy it a second time, unless it begins at a multiple of 64 bytes."""
-    buffer = np.empty(array.nbytes + 64, np.uint8)
-    copy = buffer[-buffer.ctypes.data % 64 :][: array.nbytes].view(array.dtype).reshape(array.shape)
-    copy[:] = array
-    return copy

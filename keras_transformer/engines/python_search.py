@@ -5,13 +5,14 @@ asks the graph, so each of those exists only once.
 """
 
 import itertools
+from collections.abc import Iterator
 from typing import NamedTuple, Protocol
 
 import numpy as np
 import tensorflow as tf
 
 from keras_transformer.engines.engine import Hypotheses, RulesInGraph, SearchSettings, SourceBatch, Start
-from keras_transformer.search.python_beam import Beam, Branch, likeliest_tokens
+from keras_transformer.search.python_beam import Beam, likeliest_tokens
 from keras_transformer.search.rules import is_review_due, loop_at_end
 from keras_transformer.search.scoring import Bounds
 from keras_transformer.search.step import NO_TOKEN
@@ -19,12 +20,18 @@ from keras_transformer.tensors import IMPOSSIBLE
 
 
 class Steps(Protocol):
-    """Decodes one batch at a time. Each method gives the logits of every place that has a token."""
+    """Decodes one batch at a time. `start` and `step` give the logits of every place that has a token.
+
+    The arrays may be views of the runtime's memory, which the caller must let go before the next step.
+    """
 
     def start(self, batch: Start) -> np.ndarray: ...
 
     def step(self, index: int, sentences: np.ndarray, tokens: np.ndarray, parents: np.ndarray) -> np.ndarray:
         """The arguments are those of a search's `Step`. A place that is not live has `NO_TOKEN`."""
+
+    def likeliest(self) -> tuple[np.ndarray, np.ndarray] | None:
+        """The log-probabilities and ids of the best tokens in each row of the logits, if they are known."""
 
 
 class _Sentence(NamedTuple):
@@ -46,17 +53,17 @@ def search_in_python(
     is_own = None if batch.own_tokens is None else batch.own_tokens.numpy()
     columns = _Columns(settings.banned_ids, settings.shortlist, is_own)
     start_ids = np.tile(settings.start_ids, (len(sentences), 1))
-    logits = steps.start(Start(batch.source_ids.numpy(), start_ids, settings.beam_size, columns.tokens))
+    start = Start(batch.source_ids.numpy(), start_ids, settings.beam_size, columns.tokens)
+    _extend(sentences, steps.start(start), steps, columns, rules)
 
     held = unfinished = sentences
     for index in itertools.count(1):
-        columns.mask(logits, [each.place for each in unfinished for _ in each.beam.live])
-        _extend(unfinished, logits, columns, rules)
         if not (unfinished := [each for each in unfinished if each.beam.live]):
             break
         # Dropping sentences copies the cache, so it waits until a quarter of them can go.
         held = unfinished if len(unfinished) <= len(held) * 3 // 4 else held
-        logits = steps.step(index, _places(held), *_tokens_and_parents([each.beam for each in held]))
+        tokens, parents = _tokens_and_parents([each.beam for each in held])
+        _extend(unfinished, steps.step(index, _places(held), tokens, parents), steps, columns, rules)
     return _hypotheses([sentence.beam for sentence in sentences], settings.end_id)
 
 
@@ -64,20 +71,28 @@ class _Columns:
     """The tokens whose logits the steps of a batch give: all, or a shortlist and the sentences' own."""
 
     def __init__(self, banned_ids: list[int], shared: np.ndarray | None, is_own: np.ndarray | None) -> None:
-        self.tokens, self.banned = None, np.array(banned_ids, int)
+        self.tokens, self._banned, self._banned_ids = None, np.array(banned_ids, int), set(banned_ids)
         if shared is not None and is_own is not None:
             others = np.setdiff1d(np.flatnonzero(is_own.any(0)), shared)
-            self.tokens, self.banned = np.concatenate([shared, others]), shared.searchsorted(banned_ids)
+            self.tokens, self._banned = np.concatenate([shared, others]), shared.searchsorted(banned_ids)
             self._bias = np.where(is_own[:, others], 0, IMPOSSIBLE).astype(np.float32)
             self._shared_count, self._vocabulary_size = len(shared), is_own.shape[1]
 
-    def mask(self, logits: np.ndarray, owners: list[int]) -> None:
+    def mask(self, logits: np.ndarray, sentences: list[_Sentence]) -> None:
         """Rule out, in each row, the tokens of the other sentences."""
         if self.tokens is not None:
+            owners = [each.place for each in sentences for _ in each.beam.live]
             logits[:, self._shared_count :] += self._bias[owners]
 
-    def ids(self, columns: np.ndarray) -> np.ndarray:
-        return columns if self.tokens is None else self.tokens[columns]
+    def likeliest(self, logits: np.ndarray, steps: Steps, count: int) -> Iterator[tuple[list, list]]:
+        """Rows for `Beam.likeliest`. The model's own serve, unless they are short or have a banned token."""
+        if ranked := steps.likeliest():
+            best, ids = ranked[0].tolist(), ranked[1].tolist()
+            if len(ids[0]) == count and all(map(self._banned_ids.isdisjoint, ids)):
+                return zip(best, ids, strict=True)
+        best, columns = likeliest_tokens(logits, self._banned, count)
+        ids = columns if self.tokens is None else self.tokens[columns]
+        return zip(best.tolist(), ids.tolist(), strict=True)
 
     def widened(self, logits: np.ndarray) -> np.ndarray:
         if self.tokens is None:
@@ -87,12 +102,14 @@ class _Columns:
         return wide
 
 
-def _extend(sentences: list[_Sentence], logits: np.ndarray, columns: _Columns, rules: RulesInGraph) -> None:
+def _extend(
+    sentences: list[_Sentence], logits: np.ndarray, steps: Steps, columns: _Columns, rules: RulesInGraph
+) -> None:
     """Add a token to the hypotheses of some sentences. `logits` has a row for each that is live."""
     branches = sentences[0].beam.branches
     is_review = is_review_due(len(branches[0].ids))
-    best, best_columns = likeliest_tokens(logits, columns.banned, len(branches))
-    rows = zip(best.tolist(), columns.ids(best_columns).tolist(), strict=True)
+    columns.mask(logits, sentences)
+    rows = columns.likeliest(logits, steps, len(branches))
     doubtful, is_doubtful_row = [], []
     for sentence in sentences:
         likeliest = sentence.beam.likeliest(rows)
@@ -141,10 +158,9 @@ def _places(sentences: list[_Sentence]) -> np.ndarray:
 
 def _tokens_and_parents(beams: list[Beam]) -> tuple[np.ndarray, np.ndarray]:
     """Each is `(batch, beam_size)`. A place has a token only if it is live and has begun."""
-
-    def token(beam: Beam, place: int, branch: Branch) -> int:
-        return branch.ids[-1] if branch.ids and place in beam.live else NO_TOKEN
-
-    tokens = [[token(beam, *each) for each in enumerate(beam.branches)] for beam in beams]
+    tokens = [[NO_TOKEN] * len(beam.branches) for beam in beams]
+    for own, beam in zip(tokens, beams, strict=True):
+        for place in beam.live if beam.branches[0].ids else ():
+            own[place] = beam.branches[place].ids[-1]
     parents = [[branch.parent for branch in beam.branches] for beam in beams]
     return np.array(tokens, np.int32), np.array(parents, np.int32)

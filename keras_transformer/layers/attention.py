@@ -67,18 +67,22 @@ def scaled_dot_product_attention(
 
 def attention_weights(query: Tensor, key: Tensor, mask: Tensor | None, bias: Tensor | None) -> Tensor:
     """`softmax(Q Kᵀ / sqrt(d_k) + bias)` over the keys that `mask` allows. The softmax is in float32."""
-    matmul, softmax = active_ops().matmul, active_ops().softmax
-    products = matmul(query * query.shape[-1] ** -0.5, key, transpose_b=True)
+    products = active_ops().matmul(query * query.shape[-1] ** -0.5, key, transpose_b=True)
     scores = ops.cast(products, "float32")
     if bias is not None:
         scores = scores + ops.cast(bias, "float32")
     if mask is None:
-        weights = softmax(scores)
+        weights = _softmax(scores)
     elif keras.backend.is_float_dtype(mask.dtype):  # A mask of floats is added, as a bias is.
-        weights = softmax(scores + ops.cast(mask, "float32"))
+        weights = _softmax(scores + ops.cast(mask, "float32"))
     else:  # Multiplying by the mask gives weights of zero to a query that may attend to no key.
-        weights = softmax(scores + as_bias(ops.cast(mask, "bool"))) * ops.cast(mask, "float32")
+        weights = _softmax(scores + as_bias(ops.cast(mask, "bool"))) * ops.cast(mask, "float32")
     return ops.cast(weights, products.dtype)
+
+
+def _softmax(scores: Tensor) -> Tensor:
+    # One key gets all the weight, which Keras's softmax would warn of.
+    return ops.exp(scores - scores) if scores.shape[-1] == 1 else ops.softmax(scores)
 
 
 # Only PyTorch's kernel has been measured to be faster than equation 1 as it is written above.
@@ -87,8 +91,8 @@ IS_FUSED_FASTER = BACKEND == "torch"
 
 def fused_attention(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None) -> Tensor:
     """Equation 1 for `(batch, heads, length, width)`, in the backend's kernel, which keeps no weights."""
-    swap = active_ops().swap_middle_axes
-    heads = swap(ops.dot_product_attention(swap(query), swap(key), swap(value), mask=mask))
+    query, key, value = map(swap_middle_axes, (query, key, value))
+    heads = swap_middle_axes(ops.dot_product_attention(query, key, value, mask=mask))
     return heads if mask is None else heads * ops.cast(ops.any(mask, -1, keepdims=True), heads.dtype)
 
 
@@ -226,13 +230,18 @@ class MultiHeadAttention(Layer):
         return {**super().get_config(), "dropout": self.dropout.rate}
 
 
+def swap_middle_axes(tensor: Tensor) -> Tensor:
+    """`(batch, length, heads, width)` to `(batch, heads, length, width)`, or back."""
+    return ops.transpose(tensor, (0, 2, 1, 3))
+
+
 def _split_heads(inputs: Tensor, head_dim: int) -> Tensor:
     """`(batch, length, heads * head_dim)` to `(batch, heads, length, head_dim)`."""
-    return active_ops().swap_middle_axes(reshape_positions(inputs, inputs.shape[-1] // head_dim, head_dim))
+    return swap_middle_axes(reshape_positions(inputs, inputs.shape[-1] // head_dim, head_dim))
 
 
 def _join_heads(heads: Tensor) -> Tensor:
-    return reshape_positions(active_ops().swap_middle_axes(heads), heads.shape[1] * heads.shape[3])
+    return reshape_positions(swap_middle_axes(heads), heads.shape[1] * heads.shape[3])
 
 
 # A mask broadcasts to `(batch, query_length, key_length)`, and is true where a query may attend to a key.

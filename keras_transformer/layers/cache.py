@@ -39,21 +39,13 @@ class AttentionInputs(NamedTuple):
 
 
 class Ops:
-    """The four operations in which the layers spend their time.
+    """The two operations in which the layers spend their time.
 
     An engine gives its caches a subclass, whose operations compute the same but are faster in its search.
     """
 
     def matmul(self, left: Tensor, right: Tensor, transpose_b: bool = False) -> Tensor:
         return matmul(left, right, transpose_b)
-
-    def softmax(self, scores: Tensor) -> Tensor:
-        # One key gets all the weight, which Keras's softmax would warn of.
-        return ops.exp(scores - scores) if scores.shape[-1] == 1 else ops.softmax(scores)
-
-    def swap_middle_axes(self, tensor: Tensor) -> Tensor:
-        """`(batch, length, heads, width)` to `(batch, heads, length, width)`, or back."""
-        return ops.transpose(tensor, (0, 2, 1, 3))
 
     def project(self, inputs: Tensor, matrix: Tensor, transpose_b: bool = False) -> Tensor:
         """Multiply the last axis by a weight matrix, with all positions as the rows of one product."""

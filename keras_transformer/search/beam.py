@@ -247,7 +247,7 @@ def best_continuations(
     rows = step.rows
     beam_size, vocabulary_size = log_probabilities.shape[1], sizes(logits)[1]
     is_known = isinstance(vocabulary_size, int)
-    chunk = _chunk_size(vocabulary_size) if is_known else CHUNK
+    chunk = chunk_size(vocabulary_size) if is_known else CHUNK
     num_chunks = -(-vocabulary_size // chunk)
     if is_known and (padding := num_chunks * chunk - vocabulary_size):
         banned_ids = [*banned_ids, *range(vocabulary_size, vocabulary_size + padding)]
@@ -280,7 +280,7 @@ def best_continuations(
     return Continuations(best, chosen // num_chunks, tokens)
 
 
-def _chunk_size(vocabulary_size: int) -> int:
+def chunk_size(vocabulary_size: int) -> int:
     """About `CHUNK`; if possible a divisor of the vocabulary's size, so that the logits need no padding."""
     return min(range(32, 129), key=lambda size: (vocabulary_size % size > 0, size % 8 > 0, abs(size - CHUNK)))
 

@@ -161,7 +161,8 @@ def test_requests_from_several_threads_share_a_few_interpreters(lite):
     assert pickle.loads(pickle.dumps(lite)).model == lite.model
 
 
-def test_steps_equal_whole_sequences_as_hypotheses_branch_and_end_and_sentences_leave(outlier):
+def test_steps_equal_whole_sequences_as_hypotheses_branch_and_end_and_sentences_leave(outlier, monkeypatch):
+    monkeypatch.setattr("keras_transformer.engines.litert._SPARE_BYTES", 0)  # So the cache fills up often.
     (model, converted), random = outlier, np.random.default_rng(0)
     sources = np.array([[7, 8, 9, 10, 3], [11, 3, 0, 0, 0], [12, 13, 3, 0, 0]], np.int32)
     session = session_of(converted)
@@ -174,10 +175,41 @@ def test_steps_equal_whole_sequences_as_hypotheses_branch_and_end_and_sentences_
         tokens = random.integers(4, 300, parents.shape)
         ids = np.concatenate([ids[np.arange(len(ids))[:, None], parents], tokens[..., None]], 2)
         is_live = (random.random(parents.shape) < 0.7) | (np.arange(3) == position % 3)
-        logits = session.step(position, sentences, np.where(is_live, tokens, -1), parents)
+        logits = session.step(position, sentences, np.where(is_live, tokens, -1), parents).copy()
         if position in (1, 9, 20, 40):
             expected = model((sources[sentences[is_live.nonzero()[0]]], ids[is_live]))[:, -1]
             np.testing.assert_allclose(logits, expected, atol=1e-3)
+
+
+@pytest.mark.parametrize(("size", "count"), [(640, 4), (1009, 5), (40, 3)], ids=["whole", "padded", "small"])
+def test_the_ranking_in_chunks_equals_a_sort(size, count):
+    logits = np.random.default_rng(0).normal(-50, 5, (6, size)).astype(np.float32)
+    found = litert._likeliest(tf.constant(logits), tf.constant(count))
+    ids = np.argsort(-logits)[:, :count]
+    np.testing.assert_array_equal(found["best_ids"], ids)
+    expected = np.take_along_axis(logits - np.logaddexp.reduce(logits, 1, keepdims=True), ids, 1)
+    np.testing.assert_allclose(found["best_log_probabilities"], expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("beam_size", [1, 4, litert._MOST_RANKED + 1])
+def test_the_models_own_ranking_gives_the_results_of_numpys(beam_size, folder, monkeypatch):
+    """The likeliest word of the first sentence is banned, so that the model ranks a banned token first."""
+    lite, ranked = Translator.load(folder, engine="eager", protect=False, beam_size=beam_size), []
+    banned = [*lite.tokenizer.banned_ids, lite.tokenizer.encode(TARGETS[0])[0]]
+    monkeypatch.setattr(type(lite.tokenizer), "banned_ids", banned, raising=False)
+    likeliest = Session.likeliest
+
+    def noted(session):
+        ranked.extend(likeliest(session)[1][:, 0].tolist())
+        return likeliest(session)
+
+    results = []
+    for method in (noted, lambda session: None):
+        monkeypatch.setattr(Session, "likeliest", method)
+        results.append(lite.translate_nbest(SOURCES[:3], max_output_tokens=6))
+    assert banned[-1] in ranked
+    for found, expected in zip(*results, strict=True):
+        assert found == [(text, pytest.approx(score, abs=1e-4), is_cut) for text, score, is_cut in expected]
 
 
 def test_int8_is_small_and_close_even_with_outliers_in_the_hidden_vectors(outlier, tokenizer):

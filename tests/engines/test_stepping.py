@@ -37,8 +37,7 @@ def test_step_logits_equal_whole_sequence_logits(options):
     model = reference.randomize(toy_model(11, num_decoder_layers=2, **options), deviation=0.1)
     transposed = {id(model.output_embeddings): tf.transpose(model.output_embeddings.value)}
     ids, parents = np.full((2, BEAM_SIZE, STEPS), 2, "int32"), np.zeros((2, BEAM_SIZE), "int32")
-    ops = StepOps(transposed, Rows.of(SOURCE != 0))
-    stepper = Stepper(model, SOURCE, tf.constant(ids[:, 0, :1]), ops=ops)
+    stepper = Stepper(model, SOURCE, tf.constant(ids[:, 0, :1]), ops=StepOps(transposed))
     cache = BeamCache.first_tensors(stepper.prompts, BEAM_SIZE)
     generator = np.random.default_rng(0)
     for index in range(1, STEPS):
