@@ -236,7 +236,9 @@ def _theirs(plan: Plan, model: str, precision: str, choices: list, **settings: A
 
     def rate_with(backend: Settings) -> float:
         contender = _untuned(plan, model, precision, backend, **first, **settings)
-        rate = contender.best_rate(part="validation", count=contender.settings["count"] // 4)  # It may crawl.
+        rate = contender.best_rate(
+            part="validation", count=contender.settings["count"] // 4 or 1
+        )  # It may crawl.
         contender.close()
         return rate
 
@@ -250,7 +252,7 @@ def _theirs(plan: Plan, model: str, precision: str, choices: list, **settings: A
         workloads.label("backend", *work, is_single), lambda: max(BACKENDS, key=rate_with)
     )
     contender = _untuned(plan, model, precision, backend, **first, **settings)
-    contender.run(part="validation", count=contender.settings["count"] // 4)  # It gets its memory.
+    contender.run(part="validation", count=contender.settings["count"] // 4 or 1)  # It gets its memory.
     contender.settings |= plan.remembered(workloads.label("tuned", *work, *first, **settings), best_choices)
     return contender
 
