@@ -1,10 +1,14 @@
 """Work for the package of any checkout. It uses only names that every release has."""
 
 import importlib
+import os
 import sys
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+
+from huggingface_hub.constants import HF_HOME
 
 from benchmarks.speed.workloads import MODELS
 
@@ -28,4 +32,6 @@ def _load(checkout: str, model: str, options: dict) -> Any:
         raise SystemExit(f"{checkout} is no checkout of this project.")
     package.tune_process()
     path = Path(checkout, MODELS[model]) if model == "tiny" else MODELS[model]
-    return package.Translator.load(path, **TASKS[model], **options)
+    with tempfile.TemporaryDirectory() as cache:  # A checkout may refuse what a later one has imported.
+        os.environ.update(XDG_CACHE_HOME=cache, HF_HOME=HF_HOME)
+        return package.Translator.load(path, **TASKS[model], **options)
