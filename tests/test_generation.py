@@ -105,7 +105,7 @@ def test_sampling_has_the_exact_distribution(model, options):
 def test_a_seed_fixes_each_row_whatever_the_others_are_and_new_values_need_no_trace(model, monkeypatch):
     first = generate(model, PROMPTS, 12, end_id=END, temperature=3.0, seed=5)
     monkeypatch.setattr("keras_transformer.engines.probing.ProbedModel.__init__", None)
-    assert generate(model, PROMPTS[:2], 12, end_id=END, temperature=3.0, seed=5) == first[:2]
+    assert generate(model, PROMPTS[:2], 12, end_id=END, temperature=3.0, seed=np.int32(5)) == first[:2]
     assert generate(model, PROMPTS, 12, end_id=END, temperature=3.0, top_k=6, seed=6) != first
 
 
@@ -215,6 +215,17 @@ def test_a_trace_does_not_keep_its_model_alive():
 def test_bad_arguments(model, arguments, message):
     with pytest.raises(InputError, match=message):
         generate(model, **{"prompts": PROMPTS, "max_new_tokens": 3, **arguments})
+
+
+if keras.backend.backend() == "jax":
+
+    def test_a_source_outside_the_vocabulary_is_refused_and_spoils_no_later_call():
+        """The other backends raise errors of their own."""
+        model, sources = toy_model(SIZE), np.array([[4, 5, 3], [6, 3, 0], [3, 0, 0]])
+        for replaced in (4, 6):  # The first row is the one on which the model is tried.
+            with pytest.raises(InputError, match="every id in `context`"):
+                generate(model, PROMPTS, 2, context=np.where(sources == replaced, SIZE, sources))
+            assert np.shape(generate(model, PROMPTS, 2, context=sources)) == (3, 2)
 
 
 def test_learned_positions_limit_the_length():

@@ -15,6 +15,7 @@ import numpy as np
 from keras import ops
 
 from keras_transformer.engines.probing import LogitsFunction, ProbedModel, call_on
+from keras_transformer.errors import InputError
 from keras_transformer.layers.cache import HIDDEN, Cache, KeysAndValues
 from keras_transformer.tensors import BACKEND, Tensor, gather
 
@@ -33,9 +34,12 @@ class SteppedModel:
 
     def __init__(self, model: LogitsFunction, context: Any) -> None:
         self._made_for = _identity(model, context)
+        sample = _each(lambda part: part[:1], context)
         with _without_gradients():
             # A strong reference from `_known` would keep the model alive for good.
-            probed = ProbedModel(weakref.proxy(model), _each(lambda part: part[:1], context))
+            probed = ProbedModel(weakref.proxy(model), sample)
+            # What a trial on NaN has found must not be kept for later calls.
+            refuse_nan(ops.convert_to_numpy(call_on(probed, sample, ops.ones((1, 3), "int32"))))
             self.max_length = probed.longest_ids()
         self.vocabulary_size, self.is_cacheable = probed.vocabulary_size, probed.is_cacheable
         self.read_prompts, self.read_token, self.read_whole = (
@@ -65,6 +69,15 @@ class SteppedModel:
         length = ids.shape[1] + -ids.shape[1] % LENGTH_STEP
         return np.pad(ids, [(0, 0), (0, min(length, self.max_length or length) - ids.shape[1])]).astype(
             np.int32
+        )
+
+
+def refuse_nan(logits: np.ndarray) -> None:
+    """JAX reads NaN beyond the end of a table, where the other backends raise an error."""
+    if np.isnan(logits).any():
+        raise InputError(
+            "The model's logits are NaN. Check that every id in `context` is in the model's vocabulary, and "
+            "that `context` and the weights are finite."
         )
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from keras import ops
 
-from keras_transformer.engines.fixed_steps import SteppedModel
+from keras_transformer.engines.fixed_steps import SteppedModel, refuse_nan
 from keras_transformer.engines.probing import LogitsFunction
 from keras_transformer.errors import require_positive
 from keras_transformer.generation.arguments import (
@@ -60,14 +60,15 @@ def continue_prompts(
 def _search(beams: list[Beam], steps: Any, banned: np.ndarray, settings: GenerationOptions) -> None:
     """Extend the beams until all are done. Each place of each beam has a row in every step, live or not."""
     width, logits = settings.beam_size, steps.logits
-    seed = random.getrandbits(32) if settings.seed is None else settings.seed
+    seed = random.getrandbits(32) if settings.seed is None else int(settings.seed)
     for index in itertools.count():
         live = [number * width + place for number, beam in enumerate(beams) for place in beam.live]
+        refuse_nan(logits := logits[live])
         if settings.temperature is None:
-            best, tokens = likeliest_tokens(logits[live], banned, width)
+            best, tokens = likeliest_tokens(logits, banned, width)
         else:  # A row's draws depend on its seed and on the step alone.
             shares = [1 - random.Random(seed_of_row(seed, row) + 2**32 * index).random() for row in live]
-            best, tokens = _drawn_tokens(logits[live], banned, np.array(shares), settings)
+            best, tokens = _drawn_tokens(logits, banned, np.array(shares), settings)
         rows = zip(best.tolist(), tokens.tolist(), strict=True)
         for beam in beams:
             if beam.live:
