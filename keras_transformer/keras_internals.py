@@ -90,6 +90,18 @@ def learning_rate_schedule(optimizer: keras.optimizers.Optimizer) -> Any:
     return rate if isinstance(rate, keras.optimizers.schedules.LearningRateSchedule) else None
 
 
+def for_any_backend(config: Any) -> Any:
+    """A stored configuration in which Keras's optimizers have their public names.
+
+    Under PyTorch, Keras puts a subclass of its own in the place of each, which no other backend can run.
+    """
+    if not isinstance(config, dict):
+        return config
+    if str(config.get("module")).startswith("keras.src.backend.torch.optimizers."):
+        return {**config, "module": "keras.optimizers", "registered_name": None}
+    return {key: for_any_backend(value) for key, value in config.items()}
+
+
 def upstream_datasets(dataset: Any) -> Iterator[Any]:
     """A dataset and all those from which it was derived, by `map`, `prefetch` and the like."""
     yield dataset

@@ -173,6 +173,9 @@ class FittingModel(BackendSteps):
             return count if count > 0 else None
         if isinstance(data, keras.utils.PyDataset):
             return data.num_batches
+        if hasattr(data, "batch_sampler"):  # PyTorch's `DataLoader`, which has a length if its dataset does.
+            with contextlib.suppress(TypeError):
+                return len(data)
         if isinstance(data, tuple | list):
             rows = math.floor(len(data[0]) * (1 - arguments["validation_split"]))
             return math.ceil(rows / (arguments["batch_size"] or 32))

@@ -13,7 +13,7 @@ import numpy as np
 from keras import ops
 
 from keras_transformer.errors import InputError, require, require_positive
-from keras_transformer.keras_internals import ModelWithoutTrialBatch, all_layers
+from keras_transformer.keras_internals import ModelWithoutTrialBatch, all_layers, for_any_backend
 from keras_transformer.losses import (
     IGNORED_LABEL,
     SmoothedCrossEntropy,
@@ -165,7 +165,7 @@ class StepModel(ModelWithoutTrialBatch):
         if not self.compiled:
             return {}
         return {
-            **super().get_compile_config(),
+            **for_any_backend(super().get_compile_config()),
             "jit_compile": self._use_xla,
             "accumulation_steps": self._accumulation_steps,
         }

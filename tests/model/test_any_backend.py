@@ -1,5 +1,8 @@
 """`Transformer` with `compile`, `fit`, `evaluate` and `predict`, against NumPy. Every backend runs it."""
 
+import json
+import zipfile
+
 import keras
 import numpy as np
 import pytest
@@ -109,6 +112,29 @@ def test_lora_on_int8_weights_trains_only_its_update_and_reloads(tmp_path):
     model.save(tmp_path / "model.keras")
     copy = keras.saving.load_model(tmp_path / "model.keras")
     assert_array_equal(*(ops.convert_to_numpy(each(INPUTS)) for each in (model, copy)))
+
+
+@pytest.mark.parametrize("loss_scaling", [False, True])
+def test_a_file_names_an_optimizer_that_every_backend_has(loss_scaling, tmp_path):
+    model, optimizer = toy_model(11), keras.optimizers.Adam()
+    model.compile(keras.optimizers.LossScaleOptimizer(optimizer) if loss_scaling else optimizer)
+    model.save(tmp_path / "model.keras")
+    with zipfile.ZipFile(tmp_path / "model.keras") as file:
+        stored = json.loads(file.read("config.json"))["compile_config"]["optimizer"]
+    stored = stored["config"]["inner_optimizer"] if loss_scaling else stored
+    assert (stored["module"], stored["class_name"]) == ("keras.optimizers", "Adam")
+
+
+if keras.backend.backend() == "torch":
+
+    def test_the_schedule_fits_the_length_of_a_data_loader():
+        from torch.utils.data import DataLoader
+
+        model, schedule = toy_model(11), keras_transformer.schedules.FittedSchedule(0.01)
+        model.compile(keras.optimizers.SGD(schedule))
+        rows = list(zip(zip(*INPUTS, strict=True), LABELS, strict=True))
+        model.fit(DataLoader(rows, batch_size=2), epochs=3, shuffle=False, verbose=0)
+        assert schedule.get_config()["total_steps"] == model.step == 6
 
 
 if keras.backend.backend() != "tensorflow":
