@@ -40,10 +40,10 @@ def reshape_positions(sequences: Tensor, *shape: int) -> Tensor:
 
 
 def gather(table: Tensor, indices: Tensor, axis: int = 0) -> Tensor:
-    """`ops.take`, for indices that are not negative."""
+    """`ops.take`, in which a negative index is out of range. That is an error, or under JAX gives NaN."""
     if BACKEND == "tensorflow":
         return tf.gather(table, indices, axis=axis)
-    return ops.take(table, indices, axis)
+    return ops.take(table, ops.where(indices < 0, table.shape[axis], indices), axis)
 
 
 def matmul(left: Tensor, right: Tensor, transpose_b: bool = False) -> Tensor:

@@ -21,6 +21,16 @@ def test_equals_the_paper(hidden_dim):
     assert_allclose(layer(IDS), [reference.embed(table, row) for row in IDS], atol=1e-5)
 
 
+@pytest.mark.parametrize("outside", [-1, 9])
+def test_an_id_outside_the_vocabulary_never_reads_another_row(outside):
+    layer, ids = SinusoidalPositionalEmbedding(9, 8), np.where(IDS == 4, outside, IDS)
+    if keras.backend.backend() == "jax":  # It cannot raise an error for the values of a tensor.
+        assert_array_equal(np.isnan(layer(ids)).all(-1), IDS == 4)
+    else:
+        with pytest.raises(Exception, match=r"out of range|is not in \[0, 9\)"):
+            layer(ids)
+
+
 @pytest.mark.parametrize("hidden_dim", [8, 9])
 def test_fairseq_layout(hidden_dim):
     layer = SinusoidalPositionalEmbedding(9, hidden_dim, position_layout="fairseq")
