@@ -38,6 +38,7 @@ COMMON_OPTIONS = {
     "engines": (*_SEARCH, "shortlist", *_LANGUAGES, "prefix"),
     "export": ("format", "quantization", *_SEARCH, "shortlist", "split_sentences", *_LANGUAGES, "prefix"),
 }
+_OFF = "off"  # In place of a number, it turns off a search option that is stored with the model.
 _PLACEHOLDERS = {int: "N", float: "X", list[str]: "CORPUS"}
 _CORPUS = "one file of pairs, or two aligned files"
 WHICH_FORMAT = "`keras-transformer engines MODEL --input FILE` tells which format is fastest on this machine."
@@ -62,6 +63,8 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
 def given_flags(arguments: argparse.Namespace, group: type[Options]) -> dict[str, Any]:
     """The flags of one group that were given, checked before any model is loaded."""
     values = {name: value for name, value in group.among(vars(arguments)).items() if value is not None}
+    numbers = [name for name in values if group.declared()[name].kind in (int, float)]
+    values |= {name: None for name in numbers if values[name] == _OFF}
     group(**values)
     return values
 
@@ -92,7 +95,8 @@ class _Flags:
         section = self.parser.add_argument_group(title)
         for name, declared in group.flags().items():
             text = _help(declared) if self._shown is None or name in self._shown else argparse.SUPPRESS
-            section.add_argument(f"--{name.replace('_', '-')}", help=text, **_parsing(declared))
+            parsing = _parsing(declared) | (_turning_off(declared) if issubclass(group, BatchOptions) else {})
+            section.add_argument(f"--{name.replace('_', '-')}", help=text, **parsing)
 
 
 def _help(declared: Option) -> str:
@@ -113,6 +117,19 @@ def _parsing(declared: Option) -> dict[str, Any]:
         "nargs": "+" if declared.kind in (list[str], tuple[str, ...]) else None,
         "metavar": declared.metavar or "|".join(declared.choices) or _PLACEHOLDERS.get(declared.kind, "TEXT"),
     }
+
+
+def _turning_off(declared: Option) -> dict[str, Any]:
+    """How a flag turns off what is stored with a model: a number by `off`, and a list by having no items."""
+    if declared.kind == tuple[str, ...]:
+        return {"nargs": "*"}
+    if not (declared.kind in (int, float) and declared.may_be_none):
+        return {}
+
+    def number(text: str) -> Any:
+        return text if text == _OFF else declared.kind(text)
+
+    return {"type": number, "metavar": f"{_PLACEHOLDERS[declared.kind]}|{_OFF}"}
 
 
 def _train(flags: _Flags) -> None:

@@ -47,7 +47,8 @@ _EXPORTED = {
     *(name for name, declared in ModelOptions.declared().items() if declared.may_change),
 }
 _SAMPLE = "A dog runs through the snow. Zwei Männer lesen."
-# It draws samples from one generator for the whole process, so a row could not have a seed of its own.
+# The options that its search cannot obey. It can sample, but from one generator for the whole process, so a
+# row could not have a seed of its own.
 _LACKING = ("temperature", "beam_margin", "banned_words")
 
 logger = logging.getLogger(__name__)
@@ -85,9 +86,11 @@ def first_lacking(options: SearchOptions) -> str | None:
 
 def require_obeyable(model: CTranslate2Model, options: SearchOptions) -> None:
     if name := first_lacking(options):
+        default = SearchOptions.defaults()[name]
+        flag = f"--{name.replace('_', '-')} {'off' if default is None else 'with no word after it'}"
         raise InputError(
             f"CTranslate2 has its own search, which cannot obey `{name}`. Use the Keras model or a LiteRT "
-            f"export. If it is stored with the model, {name}={SearchOptions.defaults()[name]} turns it off."
+            f"export. If it is stored with the model, {name}={default} turns it off, as does {flag}."
         )
     if options.shortlist and options.shortlist != model.shortlist:
         raise InputError("CTranslate2 can use only the `shortlist` that was given to `export`, or none.")

@@ -5,6 +5,7 @@ sentence whose result breaks a rule is searched again, with the run of tokens th
 """
 
 import dataclasses
+import functools
 import json
 from collections.abc import Callable, Iterable, Sequence
 from types import ModuleType
@@ -22,8 +23,8 @@ from keras_transformer.engines.engine import (
 )
 from keras_transformer.errors import InputError
 from keras_transformer.machine import GIB, Machine
-from keras_transformer.search.beam import length_penalty
 from keras_transformer.search.rules import is_review_due, loop_at_end
+from keras_transformer.search.scoring import length_penalty
 from keras_transformer.search.step import NO_TOKEN
 from keras_transformer.tensors import IMPOSSIBLE
 
@@ -63,6 +64,11 @@ class _Sentence(NamedTuple):
     length_penalty: float
     stops_loops: bool
 
+    @property
+    def ends_word(self) -> bool:
+        """Whether it has a prefix after which a new word must begin."""
+        return bool(self.prefix) and not self.prefix_is_open
+
 
 class _Found(NamedTuple):
     score: float
@@ -71,7 +77,7 @@ class _Found(NamedTuple):
 
 class _Fault(NamedTuple):
     length: int  # Of the part of a hypothesis that may stay.
-    ban: Ids = ()  # A run of tokens that another search must avoid.
+    ban: Ids = ()  # A run of tokens that another search must avoid, wherever it would occur.
 
 
 class CTranslate2Engine(PythonEngine):
@@ -83,16 +89,19 @@ class CTranslate2Engine(PythonEngine):
         # Only TensorFlow can tell a GPU's memory. If it does not see that GPU, a small one is assumed.
         gpus = min(library.get_cuda_device_count(), 1)
         self.machine = machine = machine._replace(gpus=gpus, gpu_memory=machine.gpu_memory or 4 * GIB)
-        self._translator = library.Translator(
-            "model",
-            "cuda" if gpus else "cpu",
-            inter_threads=machine.decoding_lanes,
-            intra_threads=machine.threads_per_lane,
-            files=dict(model.files),
-        )
+        try:
+            self._translator = library.Translator(
+                "model",
+                "cuda" if gpus else "cpu",
+                inter_threads=machine.decoding_lanes,
+                intra_threads=machine.threads_per_lane,
+                files=dict(model.files),
+            )
+        except RuntimeError as error:  # A later CTranslate2 may have written it.
+            raise InputError(f"CTranslate2 {library.__version__} cannot open this export: {error}") from error
         self.vocabulary: list[str] = json.loads(model.files[VOCABULARY_FILE])
         self._ids = {piece: token for token, piece in enumerate(self.vocabulary)}
-        self.cpu = library.Device.cpu
+        self._cpu = library.Device.cpu
 
     def search(self, batch: SourceBatch, settings: SearchSettings, rules: RulesInGraph) -> Hypotheses:
         sources = map(self._without_end, batch.source_ids.numpy())
@@ -120,6 +129,12 @@ class CTranslate2Engine(PythonEngine):
         forced = list(map(self.pieces, prefixes))
         return self._translator.translate_batch(sources, forced, max_input_length=0, **options)
 
+    def logits_along(self, source: list[str], target: Ids) -> np.ndarray:
+        """`(len(target), vocabulary_size)`: those from which each token of the target is chosen."""
+        options = {"beam_size": 1, "max_decoding_length": len(target), "return_logits_vocab": True}
+        (result,) = self.translate([source], [target], **options)
+        return np.array([np.array(step.to_device(self._cpu), np.float32) for step in result.logits[0]])
+
     def score(self, sources: list[list[str]], targets: list[list[str]]) -> list[list[float]]:
         """The log-probability of each token of each target, and of an end token after them."""
         return [each.log_probs for each in self._translator.score_batch(sources, targets, max_input_length=0)]
@@ -133,7 +148,9 @@ class CTranslate2Engine(PythonEngine):
         return _as_op(run, source_ids, target_ids[:, 1:])
 
     def logits(self, source_ids: tf.Tensor, target_ids: tf.Tensor) -> tf.Tensor:
-        raise InputError("CTranslate2 gives no logits. Use the model from which this was exported.")
+        raise InputError(
+            "CTranslate2 gives no logits for a batch. Use the model from which this was exported."
+        )
 
     def cross_attention(self, source_ids: tf.Tensor, target_ids: tf.Tensor) -> tf.Tensor:
         """CTranslate2 gives that of one layer. The last row and the end token's column are left at zero."""
@@ -184,11 +201,8 @@ class _Search:
         """
         if not (sentence.prefix and sentence.prefix_is_open):
             return sentence
-        engine, forced = self._engine, self._language + sentence.prefix
-        options = {"beam_size": 1, "max_decoding_length": len(forced), "return_logits_vocab": True}
-        (result,) = engine.translate([sentence.source], [forced], **options)
-        logits = [np.array(step.to_device(engine.cpu), np.float32) for step in result.logits[0]]
-        total, totals = 0.0, {}
+        engine, total, totals = self._engine, 0.0, {}
+        logits = engine.logits_along(sentence.source, self._language + sentence.prefix)
         for index, row in enumerate(tf.nn.log_softmax(logits[len(self._language) :]).numpy()):
             rest = "".join(engine.pieces(sentence.prefix[index:]))
             for token, piece in enumerate(engine.vocabulary):
@@ -228,29 +242,41 @@ class _Search:
     def obeying_rules(self, sentence: _Sentence, found: list[_Found]) -> list[_Found]:
         """Search a sentence again by itself while one of its best hypotheses breaks a rule or its limit."""
         bans: list[Ids] = []
+        ask = functools.cache(functools.partial(self._ask, sentence))  # Hypotheses often begin alike.
         for retries_left in range(_RETRIES, -1, -1):
-            if all(self._fault(sentence, each.ids) is None for each in found[: self._n]):
+            if all(self._fault(sentence, each.ids, ask) is None for each in found[: self._n]):
                 return found
-            faults = {each.ids: self._fault(sentence, each.ids) for each in found}
+            faults = {each.ids: self._fault(sentence, each.ids, ask) for each in found}
             new_bans = {fault.ban for fault in faults.values() if fault and fault.ban}
             is_too_long = any(len(ids) > sentence.limit for ids in faults)
             if not (retries_left and (new_bans or is_too_long)):
                 break
+            if sentence.ends_word and any(ban[:-1] == sentence.prefix for ban in new_bans):
+                new_bans.update(self._longer_last_words(sentence))
             bans += sorted(new_bans)
             (found,) = self.run([sentence], bans)
         whole = [each for each in found if faults[each.ids] is None]
         cut = [ids[: fault.length] for ids, fault in faults.items() if fault]
         return whole or self._ranked(sentence, self._totals(sentence, cut))
 
-    def _fault(self, sentence: _Sentence, ids: Ids) -> _Fault | None:
+    def _longer_last_words(self, sentence: _Sentence) -> list[Ids]:
+        """The prefix with each token that would lengthen its last word, and could get into the beam."""
+        prefix = sentence.prefix
+        # The target needs one more token, of any kind, for the logits that follow the prefix.
+        logits = self._engine.logits_along(sentence.source, (*self._language, *prefix, prefix[0]))[-1]
+        allowed, _ = self._chosen(sentence, prefix, logits)
+        likelier = np.flatnonzero(logits > logits[allowed].min())
+        return [(*prefix, token) for token in np.setdiff1d(likelier, allowed).tolist()]
+
+    def _fault(self, sentence: _Sentence, ids: Ids, ask: Callable[[Ids], tuple[bool, bool]]) -> _Fault | None:
         """The first place at which our own search would not have gone on as this hypothesis does."""
         given, had_reason = len(sentence.prefix), False
         for index in range(given, min(len(ids), sentence.limit)):
             so_far = ids[: index + 1]
             loop = loop_at_end(so_far) if sentence.stops_loops else ()
-            starts_word = 0 < given == index and not sentence.prefix_is_open
+            starts_word = sentence.ends_word and index == given
             if loop or starts_word or (sentence.stops_loops and is_review_due(index)):
-                is_allowed, gives_up = self._ask(sentence, so_far)
+                is_allowed, gives_up = ask(so_far)
                 if not is_allowed:
                     # A loop that was allowed for a while must stay so, and is banned only at this place.
                     return _Fault(index, loop if loop and not had_reason else so_far)
@@ -261,22 +287,30 @@ class _Search:
 
     def _ask(self, sentence: _Sentence, ids: Ids) -> tuple[bool, bool]:
         """Whether the rules choose the last token if it is by far the likeliest, and whether they give up."""
+        logits = np.zeros(len(self._engine.vocabulary), np.float32)
+        logits[ids[-1]] = 100
+        tokens, gives_up = self._chosen(sentence, ids[:-1], logits)
+        return tokens[0] == ids[-1], gives_up
+
+    def _chosen(self, sentence: _Sentence, ids: Ids, logits: np.ndarray) -> tuple[np.ndarray, bool]:
+        """The tokens with which our own search would continue one hypothesis, and whether it gives up."""
         beam_size = self._settings.beam_size
-        logits = np.zeros((1, len(self._engine.vocabulary)), np.float32)
-        logits[0, ids[-1]] = 100
         totals = np.array([[0, *[IMPOSSIBLE] * (beam_size - 1)]], np.float32)
-        histories = np.tile(np.array(ids[:-1], np.int32), (1, beam_size, 1))
+        histories = np.tile(np.array(ids, np.int32), (1, beam_size, 1))
         zeros, places = np.zeros((1, beam_size), np.int32), np.array([sentence.place])
-        *_, tokens, gives_up = self._rules.ask(places, logits, totals, zeros, zeros, histories)
-        return tokens.numpy()[0, 0] == ids[-1], gives_up.numpy()[0]
+        *_, tokens, gives_up = self._rules.ask(places, logits[None], totals, zeros, zeros, histories)
+        return tokens.numpy()[0], gives_up.numpy()[0]
 
     def _totals(self, sentence: _Sentence, hypotheses: Iterable[Ids]) -> dict[Ids, float]:
         """The log-probability of what follows the prefix in each hypothesis."""
-        hypotheses, skipped = list(hypotheses), len(self._language)
-        ends = [self._language + ids[: -1 if self._settings.end_id in ids else None] for ids in hypotheses]
-        rows = self._engine.score([sentence.source] * len(ends), list(map(self._engine.pieces, ends)))
-        first = skipped + len(sentence.prefix)
-        return {ids: sum(row[first : skipped + len(ids)]) for ids, row in zip(hypotheses, rows, strict=True)}
+        engine, end_id, hypotheses = self._engine, self._settings.end_id, list(hypotheses)
+        # CTranslate2 always scores an end token too. So a cut hypothesis that fills the model's table of
+        # positions is scored without its last token.
+        room = engine.max_length and engine.max_length - 1
+        targets = [engine.pieces(self._language + ids[: -1 if end_id in ids else room]) for ids in hypotheses]
+        rows = engine.score([sentence.source] * len(targets), targets)
+        first, pairs = len(self._language + sentence.prefix), zip(hypotheses, rows, strict=True)
+        return {ids: sum(row[first : None if end_id in ids else -1]) for ids, row in pairs}
 
     def _ranked(self, sentence: _Sentence, totals: dict[Ids, float]) -> list[_Found]:
         alpha = sentence.length_penalty

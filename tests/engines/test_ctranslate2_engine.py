@@ -15,6 +15,7 @@ from toys import toy_corpus, toy_model
 from keras_transformer import InputError, Translator, clean_corpus, evaluate, translate_document
 from keras_transformer.search import NoRepeatedNgrams
 from keras_transformer.search.rules import loop_at_end
+from keras_transformer_cli import main
 
 SOURCES, TARGETS = map(list, zip(*toy_corpus(12, seed=1), strict=True))
 
@@ -89,6 +90,26 @@ def test_a_prefix_may_end_inside_a_word_or_after_one(exported, original):
     assert all(map(str.startswith, found, prefixes)) and found[0] == "Rot hund rennt."
 
 
+def test_a_new_word_follows_a_prefix_however_unlikely_it_is(tokenizer, tmp_path):
+    model = toy_model(tokenizer.vocabulary_size, output_bias=True)
+    model.output_bias.assign(np.array([20 * piece.isalpha() for piece in tokenizer.pieces], np.float32))
+    options = {"beam_size": 1, "max_output_tokens": 2, "protect": False, "engine": "eager"}
+    original = Translator(model, tokenizer, **options)
+    exported = Translator.load(original.export(tmp_path, "ctranslate2"))
+    ours, theirs = (best(each, ["Red dog."], prefixes=["hund "]) for each in (exported, original))
+    assert_alike(ours, theirs)
+    assert ours[0].translation.removeprefix("hund ")
+
+
+def test_a_translation_may_fill_the_table_of_positions(tokenizer, tmp_path):
+    model = toy_model(tokenizer.vocabulary_size, position_encoding="learned", max_positions=6)
+    options = {"beam_size": 1, "no_repeat_ngram_size": 1, "protect": False, "engine": "eager"}
+    original = Translator(model, tokenizer, **options)
+    exported = Translator.load(original.export(tmp_path, "ctranslate2"))
+    (ours,), (theirs,) = best(exported, ["Dog."]), best(original, ["Dog."])
+    assert (ours.translation, ours.truncated) == (theirs.translation, True)
+
+
 def test_each_sentence_has_its_own_limit(exported, original):
     texts, options = ["Dog.", "Big red dog runs here today."], {"max_extra_tokens": 0, "protect": False}
     found = best(exported, texts, **options)
@@ -138,13 +159,17 @@ def test_an_option_that_it_cannot_obey_is_refused_by_name(exported, folder, opti
             attempt()
 
 
-def test_a_stored_option_is_refused_until_it_is_turned_off(translator, tmp_path, caplog):
+def test_a_stored_option_is_refused_until_it_is_turned_off(translator, tmp_path, caplog, capsys):
     with caplog.at_level(logging.WARNING):
-        translator.export(tmp_path, "ctranslate2", beam_margin=1)
+        translator.export(tmp_path, "ctranslate2", beam_margin=1, banned_words=["hund"])
     assert "cannot obey `beam_margin`" in caplog.text
     with pytest.raises(InputError, match="beam_margin=None turns it off"):
         Translator.load(tmp_path)
-    assert Translator.load(tmp_path, beam_margin=None).translate(["Dog."]) == ["Hund."]
+    assert Translator.load(tmp_path, beam_margin=None, banned_words=()).translate(["Dog."]) == ["Hund."]
+    (tmp_path / "in").write_text("Dog.\n")
+    flags = ["--input", str(tmp_path / "in"), "--beam-margin", "off", "--banned-words"]
+    assert main(["translate", str(tmp_path), *flags]) == 0
+    assert capsys.readouterr().out == "Hund.\n"
 
 
 def test_only_the_exported_shortlist_is_used(translator, tokenizer, tmp_path):
@@ -183,8 +208,11 @@ def test_a_damaged_newer_or_foreign_folder_is_refused(folder, tmp_path, monkeypa
     (other / "ctranslate2.json").write_text(json.dumps({"format_version": 99}))
     with pytest.raises(InputError, match="newer than this release"):
         Translator.load(other)
-    for name in ("ctranslate2.json", "tokenizer.json"):
-        (other / name).unlink()
+    (other / "ctranslate2.json").unlink()
+    (other / "model.bin").write_bytes(bytes([99]) + (folder / "model.bin").read_bytes()[1:])
+    with pytest.raises(InputError, match=r"cannot open this export: .* later version"):
+        Translator.load(other).translate(["Dog."])
+    (other / "tokenizer.json").unlink()
     with pytest.raises(InputError, match="without our tokenizer"):
         Translator.load(other)
     monkeypatch.setitem(sys.modules, "ctranslate2", None)
