@@ -13,16 +13,31 @@ LONG_ONLY_ONCE = -k "not (newest and (huge or thousand or threads or client))"
 # Idle threads sleep, so as not to take a core from the other worker. tests/conftest.py orders and groups the tests.
 PYTEST = OMP_WAIT_POLICY=passive $(BIN)/python -m pytest \
 	--numprocesses 2 --dist loadgroup --no-loadscope-reorder --max-worker-restart 0 --durations 25
+# These run under JAX and PyTorch too.
+ANY_BACKEND = tests/layers tests/model/test_any_backend.py tests/test_generation.py tests/test_losses.py
+# JAX compiles each op for each shape. So it optimises little here, and leaves the tests of many shapes to PyTorch.
+UNDER_JAX = KERAS_BACKEND=jax JAX_DISABLE_MOST_OPTIMIZATIONS=1 XLA_FLAGS=--xla_cpu_use_fusion_emitters=false
+FEW_SHAPES = -k "not (test_contract or cached_steps or test_generation) or relative-3 or later_call"
 
-.PHONY: install demo test test-end-to-end test-serving test-pretrained test-slow docs lint benchmark benchmark-serving
+.PHONY: install demo test test-backends test-jax test-torch test-end-to-end test-serving test-pretrained test-slow
+.PHONY: docs lint benchmark benchmark-backends benchmark-serving
 
 install: .venv/installed
 
 demo: .venv/installed
 	$(BIN)/python examples/demo.py
 
-test: .venv/installed-test
+test: test-backends
 	$(PYTEST)
+
+test-backends: .venv/installed-test
+	$(MAKE) --jobs 2 test-jax test-torch
+
+test-jax: .venv/installed-test
+	$(UNDER_JAX) $(BIN)/python -m pytest --quiet $(ANY_BACKEND) $(FEW_SHAPES)
+
+test-torch: .venv/installed-test
+	KERAS_BACKEND=torch OMP_NUM_THREADS=1 $(BIN)/python -m pytest --quiet $(ANY_BACKEND) tests/test_optimizers.py tests/test_schedules.py
 
 test-end-to-end: .venv/installed-test
 	$(PYTEST) -m end_to_end
@@ -49,6 +64,9 @@ lint: .venv/installed-test
 
 benchmark: .venv/installed-benchmark .venv-joeynmt/installed
 	@$(BIN)/python -m benchmarks.speed $(BENCHMARK_DATA) $(ARGS)
+
+benchmark-backends: .venv/installed-benchmark
+	@$(BIN)/python -m benchmarks.speed.backends $(or $(ARGS),training attention epoch) $(if $(DATA),--multi30k "$(DATA)/multi30k")
 
 benchmark-serving: .venv/installed
 	@$(BIN)/python -m benchmarks.speed.serving "$(AGAINST)" $(if $(DATA),--multi30k "$(DATA)/multi30k") $(ARGS)

@@ -36,6 +36,7 @@ nav:
   - index.md
   - Building and training:
       - layers.md
+      - backends.md
       - own-pipeline.md
       - pretrained.md
       - corpora.md

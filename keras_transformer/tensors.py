@@ -1,10 +1,12 @@
 """Helpers for the tensors of any backend: shapes, a few operations, and the score that stands for "never".
 
-Under TensorFlow, `sizes`, `gather` and `matmul` each use its own op, where `keras.ops` would add several more
-to a decoding step. Code for every backend writes `x = x + y`, since under PyTorch `+=` changes `x` in place.
+Some operations take a shorter way under TensorFlow. There `keras.ops` would add ops to each decoding step, or
+slow down the first sentences, which run op by op.
+
+Code for every backend writes `x = x + y`, since under PyTorch `+=` changes `x` in place.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import keras
@@ -32,11 +34,26 @@ def sizes(tensor: Tensor) -> list[Any]:
     return [run_time if size is None else size for size, run_time in zip(static, dynamic, strict=True)]
 
 
+def reshape(tensor: Tensor, shape: Sequence[Any]) -> Tensor:
+    return tf.reshape(tensor, shape) if BACKEND == "tensorflow" else ops.reshape(tensor, shape)
+
+
 def reshape_positions(sequences: Tensor, *shape: int) -> Tensor:
     """Give each position of `(batch, length, ...)` another shape. One known size saves the shape ops."""
     batch, length = sequences.shape[:2]
     leading = (-1, length) if length else (batch, -1) if batch else sizes(sequences)[:2]
-    return ops.reshape(sequences, (*leading, *shape))
+    return reshape(sequences, (*leading, *shape))
+
+
+def cast(tensor: Tensor, dtype: Any) -> Tensor:
+    """`ops.cast`. In a float32 model, nearly every cast has nothing to do."""
+    if BACKEND == "tensorflow" and getattr(tensor, "dtype", None) is tf.as_dtype(dtype):
+        return tensor
+    return ops.cast(tensor, dtype)
+
+
+def add_bias(inputs: Tensor, bias: Tensor) -> Tensor:
+    return tf.nn.bias_add(inputs, bias) if BACKEND == "tensorflow" else inputs + bias
 
 
 def gather(table: Tensor, indices: Tensor, axis: int = 0) -> Tensor:

@@ -1,4 +1,4 @@
-"""The three backends side by side: `python -m benchmarks.speed.backends [training] [attention] [epoch]`."""
+"""The three backends side by side: training against KerasHub, fused attention, and one epoch of Multi30k."""
 
 import argparse
 import json
@@ -30,6 +30,10 @@ def _ours() -> Any:
 
 def _keras_hub(use_xla: bool) -> Any:
     import keras
+    from keras.src import backend
+
+    for name in ("get_keras_mask", "set_keras_mask"):  # KerasHub 0.32 expects these here.
+        setattr(backend, name, getattr(backend.common, name))
     from keras_hub import layers
 
     depth, width, heads, inner, pre_norm = SIZES["tiny"]

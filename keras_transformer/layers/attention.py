@@ -27,6 +27,7 @@ from keras_transformer.tensors import (
     IMPOSSIBLE,
     Shape,
     Tensor,
+    cast,
     gather,
     reshape_positions,
 )
@@ -68,16 +69,16 @@ def scaled_dot_product_attention(
 def attention_weights(query: Tensor, key: Tensor, mask: Tensor | None, bias: Tensor | None) -> Tensor:
     """`softmax(Q Kᵀ / sqrt(d_k) + bias)` over the keys that `mask` allows. The softmax is in float32."""
     products = active_ops().matmul(query * query.shape[-1] ** -0.5, key, transpose_b=True)
-    scores = ops.cast(products, "float32")
+    scores = cast(products, "float32")
     if bias is not None:
-        scores = scores + ops.cast(bias, "float32")
+        scores = scores + cast(bias, "float32")
     if mask is None:
         weights = _softmax(scores)
     elif keras.backend.is_float_dtype(mask.dtype):  # A mask of floats is added, as a bias is.
-        weights = _softmax(scores + ops.cast(mask, "float32"))
+        weights = _softmax(scores + cast(mask, "float32"))
     else:  # Multiplying by the mask gives weights of zero to a query that may attend to no key.
-        weights = _softmax(scores + as_bias(ops.cast(mask, "bool"))) * ops.cast(mask, "float32")
-    return ops.cast(weights, products.dtype)
+        weights = _softmax(scores + as_bias(cast(mask, "bool"))) * cast(mask, "float32")
+    return cast(weights, products.dtype)
 
 
 def _softmax(scores: Tensor) -> Tensor:
@@ -85,15 +86,16 @@ def _softmax(scores: Tensor) -> Tensor:
     return ops.exp(scores - scores) if scores.shape[-1] == 1 else ops.softmax(scores)
 
 
-# Only PyTorch's kernel has been measured to be faster than equation 1 as it is written above.
-IS_FUSED_FASTER = BACKEND == "torch"
+def is_fused_faster(query: Tensor) -> bool:
+    """On a CPU only PyTorch's kernel beats equation 1 as it is written above, and only on long inputs."""
+    return BACKEND == "torch" and query.shape[2] >= 200
 
 
 def fused_attention(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None) -> Tensor:
     """Equation 1 for `(batch, heads, length, width)`, in the backend's kernel, which keeps no weights."""
     query, key, value = map(swap_middle_axes, (query, key, value))
     heads = swap_middle_axes(ops.dot_product_attention(query, key, value, mask=mask))
-    return heads if mask is None else heads * ops.cast(ops.any(mask, -1, keepdims=True), heads.dtype)
+    return heads if mask is None else heads * cast(ops.any(mask, -1, keepdims=True), heads.dtype)
 
 
 @keras.saving.register_keras_serializable("keras_transformer")
@@ -192,7 +194,7 @@ class MultiHeadAttention(Layer):
 
         # Equation 1 in every head, and one projection of all the heads together.
         needs_weights = return_attention_scores or Cache.active().records or (training and self.dropout.rate)
-        if IS_FUSED_FASTER and not needs_weights and bias is None and self.key_dim == self.value_dim:
+        if is_fused_faster(queries) and not needs_weights and bias is None and self.key_dim == self.value_dim:
             heads = fused_attention(queries, keys, values, allowed)
         else:
             weights = attention_weights(queries, keys, allowed, bias)
@@ -267,7 +269,7 @@ def segment_mask(query_segments: Tensor, key_segments: Tensor) -> Tensor:
 
 def intersect(*masks: Tensor | None) -> Tensor | None:
     """What all the given masks allow, or None if there is none. If one has a head axis, so has the result."""
-    given = [ops.cast(mask, "bool") for mask in masks if mask is not None]
+    given = [cast(mask, "bool") for mask in masks if mask is not None]
     if any(mask.ndim == 4 for mask in given):
         given = [with_head_axis(mask) for mask in given]
     return functools.reduce(ops.logical_and, given) if given else None

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, Self
 import keras
 from keras import ops
 
-from keras_transformer.tensors import Tensor, matmul, sizes
+from keras_transformer.tensors import Tensor, cast, matmul, reshape, sizes
 
 # The position of a key that no query may see. Causal attention hides it, since it lies after every query.
 HIDDEN = 2**30
@@ -49,12 +49,12 @@ class Ops:
 
     def project(self, inputs: Tensor, matrix: Tensor, transpose_b: bool = False) -> Tensor:
         """Multiply the last axis by a weight matrix, with all positions as the rows of one product."""
-        matrix = ops.cast(matrix, inputs.dtype)
+        matrix = cast(matrix, inputs.dtype)
         if len(inputs.shape) == 2:
             return self.matmul(inputs, matrix, transpose_b)
         *leading, width = sizes(inputs)
-        outputs = self.matmul(ops.reshape(inputs, (-1, width)), matrix, transpose_b)
-        return ops.reshape(outputs, (*leading, outputs.shape[-1]))
+        outputs = self.matmul(reshape(inputs, (-1, width)), matrix, transpose_b)
+        return reshape(outputs, (*leading, outputs.shape[-1]))
 
 
 class NoCache:
@@ -228,7 +228,7 @@ class Cache(NoCache):
 
 
 def _column(integers: Any) -> Tensor:
-    return ops.reshape(ops.cast(integers, "int32"), (-1, 1))
+    return reshape(cast(integers, "int32"), (-1, 1))
 
 
 class _AttentionRecorder(NoCache):

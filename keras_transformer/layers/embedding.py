@@ -12,7 +12,7 @@ from keras_transformer.layers.positions import add_sinusoids
 from keras_transformer.layers.projection import Int8Weights
 from keras_transformer.options.keywords import LayerKeywords
 from keras_transformer.options.model import EmbeddingOptions, SinusoidalEmbeddingOptions
-from keras_transformer.tensors import Shape, Tensor, gather
+from keras_transformer.tensors import Shape, Tensor, cast, gather
 
 
 def embedding_initializer(hidden_dim: int) -> keras.Initializer:
@@ -31,19 +31,19 @@ class _Embedding(OptionsAsAttributes, Int8Weights, keras.layers.Embedding):
 
     def scaled_embeddings(self, ids: Tensor) -> Tensor:
         """The rows for `ids` times `sqrt(hidden_dim)`, in float32."""
-        ids = ops.cast(ids, "int32")
-        vectors = ops.cast(gather(self.embeddings, ids), "float32") * self.output_dim**0.5
+        ids = cast(ids, "int32")
+        vectors = cast(gather(self.embeddings, ids), "float32") * self.output_dim**0.5
         if self.quantization_mode:
             vectors = vectors / ops.expand_dims(gather(self.embeddings_scale.value, ids), -1)
         if self.options.zero_padding_embedding:
             vectors = vectors * ops.expand_dims(
-                ops.cast(ops.not_equal(ids, self.options.padding_id), "float32"), -1
+                cast(ops.not_equal(ids, self.options.padding_id), "float32"), -1
             )
         return vectors
 
     def logits(self, hidden: Tensor) -> Tensor:
         """Project vectors back onto the vocabulary with the same matrix (section 3.4), in float32."""
-        logits = ops.cast(active_ops().project(hidden, self.embeddings, transpose_b=True), "float32")
+        logits = cast(active_ops().project(hidden, self.embeddings, transpose_b=True), "float32")
         return logits / self.embeddings_scale.value if self.quantization_mode else logits
 
     def plain_embeddings(self) -> np.ndarray:
@@ -103,7 +103,7 @@ class TokenEmbedding(_Embedding):
         super().__init__(options, **kwargs)
 
     def call(self, ids: Tensor) -> Tensor:
-        return ops.cast(self.scaled_embeddings(ids), self.compute_dtype)
+        return cast(self.scaled_embeddings(ids), self.compute_dtype)
 
 
 @keras.saving.register_keras_serializable("keras_transformer")
@@ -139,4 +139,4 @@ class SinusoidalPositionalEmbedding(_Embedding):
     def call(self, ids: Tensor, positions: Tensor | None = None) -> Tensor:
         """In packed rows, `positions`, `(batch, length)`, replaces 0, 1, 2, ..."""
         vectors = add_sinusoids(self.scaled_embeddings(ids), positions, self.options.position_layout)
-        return ops.cast(vectors, self.compute_dtype)
+        return cast(vectors, self.compute_dtype)

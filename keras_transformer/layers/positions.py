@@ -22,7 +22,7 @@ from keras_transformer.options.model import (
     LearnedPositionOptions,
     SinusoidOptions,
 )
-from keras_transformer.tensors import Shape, Tensor, gather, has_value, sizes
+from keras_transformer.tensors import Shape, Tensor, cast, gather, has_value, reshape, sizes
 
 
 def sinusoids(positions: Tensor, hidden_dim: int, layout: str = "interleaved") -> Tensor:
@@ -47,12 +47,12 @@ def _fairseq_sinusoids(positions: Tensor, hidden_dim: int) -> Tensor:
 def add_sinusoids(inputs: Tensor, positions: Tensor | None, layout: str) -> Tensor:
     """The inputs plus sinusoids, in float32. Any given `positions` must be below the row's length."""
     table = sinusoids(Cache.active().positions(length_of(inputs)), inputs.shape[-1], layout)
-    return ops.cast(inputs, "float32") + (table if positions is None else gather(table[0], positions))
+    return cast(inputs, "float32") + (table if positions is None else gather(table[0], positions))
 
 
 def _angles(positions: Tensor, pairs: np.ndarray, width: int, base: float) -> Tensor:
     frequencies = float(base) ** (-2 * pairs / width)
-    return ops.expand_dims(ops.cast(positions, "float32"), -1) * ops.convert_to_tensor(frequencies, "float32")
+    return ops.expand_dims(cast(positions, "float32"), -1) * cast(frequencies.astype("float32"), "float32")
 
 
 @keras.saving.register_keras_serializable("keras_transformer")
@@ -76,7 +76,7 @@ class SinusoidalPositions(Layer):
 
     def call(self, inputs: Tensor, positions: Tensor | None = None) -> Tensor:
         """In packed rows, `positions`, `(batch, length)`, replaces 0, 1, 2, ..."""
-        return ops.cast(add_sinusoids(inputs, positions, self.options.position_layout), inputs.dtype)
+        return cast(add_sinusoids(inputs, positions, self.options.position_layout), inputs.dtype)
 
 
 @keras.saving.register_keras_serializable("keras_transformer")
@@ -115,7 +115,7 @@ class LearnedPositions(Layer):
         last = self.options.max_positions - 1
         vectors = gather(self.embeddings.value, ops.minimum(positions, last))
         vectors = vectors + ops.expand_dims(ops.where(positions > last, np.nan, 0.0), -1)
-        return ops.cast(ops.cast(inputs, "float32") + vectors, inputs.dtype)
+        return cast(cast(inputs, "float32") + vectors, inputs.dtype)
 
     def require_room_for(self, length: int) -> None:
         if length > self.options.max_positions:
@@ -134,17 +134,17 @@ def rotate(heads: Tensor, positions: Tensor, options: AttentionOptions) -> Tenso
     else:
         pairs, partners = columns // 2, columns ^ 1
     angles = _angles(ops.expand_dims(positions, 1), pairs, width, options.rotary_base)
-    signs = ops.convert_to_tensor(np.sign(columns - partners).astype("float32"))
-    values = ops.cast(heads, "float32")
+    signs = cast(np.sign(columns - partners).astype("float32"), "float32")
+    values = cast(heads, "float32")
     turned = values * ops.cos(angles) + _swap_partners(values, options) * (signs * ops.sin(angles))
-    return ops.cast(turned, heads.dtype)
+    return cast(turned, heads.dtype)
 
 
 def _swap_partners(values: Tensor, options: AttentionOptions) -> Tensor:
     if options.position_layout == "halves":
         return ops.concatenate(ops.split(values, 2, -1)[::-1], -1)
-    in_pairs = ops.reshape(values, (-1, 2))
-    return ops.reshape(ops.flip(in_pairs, 1), sizes(values))
+    in_pairs = reshape(values, (-1, 2))
+    return reshape(ops.flip(in_pairs, 1), sizes(values))
 
 
 @keras.saving.register_keras_serializable("keras_transformer")
@@ -177,7 +177,7 @@ class RelativeBias(Layer):
         key_positions = (cache if causal else NO_CACHE).key_positions(length_of(key))
         distances = ops.expand_dims(key_positions, 1) - ops.expand_dims(cache.positions(length_of(query)), 2)
         own = self.call(distances, causal)
-        return own if bias is None else own + ops.cast(bias, own.dtype)
+        return own if bias is None else own + cast(bias, own.dtype)
 
     def buckets(self, causal: bool) -> np.ndarray:
         """The bucket of each distance from minus to plus `relative_max_distance`.

@@ -7,12 +7,11 @@ from typing import Any
 
 import keras
 import numpy as np
-from keras import ops
 
 from keras_transformer.errors import InputError, require, require_positive
 from keras_transformer.keras_internals import all_layers, kernel_without_lora
 from keras_transformer.layers.cache import active_ops
-from keras_transformer.tensors import Tensor
+from keras_transformer.tensors import Tensor, add_bias, cast
 
 
 class Int8Weights(keras.layers.Layer):
@@ -60,14 +59,14 @@ class Projection(Int8Weights, keras.layers.Dense):
     def call(self, inputs: Tensor) -> Tensor:
         outputs = active_ops().project(inputs, kernel_without_lora(self).value)
         if self.quantization_mode:
-            outputs = outputs / ops.cast(self.kernel_scale.value, outputs.dtype)
+            outputs = outputs / cast(self.kernel_scale.value, outputs.dtype)
         if self.lora_enabled:
             scale = self.lora_alpha / self.lora_rank
             narrow = active_ops().project(inputs, self.lora_kernel_a.value) * scale
             outputs = outputs + active_ops().project(narrow, self.lora_kernel_b.value)
         if self.bias is None:
             return outputs
-        return ops.add(outputs, ops.cast(self.bias.value, outputs.dtype))
+        return add_bias(outputs, cast(self.bias.value, outputs.dtype))
 
     def save_own_variables(self, store: Any) -> None:
         """Keras would merge LoRA's update and load both factors as zeros, which can never train."""

@@ -14,7 +14,7 @@ from keras_transformer.layers.base import Layer, without_none
 from keras_transformer.layers.projection import inherited
 from keras_transformer.options.keywords import LayerKeywords, NormalizationKeywords
 from keras_transformer.options.model import NormalizationOptions, ResidualOptions
-from keras_transformer.tensors import Shape, Tensor, sizes
+from keras_transformer.tensors import Shape, Tensor, cast, sizes
 
 
 @keras.saving.register_keras_serializable("keras_transformer")
@@ -66,7 +66,7 @@ class Residual(Layer):
             attention_mask=attention_mask, attention_bias=attention_bias, use_causal_mask=use_causal_mask
         )
         hidden = self.norm(inputs) if self.options.normalize_first else inputs
-        outputs = ops.cast(self.sublayer(hidden, *contexts, **arguments), inputs.dtype)
+        outputs = cast(self.sublayer(hidden, *contexts, **arguments), inputs.dtype)
         total = inputs + self.dropout.call(outputs, training)
         return total if self.options.normalize_first else self.norm(total)
 
@@ -100,15 +100,15 @@ class LayerNorm(Layer):
             self.offset = self.add_weight(input_shape[-1:], "zeros", autocast=False, name="offset")
 
     def call(self, inputs: Tensor) -> Tensor:
-        values = ops.cast(inputs, "float32")
+        values = cast(inputs, "float32")
         if self.options.normalization == "layer":
             values = values - ops.mean(values, -1, keepdims=True)
         variance = ops.mean(ops.square(values), -1, keepdims=True)
         values = values * ops.rsqrt(variance + self.options.normalization_epsilon)
-        values = values * ops.cast(self.scale.value, "float32")
+        values = values * cast(self.scale.value, "float32")
         if self.offset is not None:
-            values = values + ops.cast(self.offset.value, "float32")
-        return ops.cast(values, inputs.dtype)
+            values = values + cast(self.offset.value, "float32")
+        return cast(values, inputs.dtype)
 
 
 @keras.saving.register_keras_serializable("keras_transformer")
@@ -135,7 +135,7 @@ class Dropout(Layer):
         noise = _scramble(ops.arange(ops.size(inputs), dtype="int32") * _signed(0x9E3779B1) + key)
         # Flipping the sign bit orders the integers as if they had no sign.
         keep = ops.reshape((noise ^ -(2**31)) >= int(self.rate * 2**32) - 2**31, sizes(inputs))
-        return inputs * (ops.cast(keep, inputs.dtype) * (1 / (1 - self.rate)))
+        return inputs * (cast(keep, inputs.dtype) * (1 / (1 - self.rate)))
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "rate": self.rate}
@@ -161,7 +161,7 @@ def _hash(*integers: Tensor | int) -> Tensor:
     """One 32-bit key that depends on every one of the integers, and on their order."""
     key = ops.convert_to_tensor(_signed(0x9E3779B1), "int32")
     for integer in integers:
-        key = _scramble(key + ops.cast(integer, "int32"))
+        key = _scramble(key + cast(integer, "int32"))
     return key
 
 

@@ -55,7 +55,7 @@ def test_the_fused_kernel_equals_equation_1(dtype, tolerance, mask_shape):
 def test_a_layer_gives_the_same_with_the_fused_kernel_and_still_hands_in_its_weights(monkeypatch):
     layer, inputs = MultiHeadAttention(2, 4, num_key_value_heads=1), normal(2, 3, 8)
     expected, weights = layer(inputs, use_causal_mask=True, return_attention_scores=True)
-    monkeypatch.setattr("keras_transformer.layers.attention.IS_FUSED_FASTER", True)
+    monkeypatch.setattr("keras_transformer.layers.attention.is_fused_faster", lambda query: True)
     with record_attention() as recorded:
         layer(inputs, use_causal_mask=True)
     assert_allclose(recorded[layer], weights)
@@ -96,6 +96,14 @@ def test_equals_keras_with_the_same_weights_and_positional_arguments(options):
     results = [layer(*inputs, **options, return_attention_scores=True) for layer in (ours, stock)]
     for actual, expected in zip(*results, strict=True):
         assert_allclose(actual, expected, atol=1e-5)
+
+
+def test_a_long_sequence_equals_the_paper():
+    layer, inputs = MultiHeadAttention(2, 4), normal(1, 300, 8)
+    layer.build(inputs.shape)
+    weights = reference.weights_of(reference.randomize(layer))
+    expected = reference.multi_head(weights, 2, inputs[0], inputs[0], np.tri(300, dtype=bool))
+    assert_allclose(layer(inputs, use_causal_mask=True)[0], expected, atol=1e-5)
 
 
 def test_without_a_value_it_attends_to_the_query():

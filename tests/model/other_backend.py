@@ -9,6 +9,7 @@ from pathlib import Path
 
 import keras
 import numpy as np
+import tensorflow as tf
 from toys import toy_corpus
 
 import keras_transformer as kt
@@ -33,6 +34,13 @@ def train(folder, name, stop_early):
     return model, dataset
 
 
+def ragged_results(model):
+    """The loss and the first logits, from a dataset whose rows are ragged."""
+    source, target = (tf.RaggedTensor.from_tensor(ids, padding=0) for ids in INPUTS)
+    dataset = tf.data.Dataset.from_tensors(({"source_ids": source, "target_ids": target}, target))
+    return [model.evaluate(dataset, verbose=0)[0], *model.predict(dataset, verbose=0)[1, 0].tolist()]
+
+
 def refusals(model, folder):
     tokenizer = kt.Tokenizer.load(folder)
     for make in (
@@ -53,6 +61,7 @@ if __name__ == "__main__":
     folder, backend = Path(sys.argv[1]), keras.backend.backend()
     model, dataset = train(folder, backend, stop_early=backend != "jax")
     facts = {"refusals": list(refusals(model, folder)), "rows": dataset.element_spec[1].shape[0]}
+    facts["ragged"] = ragged_results(keras.saving.load_model(folder / "start.keras"))
     if backend == "jax":
         model.save(folder / "trained.keras")
         with keras.distribution.DataParallel().scope():

@@ -67,6 +67,13 @@ def test_the_recipe_takes_the_same_steps_as_under_tensorflow_even_with_dropout(f
     assert_same_training(folder, backend, "tensorflow")
 
 
+@both
+def test_a_ragged_dataset_is_read_as_under_tensorflow(folder, backend):
+    model = load(folder, "start")
+    model.run_eagerly, model.jit_compile = True, False
+    assert_allclose(facts(folder, backend)["ragged"], script["ragged_results"](model), atol=1e-4)
+
+
 def test_several_devices_reach_the_weights_of_one_although_the_rows_do_not_divide(folder):
     assert facts(folder, "jax")["devices"] == DEVICES and facts(folder, "jax")["rows"] % DEVICES
     assert_same_training(folder, "devices", "jax")
