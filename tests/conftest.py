@@ -24,6 +24,11 @@ from keras_transformer.tensors import BACKEND
 kt.tune_process()
 gc.set_threshold(100_000)  # Tracing makes many objects, and would spend much of its time on collections.
 signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background jobs ignore it.
+if BACKEND == "tensorflow":
+    from tensorflow.python.util import tf_stack
+
+    # A trace notes Python's stack for each op, which is slow under pytest's many frames. One will do for all.
+    tf_stack.extract_stack = lambda stacklevel=1, stack=tf_stack.extract_stack(): stack  # noqa: B008
 
 
 # The long tests go first and the quick ones last, so that the workers finish together. While one worker
