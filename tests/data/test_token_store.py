@@ -1,4 +1,3 @@
-import gc
 import json
 import shutil
 import tempfile
@@ -36,7 +35,6 @@ def test_a_temporary_store_leaves_nothing_behind(tokenizer, tmp_path, monkeypatc
     store = TokenStore.of(PAIRS, tokenizer, None)
     assert list(tmp_path.iterdir())
     del store
-    gc.collect()
     with pytest.raises(InputError, match="item 26"):
         TokenStore.of([*PAIRS, None], tokenizer, None)
     assert not list(tmp_path.iterdir())
