@@ -53,9 +53,10 @@ class Machine(NamedTuple):
         affordable = self.device_memory // 8 // self.decoding_lanes
         return min(affordable, 2**20 * self.decoding_hypotheses * (2 if self.gpus else 1))
 
-    def scoring_tokens(self, vocabulary_size: int) -> int:
+    def scoring_tokens(self, vocabulary_size: int, most_logits: int | None = None) -> int:
         """The most target tokens in a batch that is scored. Each has a logit for the whole vocabulary."""
         logits = self.decoding_cache_bytes // 16
+        logits = min(logits, most_logits or logits)
         return max(1, min(logits // vocabulary_size, 8 * self.decoding_hypotheses))
 
     @property

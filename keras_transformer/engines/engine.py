@@ -54,6 +54,7 @@ class Engine(abc.ABC):
     """Its methods take padded ids, `(batch, length)`, and can be traced. A source ends with the end token."""
 
     max_length: int | None = None  # The longest sequence that the model can read.
+    most_logits: int | None = None  # In a batch that is scored, if that is fewer than the machine allows.
     cache_bytes_per_token: int
 
     @abc.abstractmethod

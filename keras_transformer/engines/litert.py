@@ -27,7 +27,7 @@ from keras_transformer.search.step import NO_TOKEN
 # With fewer weights in bytes, a step's ops are too short to gain from a second thread.
 _BYTES_PER_THREAD = 2**23
 _LEAST_CACHE_BYTES = 44 * 2**20  # Of a batch. With less, the fixed cost of a step begins to tell.
-_MOST_LOGITS = 2**20  # In one step. A search holds several copies of them.
+_MOST_LOGITS = 2**20  # In one call. The interpreter and its caller hold several copies of them.
 # The room that a cache gets for new tokens. Attending to it costs less than copying the cache more often.
 _SPARE_COLUMNS, _SPARE_BYTES = 24, 2**18
 
@@ -58,6 +58,8 @@ def import_litert() -> ModuleType:
 
 class LiteEngine(PythonEngine):
     """Each search that is running has an interpreter to itself. Idle ones are kept for the next."""
+
+    most_logits = _MOST_LOGITS
 
     def __init__(self, model: LiteModel, machine: Machine) -> None:
         self._model, self._litert = model, import_litert()

@@ -58,8 +58,8 @@ def _tokenize(
     source_ids, cut_source = model.encode(one_line(sources), limits)
     target_ids, cut_target = model.encode(one_line(targets), limits, target=True)
     lengths = tf.maximum(source_ids.lengths, target_ids.lengths) + 1
-    derived = model.machine.scoring_tokens(model.tokenizer.target_vocabulary_size) // lengths
-    sizes = tf.where((asked := options.number("batch_size")) > 0, asked, derived)
+    tokens = model.machine.scoring_tokens(model.tokenizer.target_vocabulary_size, model.engine.most_logits)
+    sizes = tf.where((asked := options.number("batch_size")) > 0, asked, tokens // lengths)
     pairs = TokenizedPairs(source_ids, target_ids, long_source | long_target | cut_source | cut_target)
     return pairs, plan_batches(lengths, sizes, model.machine.decoding_lanes)
 
