@@ -77,7 +77,7 @@ def upgrade_ctranslate2(files: Mapping[str, bytes], is_t5: bool) -> tuple[dict[s
     # Each of these matrices projects to the queries, the keys and the values of one layer.
     pattern = r"decoder/layer_\d+/self_attention/linear_0/weight"
     widths = [shape[0] for name, (shape, _) in variables.items() if re.fullmatch(pattern, name)]
-    for name, value in (("alignment_layer", 2 * len(widths) // 3), ("alignment_heads", 0)):
+    for name, value in ctranslate2_alignment(len(widths)).items():
         struct.pack_into("h", weights, variables[f"decoder/{name}"][1], value)
 
     search: dict[str, Any] = {"length_penalty": 0.8} if is_t5 else {}
@@ -85,6 +85,14 @@ def upgrade_ctranslate2(files: Mapping[str, bytes], is_t5: bool) -> tuple[dict[s
         search["shortlist"] = files["vmap.txt"].decode().partition("\n")[0].split()
     fields = {"positions": min(tables, default=None), "cache_bytes_per_token": 4 * sum(widths) * 2 // 3}
     return {**fields, "search": search}, {**files, "model.bin": bytes(weights)}
+
+
+def ctranslate2_alignment(decoder_layers: int) -> dict[str, int]:
+    """Which attention a CTranslate2 model gives: that of one layer, where 0 asks for the mean of its heads.
+
+    In t5-small, this layer agrees best with the mean of the upper ones, by which other engines place tags.
+    """
+    return {"alignment_layer": 2 * decoder_layers // 3, "alignment_heads": 0}
 
 
 def _ctranslate2_variables(content: bytearray) -> Iterator[tuple[str, tuple[int, ...], int]]:

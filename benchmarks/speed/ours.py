@@ -6,7 +6,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-sys.modules["jax"] = None  # type: ignore[assignment]  # TensorFlow would load it, at a cost in memory.
+# Only the other contenders need these, but TensorFlow and Keras would load them, at a cost in memory.
+sys.modules.update(dict.fromkeys(("jax", "scipy")))  # type: ignore[arg-type]
 import keras  # noqa: E402
 import tensorflow as tf  # noqa: E402
 

@@ -16,6 +16,7 @@ from keras_transformer.layers import Decoder, Encoder, Residual
 from keras_transformer.layers.positions import sinusoids
 from keras_transformer.layers.projection import Projection
 from keras_transformer.layers.residual import LayerNorm
+from keras_transformer.migrations import ctranslate2_alignment
 from keras_transformer.model import Transformer
 from keras_transformer.model.copies import plain_model
 from keras_transformer.options.model import ModelOptions
@@ -144,9 +145,7 @@ def make_spec(specs: ModuleType, model: Transformer, tokenizer: Tokenizer, max_l
     if options.position_encoding == "rotary":
         interleave = options.position_layout == "interleaved"
         shared |= {"rotary_dim": 0, "rotary_interleave": interleave, "rotary_base": options.rotary_base}
-    # It gives the attention of one layer, and 0 asks for the mean of all heads. In t5-small, this layer is
-    # the one that agrees best with the mean of the upper layers, by which the other engines place tags.
-    alignment = {"alignment_layer": 2 * len(model.decoder.blocks) // 3, "alignment_heads": 0}
+    alignment = ctranslate2_alignment(len(model.decoder.blocks))
     spec = specs.TransformerSpec(
         specs.TransformerEncoderSpec(options.num_layers, options.num_heads, **shared),
         specs.TransformerDecoderSpec(options.num_decoder_layers, options.num_heads, **shared, **alignment),
