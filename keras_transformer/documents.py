@@ -5,6 +5,8 @@ file by file.
 """
 
 import collections
+import contextlib
+import filecmp
 import itertools
 import logging
 import os
@@ -23,6 +25,7 @@ from keras_transformer.data.corpus import corpus_from
 from keras_transformer.errors import InputError
 from keras_transformer.files import PARTIAL_PREFIX, StrPath, atomic_file
 from keras_transformer.formats.languages import language_code
+from keras_transformer.formats.outputs import RECORD_NAME, Edited, OutputRecord, keeping_edits
 from keras_transformer.formats.passages import Job, Memory
 from keras_transformer.formats.reading import Pair, ReadOptions
 from keras_transformer.formats.recognition import (
@@ -31,7 +34,7 @@ from keras_transformer.formats.recognition import (
     format_of,
     read_memory_records,
 )
-from keras_transformer.formats.text import Source, open_file, opener_for
+from keras_transformer.formats.text import DAMAGE_ERRORS, Source, open_file, opener_for
 from keras_transformer.options.corpora import CorpusOptions, DocumentOptions
 from keras_transformer.options.keywords import SearchKeywords
 from keras_transformer.translator import Translator
@@ -70,7 +73,8 @@ def translate_document(
             about its own translations.
         path: A file, or a folder. A folder's documents are translated and its other files copied.
         output: The file to write, in UTF-8. It is replaced only on success, so it may be `path`. A gettext
-            or XLIFF file that exists is updated, and keeps its translations. For a folder, another folder.
+            or XLIFF file that exists is updated, and keeps its translations. For a folder, another folder,
+            in which a file that a person has edited or added stays as it is.
         format: `po`, `xliff`, `srt`, `vtt`, `html`, `markdown` or `text`. By default the suffix chooses.
         memory: A corpus, as a path or as pairs. Its translation is used wherever its source is a passage.
             Given as the path of a gettext or XLIFF file, it also has contexts, and approved entries.
@@ -80,7 +84,7 @@ def translate_document(
         **options: Passed on to `translator.translate`.
 
     Returns:
-        Warnings that each name their line. They are also logged.
+        Warnings that each name their line, or a file that was left alone. They are also logged.
 
     Raises:
         InputError: If a file cannot be translated. In a folder, all the other files are translated first.
@@ -105,7 +109,8 @@ def translate_document(
     progress = partial(tqdm, desc="Translating", delay=5, mininterval=2)
     documents = DocumentTranslator(translator, recalled, language, progress, **options)
     if document:
-        documents.write(document, Path(output))
+        with keeping_edits(output), atomic_file(output) as temporary:
+            _write(documents.translate(document).encode(), temporary, Path(output))
     else:
         documents.write_folder(Folder(path, output), format, encoding)
     documents.finish(output)
@@ -192,15 +197,16 @@ class Folder:
             raise InputError(
                 f"{output} is or holds the input, which would be overwritten. Give another folder."
             )
+        self.record = OutputRecord.around(self.output) or OutputRecord(self.output)
 
     def files(self, folder: Path | None = None) -> Iterator[Path]:
         """All that is not a readable folder, relative to the top. A link to a folder is not followed."""
         for path in sorted((folder or self.path).iterdir()):
-            if path.name in _VERSION_CONTROL or path.name.startswith(PARTIAL_PREFIX):
+            if path.name in (*_VERSION_CONTROL, RECORD_NAME) or path.name.startswith(PARTIAL_PREFIX):
                 continue
             if not path.is_dir() or path.is_symlink() or not os.access(path, os.R_OK | os.X_OK):
                 yield path.relative_to(self.path)
-            elif path.resolve() != self.output.resolve():
+            elif path.resolve() != self.output.resolve() and not (path / RECORD_NAME).exists():
                 yield from self.files(path)
 
 
@@ -211,14 +217,27 @@ def _is_document(path: Path) -> bool:
     return bool(format_named_by(path)) and not is_hidden and not is_for_programs
 
 
-def _copy_if_newer(path: Path, output: Path) -> None:
-    """A picture that somebody has replaced with a translated one is newer than its original, and stays."""
+def _copy(path: Path, output: Path, record: OutputRecord) -> None:
+    if output.is_file() and filecmp.cmp(path, output, shallow=False):
+        record.add(output, output)
+        return
+    record.require_unedited(output)
     is_new = not output.exists()
-    if is_new or path.stat().st_mtime_ns > output.stat().st_mtime_ns:
-        with atomic_file(output) as temporary:
-            shutil.copyfile(path, temporary)
-        if is_new:  # As with `cp`, a script stays executable and a secret private.
-            shutil.copymode(path, output)
+    with record.replacing(output) as temporary:
+        shutil.copyfile(path, temporary)
+    if is_new:  # As with `cp`, a script stays executable and a secret private.
+        shutil.copymode(path, output)
+
+
+def _write(content: bytes, temporary: Path, output: Path) -> None:
+    with opener_for(output)(temporary, "wb") as file:
+        file.write(content)
+
+
+def _holds(output: Path, content: bytes) -> bool:
+    with contextlib.suppress(*DAMAGE_ERRORS), opener_for(output)(output, "rb") as file:
+        return bool(file.read(len(content) + 1) == content)
+    return False
 
 
 class DocumentTranslator:
@@ -243,6 +262,7 @@ class DocumentTranslator:
         self._formats: collections.Counter[str] = collections.Counter()
         self._first_warnings: list[str] = []  # The place of each document's first.
         self._failed: list[Path] = []
+        self._edited: list[Path] = []
         self._copied = 0
 
     def translate(self, document: Document) -> str:
@@ -265,10 +285,6 @@ class DocumentTranslator:
         self._formats[document.format] += 1
         return result
 
-    def write(self, document: Document, output: Path) -> None:
-        with atomic_file(output) as temporary, opener_for(output)(temporary, "wb") as file:
-            file.write(self.translate(document).encode())
-
     def write_folder(self, folder: Folder, format: str | None, encoding: str | None) -> None:
         """Translate each document, or with a `format` each file, and copy the rest. Go on past a failure."""
         for name in list(folder.files()):
@@ -279,18 +295,33 @@ class DocumentTranslator:
                         f"{path} is left out, since it is neither a file nor a readable folder of its own."
                     )
                 elif format or _is_document(name):
-                    self.write(Document(path, output, format, encoding), output)
+                    self._update(Document(path, output, format, encoding), output, folder.record)
                 else:
-                    _copy_if_newer(path, output)
+                    _copy(path, output, folder.record)
                     self._copied += 1
+            except Edited:
+                self._edited.append(output)
             except (InputError, OSError) as error:
                 self._warn(str(error))
                 self._failed.append(path)
+        folder.record.tidy()
+
+    def _update(self, document: Document, output: Path, record: OutputRecord) -> None:
+        """A catalog is merged with its output, so it needs no record."""
+        is_merged = DOCUMENT_FORMATS[document.format].update
+        if not is_merged:
+            record.require_unedited(output)
+        content = self.translate(document).encode()
+        if not (output.is_file() and _holds(output, content)):
+            with (atomic_file if is_merged else record.replacing)(output) as temporary:
+                _write(content, temporary, output)
 
     def finish(self, output: StrPath | None) -> None:
         """Log the summary, and then raise if any file has failed."""
         for line in self._summary(output or "standard output"):
             logger.info("%s", line)
+        for path in self._edited:
+            self._warn(f"{path} stays, since a person edited or added it. Delete it to have it written anew.")
         if self._failed:
             raise InputError(f"These files could not be translated or copied: {_some(self._failed)}.")
 
@@ -303,9 +334,10 @@ class DocumentTranslator:
             + (f"{kept:,} kept as they were, " if kept else "")
             + f"{left:,} left untranslated."
         )
-        if self._formats.total() != 1 or self._copied or self._failed:
+        if self._formats.total() != 1 or self._copied or self._failed or self._edited:
             documents, failed = self._formats.total(), len(self._failed)
-            yield f"Files: {documents:,} translated, {self._copied:,} copied, {failed:,} failed."
+            edited = f"{len(self._edited):,} left alone, " if self._edited else ""
+            yield f"Files: {documents:,} translated, {self._copied:,} copied, {edited}{failed:,} failed."
         marks = [
             mark for format, mark in (("po", "fuzzy"), ("xliff", "needs-review")) if self._formats[format]
         ]

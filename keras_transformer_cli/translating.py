@@ -17,6 +17,7 @@ from keras_transformer.documents import (
     require_no_catalog,
 )
 from keras_transformer.errors import InputError, require
+from keras_transformer.formats.outputs import keeping_edits
 from keras_transformer.formats.passages import Memory
 from keras_transformer.formats.recognition import format_of
 from keras_transformer.formats.text import LineStyle, open_file, read_line_batches
@@ -40,7 +41,8 @@ def translate(arguments: argparse.Namespace) -> None:
         _translate_documents(path, output, arguments)
     else:
         require_no_catalog(output, "text")
-        _translate_lines(arguments)
+        with keeping_edits(output):
+            _translate_lines(arguments)
 
 
 def attention(arguments: argparse.Namespace) -> None:
@@ -206,6 +208,6 @@ def _translate_documents(path: str | None, output: str | None, arguments: argpar
         (documents := load()).write_folder(folder, arguments.format, arguments.encoding)
     else:
         document = Document(path, output, arguments.format, arguments.encoding)
-        with open_output(output) as file:
+        with keeping_edits(output), open_output(output) as file:
             file.write((documents := load()).translate(document))
     documents.finish(output)

@@ -1,6 +1,8 @@
 """What all formats share: batches, memory, warnings, refusals, and the command."""
 
+import gzip
 import io
+import subprocess
 import sys
 from types import SimpleNamespace
 
@@ -8,9 +10,11 @@ import pytest
 from corpus_files import write, xliff
 from fake_translators import Fake, Scripted, shout
 
-from keras_transformer import InputError, Translator, translate_document
+from keras_transformer import InputError, Translator, files, translate_document
+from keras_transformer.formats.outputs import RECORD_NAME
 from keras_transformer.formats.recognition import DOCUMENT_FORMATS
 from keras_transformer.options.corpora import DocumentOptions
+from keras_transformer.options.search import SearchOptions
 from keras_transformer.translator import Hypothesis
 from keras_transformer_cli import main
 
@@ -126,7 +130,8 @@ def test_these_names_are_plain_text(translate, name):
 
 
 def tree(folder):
-    return {str(path.relative_to(folder)): path.read_text() for path in folder.rglob("*") if path.is_file()}
+    files = (path for path in folder.rglob("*") if path.is_file() and path.name != RECORD_NAME)
+    return {str(path.relative_to(folder)): path.read_text() for path in files}
 
 
 def test_a_folder_gives_the_same_tree_and_goes_on_past_a_failure(tmp_path, monkeypatch, capsys):
@@ -147,11 +152,125 @@ def test_a_folder_gives_the_same_tree_and_goes_on_past_a_failure(tmp_path, monke
 
     (tmp_path / "broken.po").unlink()
     (tmp_path / "de/z/style.css").write_text("by hand")
-    (warning,) = translate_document(Fake(shout), tmp_path, tmp_path / "de")
-    assert "loop is left out" in warning
+    link, edited = translate_document(Fake(shout), tmp_path, tmp_path / "de")
+    assert "loop is left out" in link and "style.css stays" in edited
     assert tree(tmp_path / "de") == expected | {"z/style.css": "by hand"}
     with pytest.raises(InputError, match="would be overwritten"):
         translate_document(Fake(), tmp_path / "z", tmp_path)
+
+
+PAGES = ["a.md", "b.txt", "guide/c.html"]
+
+
+@pytest.fixture
+def site(tmp_path, monkeypatch):
+    """The folder `en`, translated into `de`. Returns a function that changes every source."""
+
+    def change_sources(text):
+        for name in [*PAGES, "logo.svg"]:
+            (tmp_path / "en" / name).write_text(f"{text}\n")
+
+    monkeypatch.chdir(tmp_path)
+    (model := Model(shout)).options = SearchOptions()
+    monkeypatch.setattr(Translator, "load", lambda *_, **__: model)
+    (tmp_path / "en/guide").mkdir(parents=True)
+    change_sources("old")
+    translate_document(Fake(shout), "en", "de")
+    return change_sources
+
+
+NEW = dict.fromkeys(PAGES, "NEW\n") | {"logo.svg": "new\n"}
+
+
+@pytest.mark.parametrize("name", NEW)
+def test_a_rerun_updates_all_but_what_a_person_wrote(site, tmp_path, capsys, name):
+    (tmp_path / "de" / name).write_text("corrected")
+    write(tmp_path / "de", "own.md", "theirs")
+    write(tmp_path / "en", "own.md", "ours")
+    site("new")
+    for _ in range(2):
+        assert main(["translate", "MODEL", "--input", "en", "--output", "de"]) == 0
+        assert tree(tmp_path / "de") == NEW | {name: "corrected", "own.md": "theirs"}
+        lines = capsys.readouterr().err.splitlines()
+        assert {line.split()[0] for line in lines[-2:]} == {f"de/{name}", "de/own.md"}
+    (tmp_path / "de" / name).unlink()
+    translate_document(Fake(shout), "en", "de")
+    assert tree(tmp_path / "de") == NEW | {"own.md": "theirs"}
+
+
+def test_a_second_run_touches_no_file(site, tmp_path):
+    def run():
+        for output in ("en/fr", "en/it"):
+            assert translate_document(Fake(shout), "en", output) == []
+        stats = {path: path.stat() for path in tmp_path.rglob("*") if path.is_file()}
+        return {path: (stat.st_ino, stat.st_mtime_ns) for path, stat in stats.items()}
+
+    write(tmp_path / "en", "d.md.gz", gzip.compress(b"d"))
+    write(tmp_path / "en", "e.po", 'msgid "e"\nmsgstr ""\n')
+    assert run() == run()
+
+
+def test_a_checkout_with_other_line_ends_is_no_edit(site, tmp_path):
+    git = "git -c user.name=a -c user.email=a@example.org -c commit.gpgsign=false"
+    script = f"git init -q de && cd de && git add . && {git} commit -qm a"
+    subprocess.run(f"{script} && git clone -qc core.autocrlf=true . ../clone", shell=True, check=True)
+    assert (tmp_path / "clone/a.md").read_bytes() == b"OLD\r\n"
+    site("new")
+    assert translate_document(Fake(shout), "en", "clone") == []
+    assert {name: (tmp_path / "clone" / name).read_text() for name in NEW} == NEW
+
+
+@pytest.mark.parametrize("is_renamed", [False, True])
+def test_a_run_that_stops_at_a_rename_can_be_repeated(site, tmp_path, monkeypatch, is_renamed):
+    def stop(temporary, path, undo):
+        if is_renamed:
+            temporary.replace(path)
+        raise KeyboardInterrupt
+
+    site("between")
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(files, "_replace", stop)
+        translate_document(Fake(shout), "en", "de")
+    with (tmp_path / "de" / RECORD_NAME).open("a") as record:
+        record.write('\n["b.txt", "12')
+    site("new")
+    assert translate_document(Fake(shout), "en", "de") == []
+    assert tree(tmp_path / "de") == NEW
+    assert len((tmp_path / "de" / RECORD_NAME).read_text().splitlines()) == 1 + len(NEW)
+
+
+def test_an_edit_during_the_run_stays(site, tmp_path):
+    translate_document(Fake(lambda _: str(write(tmp_path / "de", "a.md", "corrected"))), "en", "de")
+    assert (tmp_path / "de/a.md").read_text() == "corrected"
+
+
+def test_without_a_sound_record_nothing_is_replaced(site, tmp_path):
+    before = tree(tmp_path / "de")
+    site("new")
+    write(tmp_path / "de", RECORD_NAME, b"<<<<<<< HEAD\n\xff\n")
+    assert len(translate_document(Fake(shout), "en", "de")) == len(before)
+    write(tmp_path / "de", RECORD_NAME, '{"version": 2}')
+    with pytest.raises(InputError, match="has version 2"):
+        translate_document(Fake(shout), "en", "de")
+    assert tree(tmp_path / "de") == before
+
+
+@pytest.mark.parametrize("part", ["a.md", "b.txt", "guide"])
+def test_a_part_of_a_translated_folder_follows_its_record(site, tmp_path, part):
+    command = ["translate", "MODEL", "--input", f"en/{part}", "--output", f"de/{part}"]
+    page = tmp_path / "de" / next(name for name in PAGES if name.startswith(part))
+    site("between")
+    assert (main(command), page.read_text()) == (0, "BETWEEN\n")
+    site("new")
+    assert translate_document(Fake(shout), "en", "de") == []
+    page.write_text("corrected")
+    assert (main(command), page.read_text()) == (0 if part == "guide" else 2, "corrected")
+
+
+def test_any_other_named_output_is_replaced(tmp_path):
+    paths = [write(tmp_path, "a.de.md", "old"), write(tmp_path, "a.md", "a")]
+    translate_document(Fake(shout), paths[1], paths[0])
+    assert (paths[0].read_text(), sorted(tmp_path.iterdir())) == ("A", paths)
 
 
 def test_a_catalog_that_is_edited_meanwhile_is_not_replaced(tmp_path):
