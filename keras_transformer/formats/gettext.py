@@ -377,6 +377,8 @@ def _translation(source: str, entry: Entry, syntax: MessageSyntax, job: Job) -> 
         before, _, after = source.partition(source.strip() or source)
         return before + suggestion + after
     pieces = job.translate(syntax.pieces(source, is_singular=entry.plural not in (None, source)), entry.line)
+    if pieces is not None and syntax.has_words_in_choice(source):
+        job.leave(entry.line, "the words are within a choice")
     try:
         return "" if pieces is None else syntax.message(pieces, source)
     except BrokenTranslation as error:

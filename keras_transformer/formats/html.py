@@ -12,7 +12,7 @@ import babel
 import webencodings
 
 from keras_transformer.formats import templates
-from keras_transformer.formats.passages import Code, Job, Piece, joined, line_offsets, spelled
+from keras_transformer.formats.passages import Code, Job, Piece, joined, line_offsets
 from keras_transformer.markup import (
     BLOCK_ELEMENTS,
     BREAK_ELEMENTS,
@@ -60,7 +60,7 @@ def tokenize(text: str, first_line: int = 1) -> list[HtmlToken]:
     tokens, line = [], first_line
     for token, start, end in zip(parser.tokens, starts, [*starts[1:], len(text)], strict=True):
         for part in templates.split(text[start:end]) if token.kind == "text" else [text[start:end]]:
-            kind, source = (token.kind, part) if isinstance(part, str) else (part.role, part.spelling)
+            kind, source = (token.kind, part) if isinstance(part, str) else (part.role, part.element)
             tokens.append(token._replace(kind=kind, source=source, line=line))
             line += templates.count_line_ends(source)
     return tokens
@@ -85,7 +85,11 @@ class OpenElements:
         is_refused = stated == "no" or "notranslate" in tag.attributes.get("class", "").split()
         translates = stated in ("yes", "") or (self.translates and not is_refused)
         if tag.kind == "start":
-            self._open.append((tag.name, translates and tag.name not in CODE_ELEMENTS))
+            is_code = tag.name in CODE_ELEMENTS or (tag.name, tag.attributes.get("lang")) == (
+                "template",
+                "pug",
+            )
+            self._open.append((tag.name, translates and not is_code))
             self._counts[tag.name] += 1
         return translates
 
@@ -222,6 +226,7 @@ def rewrite(text: str, job: Job) -> str:
     front_matter, text = templates.split_front_matter(text)
     tokens = tokenize(templates.hide(text, templates.IN_HTML), first_line=front_matter.count("\n") + 1)
     tokens = [_with_output_metadata(token, job.target_language) for token in tokens]
+    _refuse_blocks_with_braces(tokens, job)
     parts = rewrite_tokens(tokens, job, OpenElements())
     if tokens[-1].kind == "unclosed":
         job.leave(tokens[-1].line, "a tag or a comment is never closed, and takes the rest of the page")
@@ -234,6 +239,22 @@ def rewrite(text: str, job: Job) -> str:
     return front_matter + templates.reveal("".join(parts))
 
 
+def _refuse_blocks_with_braces(tokens: list[HtmlToken], job: Job) -> None:
+    elements = OpenElements()
+    for token in tokens:
+        if token.kind in ("start", "empty"):
+            elements.enter(token)
+        elif token.kind == "end":
+            elements.leave(token)
+        elif elements.translates and templates.BLOCK_WITH_BRACES.match(templates.reveal(token.source)):
+            raise job.refusal(
+                token.line,
+                "this is a block of Razor or Angular, whose code cannot be told from text. Translate the "
+                "XLIFF file of `ng extract-i18n`, or the .resx resources through `resx2po`. If it is an "
+                "example within prose, put it in <code>",
+            )
+
+
 def _is_page_start(token: HtmlToken) -> bool:
     return token.kind != "text" and bool(_PAGE_START.match(token.source))
 
@@ -244,9 +265,18 @@ def rewrite_tokens(tokens: list[HtmlToken], job: Job, elements: OpenElements) ->
     for is_border, group in itertools.groupby(tokens, _ends_passage):
         run = list(group)
         pieces = [to_piece(token, job, elements) for token in run]
-        parts += [spelled([piece]) for piece in pieces] if is_border else _rewrite_passage(run, pieces, job)
+        parts += map(_hidden, pieces) if is_border else _rewrite_passage(run, pieces, job)
     _keep_submitted_values(tokens, parts, job)
+    _keep_apart(tokens, parts)
     return parts
+
+
+def _keep_apart(tokens: list[HtmlToken], parts: list[str]) -> None:
+    """A translation must not run into a tag such as `@else` that stands before, within or after it."""
+    for index, part in enumerate(parts):
+        if part and part != tokens[index].source:
+            following = next((parts[later] for later in range(index + 1, len(parts)) if parts[later]), "")
+            parts[index] = templates.spaced(parts[index - 1] if index else "", part, following)
 
 
 def to_piece(token: HtmlToken, job: Job, elements: OpenElements) -> Piece:
@@ -255,7 +285,9 @@ def to_piece(token: HtmlToken, job: Job, elements: OpenElements) -> Piece:
         case "text":
             return html.unescape(token.source) if elements.translates else Code(token.source, "word")
         case "word" | "break" | "mark":
-            return Code(token.source, token.kind)
+            if elements.translates and templates.ICU_MESSAGE.match(templates.reveal(token.source)):
+                job.leave(token.line, "the words are within an ICU message")
+            return Code(templates.reveal(token.source), token.kind, element=token.source)
         case "unclosed":
             return Code(token.source, "break")
         case "end":
@@ -276,11 +308,21 @@ def _ends_passage(token: HtmlToken) -> bool:
 def _rewrite_passage(tokens: list[HtmlToken], pieces: list[Piece], job: Job) -> list[str]:
     first = next((token for token in tokens if token.kind == "text" and token.source.strip()), tokens[0])
     line = first.line + first.source.removesuffix(first.source.lstrip()).count("\n")
-    translation = job.translate(pieces, line, is_wrapped=True)
+    sources = list(zip(tokens, pieces, strict=True))
+    texts = [token.source for token, piece in sources if isinstance(piece, str)]
+    translation = None if _has_stray_code(texts, line, job) else job.translate(pieces, line, is_wrapped=True)
     if translation is None or translation == joined(pieces):
-        sources = zip(tokens, pieces, strict=True)
-        return [token.source if isinstance(piece, str) else piece.spelling for token, piece in sources]
-    return [_write(translation, quote=False), *[""] * (len(tokens) - 1)]
+        return [token.source if isinstance(piece, str) else _hidden(piece) for token, piece in sources]
+    # Angular needs every `@` as an entity, and other pages hide their addresses with it.
+    escapes_at = any("&#64;" in text for text in texts)
+    return [_write(translation, quote=False, escapes_at=escapes_at), *[""] * (len(tokens) - 1)]
+
+
+def _has_stray_code(sources: list[str], line: int, job: Job) -> bool:
+    has_code = any(map(templates.STRAY_CODE.search, sources))
+    if has_code and any(character.isalpha() for source in sources for character in source):
+        job.leave(line, "a bracket has no partner, so this may be code")
+    return has_code
 
 
 def _rewrite_attributes(tag: HtmlToken, job: Job) -> str:
@@ -288,6 +330,8 @@ def _rewrite_attributes(tag: HtmlToken, job: Job) -> str:
         if attribute["name"].lower() not in TEXT_ATTRIBUTES or not attribute["value"]:
             return attribute[0]
         value = attribute["value"][1:-1] if _quote(attribute) else attribute["value"]
+        if re.search("[{}]", value) and _has_stray_code([value], tag.line, job):
+            return attribute[0]
         pieces = list(_unescaped(templates.split(value)))
         translation = job.translate(pieces, tag.line, is_wrapped=True)
         if translation is None or translation == pieces:
@@ -323,12 +367,18 @@ def _unescaped(pieces: Iterable[Piece]) -> Iterator[Piece]:
     return (html.unescape(piece) if isinstance(piece, str) else piece for piece in pieces)
 
 
-def _write(pieces: Iterable[Piece], quote: bool) -> str:
+def _write(pieces: Iterable[Piece], quote: bool, escapes_at: bool = False) -> str:
     """Spell a passage so that its text can start neither a tag of HTML nor one of a template."""
-    return spelled(
-        re.sub(r"\{(?=[{%#]|\Z)", "&#123;", html.escape(piece, quote)) if isinstance(piece, str) else piece
-        for piece in pieces
-    )
+
+    def escaped(text: str) -> str:
+        text = templates.STRAY_CODE.sub(lambda sign: f"&#{ord(sign[0])};", html.escape(text, quote))
+        return text.replace("@", "&#64;") if escapes_at else text
+
+    return "".join(escaped(piece) if isinstance(piece, str) else _hidden(piece) for piece in pieces)
+
+
+def _hidden(piece: Piece) -> str:
+    return piece if isinstance(piece, str) else piece.element or piece.spelling
 
 
 def _quote(attribute: re.Match[str]) -> str:

@@ -44,6 +44,9 @@ def rewrite(text: str, job: Job) -> str:
         content, line = token.content.strip(), source.line_numbers[token.map[0]]
         if token.level >= MAX_DEPTH - 1:
             raise job.refusal(line, f"blocks are nested too deeply, in {MAX_DEPTH} levels or more")
+        if token.type == "code_block" and not elements.translates:  # Indented HTML may end the element.
+            for tag in tokenize(content):
+                to_piece(tag, Job(""), elements)
         if token.type not in ("inline", "html_block") or not content:
             continue
         is_cell = previous.type in ("th_open", "td_open")
@@ -58,9 +61,8 @@ def rewrite(text: str, job: Job) -> str:
             is_within_line = follows_bar or previous.type == "box_open" or previous.markup.startswith("#")
             inline = InlineContent(job, environment, line, "line" if is_within_line else "paragraph")
             result = inline.rewrite(content)
-        else:  # The element that keeps this text may end within it.
-            for tag in tokenize(content):
-                to_piece(tag, Job(""), elements)
+        else:
+            InlineContent(job, environment, line, "paragraph").follow(content, elements)
             result = content
         if result != content and "|" in result and not is_cell and _TABLE_RULE.match(text, end):
             job.leave(line, _CHANGES_STRUCTURE, was_translated=True)
@@ -68,10 +70,17 @@ def rewrite(text: str, job: Job) -> str:
         if result == content:
             result = text[start:end]
         else:
-            result = result.replace("|", "\\|") if is_cell else result.replace("\n", f"\n{margin}")
+            result = result.replace("|", "\\|") if is_cell else _with_margin(result, margin, text[start:end])
         parts += [text[position:start], result]
         position = end
     return templates.reveal("".join(parts) + text[position:])
+
+
+def _with_margin(content: str, margin: str, source: str) -> str:
+    """Put the content back into its quotation or list. Its blank lines are spelled as in its source."""
+    blank = re.search(r"\n([ \t>]*)\n", source) if margin else None
+    first, *others = content.split("\n")
+    return "\n".join([first, *(blank[1] if blank and not line else margin + line for line in others)])
 
 
 def _hide(text: str) -> str:
@@ -110,9 +119,16 @@ class _BlockLocator:
 
 
 def _rewrite_html(source: str, job: Job, elements: OpenElements, line: int) -> str:
-    written = _hide("".join(rewrite_tokens(tokenize(source, line), job, elements)))
+    # Each line is hidden by itself, since its margin must be put back.
+    hidden = "\n".join(templates.hide(each, templates.IN_HTML_OF_MARKDOWN) for each in source.split("\n"))
+    tokens = tokenize(hidden, line)
+    written = "".join(rewrite_tokens(tokens, job, elements))
+    if tokens[-1].kind == "unclosed":
+        job.leave(tokens[-1].line, "a tag or a comment is never closed")
+    if written == hidden:
+        return source
     # If its first line changed, the block could become a paragraph, in which its text would be Markdown.
-    if written == source or _block_types(written) == _block_types(source):
+    if _block_types(written) == _block_types(hidden):
         return written
     job.leave(line, _CHANGES_STRUCTURE, was_translated=True)
     return source
@@ -147,10 +163,7 @@ class InlineContent:
         self._job, self._environment, self._line, self._place = job, environment, line, place
 
     def rewrite(self, source: str) -> str:
-        try:
-            tokens = self._parse(source)
-        except NestedTooDeeply as error:
-            raise self._job.refusal(self._line, error) from None
+        tokens = self._parse_or_refuse(source)
         pieces, original = self._pieces(tokens, self._job), self._pieces(tokens, None)
         translation = self._job.translate(pieces, self._line, is_wrapped=True)
         if translation is None or translation == original:
@@ -163,6 +176,22 @@ class InlineContent:
                 return written
         self._job.leave(self._line, _CHANGES_STRUCTURE, was_translated=True)
         return source
+
+    def follow(self, source: str, elements: OpenElements) -> None:
+        """Go through text within an element that keeps it, since that element may end here."""
+        has_prose = False
+        for token in self._parse_or_refuse(source):
+            if token.type == "html_inline":
+                self._piece(token, None, elements)
+            has_prose |= _is_text(token) and elements.translates and any(map(str.isalpha, token.content))
+        if has_prose:
+            self._job.leave(self._line, "the paragraph starts within an element that is kept")
+
+    def _parse_or_refuse(self, source: str) -> list[Token]:
+        try:
+            return self._parse(source)
+        except NestedTooDeeply as error:
+            raise self._job.refusal(self._line, error) from None
 
     def _reads_as(self, written: str, translation: list[Piece]) -> bool:
         if self._place != "image" and not _is_one_block(written, self._place == "paragraph"):

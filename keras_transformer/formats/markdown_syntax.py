@@ -10,7 +10,7 @@ import re
 from collections import ChainMap
 from collections.abc import Callable
 
-from markdown_it import MarkdownIt, rules_inline
+from markdown_it import MarkdownIt, rules_block, rules_inline
 from markdown_it.common.utils import normalizeReference
 from markdown_it.rules_block import StateBlock
 from markdown_it.rules_inline import StateInline
@@ -19,6 +19,7 @@ from mdit_py_plugins.deflist import deflist_plugin
 from mdit_py_plugins.footnote import footnote_plugin
 
 from keras_transformer.formats import templates
+from keras_transformer.formats.html import tokenize
 from keras_transformer.formats.passages import MAX_DEPTH, Code, NestedTooDeeply
 from keras_transformer.markup import CODE_ELEMENTS, any_of
 
@@ -47,6 +48,7 @@ _KEPT_LINES = re.compile(
     )[ \t]*+$""",
     re.VERBOSE | re.MULTILINE,
 )
+_PRE = re.compile(r"<(/?)pre\b", re.IGNORECASE)
 _FORMULA_CHARACTERS = 10_000  # How far back the start of a formula within a paragraph is looked for.
 # The first line of an admonition or a tab, such as `!!! warning "Title"` or `=== "Title"`.
 _BOX = re.compile(r'(?:(?:!!!|\?\?\?\+?) ?\w[\w -]*+|===[!+]{0,2} +(?="))(?:"(?P<title>.*)")?[ \t]*+')
@@ -94,6 +96,43 @@ def _parse_box(state: StateBlock, line: int, end_line: int, silent: bool) -> boo
         state.line = end
         state.push("box_close", "div", -1)
     return True
+
+
+def _parse_html(state: StateBlock, line: int, end_line: int, silent: bool) -> bool:
+    """The library's rule, but no blank line ends a tag, a comment, a script, a style or a `<pre>`."""
+    found = rules_block.html_block(state, line, end_line, silent)
+    if silent or not found:
+        return found
+
+    def is_within(number: int) -> bool:
+        return number < end_line and (state.isEmpty(number) or state.sCount[number] >= state.blkIndent)
+
+    token = state.tokens[-1]
+    rest = token.content
+    while is_within(state.line) and (closer := _awaited_closer(rest, state)):
+        last = state.line
+        while is_within(last + 1) and closer not in state.getLines(last, last + 1, 0, False).lower():
+            last += 1
+        state.line = last + 1
+        while is_within(state.line) and not state.isEmpty(state.line):
+            state.line += 1
+        rest = state.getLines(last, state.line, state.blkIndent, True).lower().partition(closer)[2]
+    token.content, token.map = state.getLines(line, state.line, state.blkIndent, True), [line, state.line]
+    return True
+
+
+def _awaited_closer(html: str, state: StateBlock) -> str | None:
+    """What must follow this HTML, which ends before `state.line`. A `<pre>` may lack its end by mistake."""
+    tags = [token for token in tokenize(html) if token.name or token.kind == "unclosed"]
+    for last in tags[-1:]:
+        if last.kind == "unclosed":
+            return "-->" if last.source.startswith("<!--") else ">"
+        if last.kind == "start" and last.name in ("script", "style"):
+            return f"</{last.name}"
+    if [tag.kind for tag in tags if tag.name == "pre"][-1:] != ["start"]:
+        return None
+    following = _PRE.search(state.src, state.bMarks[state.line])
+    return "</pre" if following and following[1] else None
 
 
 # The text within a block.
@@ -205,6 +244,7 @@ def _make_parser() -> MarkdownIt:
     parser.disable(["footnote_ref", "inline"])
     for name, rule in (("kept_lines", _parse_kept_lines), ("box", _parse_box)):
         parser.block.ruler.before("table", name, rule, {"alt": ["paragraph", "reference", "blockquote"]})
+    parser.block.ruler.at("html_block", _parse_html, {"alt": ["paragraph", "reference", "blockquote"]})
     parser.inline.ruler.before("text", "kept", _parse_kept_syntax)
     parser.inline.ruler.at("backticks", _parse_code)
     parser.inline.ruler.at("link", _parse_link)

@@ -52,6 +52,8 @@ _SYNTAXES = {
 # The directives that print a number, as far as their type or their name shows it.
 _COUNT = re.compile(r"^%.*[diuf]$|^%L?n$|<PRI[diu]|^~.*[DdRr]$|^\{.*(?:count|num|:[\d.,]{0,9}[df]\})")
 
+_CHOICE = re.compile(r"\{[^{},]*,\s*(?:choice|plural|select|selectordinal)\s*,(.*)\}", re.DOTALL)
+
 # A key is marked before a letter or a digit. `&amp;` is an entity.
 _AMPERSAND_KEY = re.compile(r"&(?!#?\w+;)(?=[^\W_])")
 # `file_name`, `LC_ALL`, `_ready()` and `my_notes.txt` are names, in which an underscore marks nothing.
@@ -92,6 +94,11 @@ class MessageSyntax:
     def directives(self, message: str) -> list[str]:
         codes = [piece.spelling for piece in self._split(message) if isinstance(piece, Code)]
         return [code for code in codes if not code.startswith("'")]  # Java's quoted braces are text.
+
+    def has_words_in_choice(self, message: str) -> bool:
+        """Whether a directive holds prose, as Java's `{0,choice,0#no files|1#one file}` does."""
+        choices = filter(None, map(_CHOICE.fullmatch, self.directives(message)))
+        return any(any(map(str.isalpha, re.sub(_BRACES, "", choice[1]))) for choice in choices)
 
     def has_same_directives(self, source: str, translation: str) -> bool:
         """Whether a program can give both the same arguments."""

@@ -34,7 +34,7 @@ class Code(NamedTuple):
     spelling: str  # As the document or a translation memory writes it.
     role: Literal["start", "end", "word", "mark", "break"]
     name: str = ""
-    element: Any = None  # In an XML document.
+    element: Any = None  # In an XML document, or the hidden form of a template's tag.
     is_literal: bool = False  # To the document it is text, as a tag is within a gettext message.
     is_count: bool = False  # It stands for a number, as `%d` does, which the model must know for its grammar.
     is_one: bool = False  # It is the count of a singular.

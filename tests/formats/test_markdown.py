@@ -249,3 +249,47 @@ def test_nested_images_are_translated_once(translate):
 )
 def test_the_syntax_of_markdowns_extensions_stays(translate, text):
     assert translate("a.md", text.replace("@", "word")) == text.replace("@", "WORD")
+
+
+@pytest.mark.parametrize(
+    "kept",
+    [
+        "<!-- one\n\ntwo\n\n# three -->",
+        "<!-- `one`\n\n```\ntwo\n\n--> <!-- three\n\nfour -->",
+        '<script>\none = "</div>";\n\ntwo("</p></div>");\n\nthree\n    </script>',
+        "<STYLE>\none\n\ntwo\n</STYLE>",
+        "<pre>one\n\ntwo\n\n    </pre>",
+        "<pre><code>one\n\n```\ntwo\n</code></pre>",
+        "<code>one\n\ntwo</code>",
+        '<span translate="no">one\n\ntwo</span>',
+        '<div translate="no">\n\none `</div>`\n\ntwo\n\n</div>',
+        '<p class="notranslate">one\n\ntwo</p>',
+    ],
+)
+@pytest.mark.parametrize(
+    "page", ["<div>\n{}\n</div>\n\n@", "<div>@ {} @</div>\n\n@", "<div>\n\n{}\n\n@\n\n</div>\n\n@"]
+)
+@pytest.mark.parametrize("margin", ["", "> "])
+def test_no_blank_line_ends_what_html_keeps(translate, kept, page, margin):
+    text = margin + page.format(kept).replace("\n", f"\n{margin}")
+    assert translate("a.md", text.replace("@", "word")) == text.replace("@", "WORD")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "@ <!-- one\n\ntwo --> @",
+        "@ <code>one\n\ntwo</code> @",
+        '<div\n\nclass="one">\n\n@',
+        "`<!--` @\n\n@ `-->` `<code>` @\n\n@ `</code>`",
+        "- <div><script>\n\n  one\n  </script>@\n- @",
+    ],
+)
+def test_html_over_a_blank_line_stays_within_other_blocks(translate, text):
+    assert translate("a.md", text.replace("@", "word")) == text.replace("@", "WORD")
+
+
+@pytest.mark.parametrize("text", ["<div>\n<!-- one\n\ntwo", "<div><code>`one`\n\ntwo</code> three"])
+def test_prose_that_html_takes_with_it_is_reported(translate, text):
+    assert translate("a.md", text) == text
+    assert "left untranslated" in translate.warnings[0]

@@ -134,3 +134,11 @@ def test_the_rule_chooses_the_source_of_each_form(translate, rule, with_number, 
     result = translate("a.pot", catalog(header=rf"Plural-Forms: {rule}\n") + "\n".join(entries), Fake())
     forms = ["".join(text[0] for text in entry.msgstr_plural.values()) for entry in polib.pofile(result)]
     assert forms == [with_number, without_number]
+
+
+def test_the_words_of_a_choice_stay_and_are_counted_as_left(translate, caplog):
+    caplog.set_level("INFO")
+    choices = ["{0,choice,0#no file|1<{0,number} files}", "{0,choice,0#-|0<{0,number}}"]
+    result = translate("a.pot", catalog(*(f"found {each}" for each in choices), flag="java-format"))
+    assert targets(result) == [f"FOUND {each}" for each in choices]
+    assert len(translate.warnings) == 1 and "1 left untranslated" in caplog.text
