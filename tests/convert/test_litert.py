@@ -138,6 +138,22 @@ def test_loops_and_rambling_are_stopped_as_with_the_keras_model(outlier, tokeniz
     assert all(map(str.__ne__, stopped, unstopped))
 
 
+def test_scoring_holds_a_bounded_number_of_logits(folder, translator, monkeypatch):
+    """An interpreter keeps the memory of its largest call, and verification scores many sentences."""
+    sizes, read_whole, most = [], Session.logits, 100 * translator.tokenizer.vocabulary_size
+
+    def logits(*arguments):
+        found = read_whole(*arguments)
+        sizes.append(found.size)
+        return found
+
+    monkeypatch.setattr(Session, "logits", logits)
+    monkeypatch.setattr(LiteEngine, "most_logits", most)
+    pairs = [*SOURCES] * 5, [*TARGETS] * 5
+    np.testing.assert_allclose(Translator.load(folder).score(*pairs), translator.score(*pairs), atol=1e-3)
+    assert max(sizes) <= most < sum(sizes)
+
+
 def test_texts_without_a_sentence_need_no_search(lite):
     assert lite.translate(["", " "], protect=False) == ["", ""]
 
