@@ -1,18 +1,22 @@
 """The option `task`: a model that does not translate gets its input whole, and its output is left alone."""
 
+import itertools
 import random
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from toys import toy_corpus
 
 from keras_transformer import InputError, Translator, generated_corpus
 from keras_transformer.callbacks import Validation
-from keras_transformer.data.inspection import reason_against_translation
+from keras_transformer.data.task import find_task
 from keras_transformer.manifests import read_versioned, write_versioned
 from keras_transformer.migrations import upgrade_search_options
 from keras_transformer.options.corpora import task_of_prefix
+from keras_transformer.options.search import SearchOptions
+from keras_transformer.training.corpora import Corpora
 from keras_transformer.training.defaults import Configuration, with_task
 from keras_transformer.training.monitoring import ModelCopy
 
@@ -75,10 +79,61 @@ def test_an_older_folder_is_decided_by_its_prefix(tmp_path):
         assert upgrade_search_options(options, prefix, T5, is_t5=True)["task"] == expected
 
 
-def test_a_named_target_language_means_translation_however_close_it_is():
+def regional(text):
+    return text.replace("ß", "ss").replace("en ", "e ").replace("Mai", "Mei")
+
+
+def test_what_the_user_has_said_decides_where_the_corpus_cannot(caplog):
     danish = [("Han har en hund.", "Han har en hund, ja."), ("Vi bor i et hus.", "Vi bor i ett hus.")]
-    assert with_task(Configuration(), danish).task == "text"
-    assert with_task(Configuration(target_language="nb"), danish).task == "translation"
+    swiss = [(german, regional(german)) for _, german in generated_corpus(200)]
+    answering, translating = (
+        SimpleNamespace(options=SearchOptions(task=task)) for task in ("text", "translation")
+    )
+    for corpus in (danish, swiss):
+        for options, names_languages, start, expected, is_sure in (
+            ({}, False, None, "translation", False),
+            ({}, False, translating, "translation", False),
+            ({}, False, answering, "text", False),
+            ({"prefix": "correct: "}, False, translating, "text", False),
+            ({}, True, answering, "translation", True),
+            ({"target_language": "nb"}, False, answering, "translation", True),
+            ({"prefix": "translate Danish to Norwegian: "}, False, answering, "translation", True),
+        ):
+            caplog.clear()
+            assert with_task(Configuration(**options), corpus, names_languages, start).task == expected
+            assert ("may or may not be translations" in caplog.text) != is_sure
+    summaries = [(f"{english} {english} {english}", german) for english, german in generated_corpus(20)]
+    assert with_task(Configuration(), summaries, True, translating).task == "text"
+    assert with_task(Configuration(), generated_corpus(20), False, answering).task == "translation"
+
+
+@pytest.mark.parametrize(
+    ("names", "expected"),
+    [
+        *[
+            (names, True)
+            for names in ("train.es train.pt", "a.en-GB a.en-US", "de.txt de_CH.txt", "a_es a_pt")
+        ],
+        *[(names, False) for names in ("train.src train.tgt", "my_questions.en answers.en", "a.in a.out")],
+    ],
+)
+def test_the_names_of_files_tell_their_languages(tmp_path, names, expected):
+    paths = [tmp_path / name for name in names.split()]
+    for path in paths:
+        path.write_text("Hola.\n")
+    assert Corpora(Configuration(train=list(map(str, paths)))).names_languages == expected
+
+
+@pytest.mark.parametrize("size", [1, 3, 10, 30, 300])
+def test_no_sample_of_translations_is_taken_for_text_however_close_the_languages(size):
+    choose, translations = random.Random(size), generated_corpus(1000)
+    swiss = [(german, regional(german)) for _, german in translations]
+    both_ways = [*translations, *(pair[::-1] for pair in translations)]
+    instructed = [(f"translate English to German: {one[:20]}", other[:20]) for one, other in translations]
+    changes = str, str.upper, str.lower, regional
+    many_to_one = [(change(german), english) for english, german in translations[:75] for change in changes]
+    for corpus in (translations, swiss, both_ways, instructed, many_to_one):
+        assert all(find_task(choose.sample(corpus, size)).task != "text" for _ in range(300 // size))
 
 
 def test_a_corpus_tells_the_task():
@@ -101,9 +156,9 @@ def test_a_corpus_tells_the_task():
         *[("<g>1.5</g>", "<g>70</g>")] * 99,
     ]
     persian = [("He has 3 dogs.", "او ۳ سگ دارد."), ("I am 25.", "من ۲۵ سالمه.")]
-    assert reason_against_translation([pair[::-1] for pair in chinese]) is None
+    assert find_task([pair[::-1] for pair in chinese]).task != "text"
     for corpus in (translations, toy_corpus(30), both_ways, chinese, tagged, partly_kept, persian):
-        assert reason_against_translation(corpus) is None
+        assert find_task(corpus).task != "text"
 
     def some_words(texts):
         return " ".join(" ".join(choose.sample(texts, 3)).split()[: choose.randint(1, 24)])
@@ -116,5 +171,11 @@ def test_a_corpus_tells_the_task():
         "lack a number": [
             (f"Add {one} to {other}.", f"Their sum is {one + other}.") for one, other in numbers
         ],
+        "same few labels": [
+            (" ".join(text.split()[-2:]), choose.choice(["positive", "negative"])) for text in english
+        ],
+        "are questions": [(f"Is it true that {text[:-1]}?", f"Yes, it is true. {text}") for text in english],
+        "say something else": [(one[:35], other[:35]) for one, other in itertools.pairwise(english)],
     }.items():
-        assert reason in reason_against_translation(corpus)
+        assert find_task(corpus).task == find_task(corpus[:30]).task == "text", reason
+        assert reason in find_task(corpus).reason

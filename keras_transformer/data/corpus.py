@@ -1,13 +1,16 @@
 """A parallel corpus: sentence pairs that stream from one file, or from two aligned files."""
 
 import os
+import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from keras_transformer.errors import InputError, require
 from keras_transformer.files import StrPath
-from keras_transformer.formats.reading import Pair, ReadOptions
+from keras_transformer.formats.gettext import GettextCatalog
+from keras_transformer.formats.languages import language_tag
+from keras_transformer.formats.reading import Pair, ReadOptions, UnitPairs
 from keras_transformer.formats.recognition import FORMATS, open_one_file, open_two_files
 from keras_transformer.options.corpora import CorpusOptions
 from keras_transformer.options.search import SearchOptions
@@ -19,11 +22,13 @@ class Corpus:
     Attributes:
         paths: The file or files.
         empty_pairs: How many pairs the last full pass dropped because a side was empty.
+        names_languages: Whether the format or the files' names show that the sides are in two languages.
     """
 
     def __init__(self, pairs: Iterable[Pair], paths: Sequence[Path], *, reverse: bool = False) -> None:
         self.paths = tuple(paths)
         self.empty_pairs = 0
+        self.names_languages = isinstance(pairs, UnitPairs | GettextCatalog) or _are_two_languages(paths)
         self._pairs, self._reverse = pairs, reverse
 
     def __iter__(self) -> Iterator[Pair]:
@@ -43,6 +48,16 @@ class Corpus:
 
     def __repr__(self) -> str:
         return f"Corpus({', '.join(repr(str(path)) for path in self.paths)})"
+
+
+def _are_two_languages(paths: Sequence[Path]) -> bool:
+    """As in `train.es` and `train.pt.gz`, `en-GB.txt` and `en-US.txt`, or `news_es.txt` and `news_pt.txt`."""
+    tags = set()
+    for path in paths:
+        parts = [piece for part in path.name.split(".") for piece in (*re.split("[_-]", part), part)]
+        # The last part that is a language counts, and a code with its region comes after the code alone.
+        tags.add(next(filter(None, map(language_tag, reversed(parts))), None))
+    return len(tags - {None}) == 2
 
 
 def read_corpus(

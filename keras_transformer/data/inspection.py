@@ -3,7 +3,6 @@
 import dataclasses
 import itertools
 import re
-import statistics
 import unicodedata
 from array import array
 from collections import Counter
@@ -15,7 +14,7 @@ import numpy as np
 from keras_transformer.errors import require
 from keras_transformer.formats.reading import Pair
 from keras_transformer.text.tokenizer import Tokenizer
-from keras_transformer.text.vocabulary import sample_pairs, split_tag
+from keras_transformer.text.vocabulary import split_tag
 
 _BATCH_PAIRS = 2000
 _SHOWN_CHARACTERS = 200
@@ -242,58 +241,3 @@ def _unknown(texts: Iterable[str], tokenizer: Tokenizer, target: bool) -> set[st
     characters = sorted(set("".join(texts)))
     spellings = tokenizer.encode(characters, target=target)
     return {each for each, ids in zip(characters, spellings, strict=True) if tokenizer.unknown_id in ids}
-
-
-# Telling translations from other pairs, such as questions with their answers.
-
-_SAMPLED_PAIRS = 2000
-_DENSE = re.compile("[\u3040-\u9fff\uac00-\ud7af]")  # Each says about as much as two letters and a half.
-_WORD = re.compile(rf"{_DENSE.pattern}|[^\W\d_]+")
-# Tags, entities, placeholders and addresses are the same in every language.
-_MARKUP = re.compile(r"<[^<>]*>|&\w+;|\{[^{}]*\}|%(?:\(\w+\))?[a-z]|https?://\S+")
-_SLACK = 5  # Characters that are added to each length, so that very short texts cannot differ by much.
-_MOST_LENGTH_RATIO, _USUAL_SPREAD = 2.0, 1.5
-
-
-def reason_against_translation(pairs: Iterable[Pair]) -> str | None:
-    """Why the targets do not seem to translate their sources, or None if they do."""
-    sample = [pair for pair in sample_pairs(pairs, _SAMPLED_PAIRS) if all(map(str.strip, pair))]
-    # Figures, and names or code that are left as they are, say nothing about the task.
-    sample = [(source, target) for source, target in sample if source != target and _words(source)] or sample
-    if not sample:
-        return None
-    tags, sources = zip(*(split_tag(source) for source, _ in sample), strict=True)
-    targets = [target for _, target in sample]
-
-    ratios = np.array(
-        [_size(target) / _size(source) for source, target in zip(sources, targets, strict=True)]
-    )
-    usual = statistics.median(ratios)
-    if max(usual, 1 / usual) > _MOST_LENGTH_RATIO:
-        return f"the targets are much {'longer' if usual > 1 else 'shorter'} than their sources"
-    if np.mean(np.maximum(ratios / usual, usual / ratios) < _USUAL_SPREAD) < 0.6:
-        return "the targets' lengths do not follow those of their sources"
-    # A corpus with tags may have both directions of a pair, and so the same words on both sides.
-    if not any(tags) and _shared_words(sources, targets) > 0.5:
-        return "the targets are in the language of their sources"
-    digits = [[Counter(map(int, re.findall(r"\d", text))) for text in side] for side in (sources, targets)]
-    if 2 * sum(bool(source - target) for source, target in zip(*digits, strict=True)) > len(sample):
-        return "most targets lack a number of their source"
-    return None
-
-
-def _size(text: str) -> float:
-    return len(text) + 1.5 * len(_DENSE.findall(text)) + _SLACK
-
-
-def _words(text: str) -> list[str]:
-    return _WORD.findall(_MARKUP.sub(" ", text).casefold())
-
-
-def _shared_words(sources: Sequence[str], targets: Sequence[str]) -> float:
-    """The share of the targets' words that the sources have too, and about as often."""
-    in_sources, in_targets = (
-        Counter(word for text in side for word in _words(text)) for side in (sources, targets)
-    )
-    shared = sum(min(count, 2 * in_sources[word]) for word, count in in_targets.items())
-    return shared / max(1, in_targets.total())

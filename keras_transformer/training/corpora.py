@@ -45,6 +45,7 @@ class Corpora:
 
     Attributes:
         valid: the validation sets by name. A single set may have the name "".
+        names_languages: whether every training corpus is known to be in two languages.
     """
 
     def __init__(self, options: Configuration) -> None:
@@ -60,6 +61,7 @@ class Corpora:
         for table, entry in zip(tables, self._entries, strict=True):
             _require_cleaning(CleaningChoice.among(table), bool(entry.clean))
         self._corpora = [pairs_of(entry) for entry in self._entries]
+        self.names_languages = all(getattr(pairs, "names_languages", False) for pairs in self._corpora)
 
         self.valid: dict[str, list[Pair]] = {}
         for table in options.valid_set or ([{"files": options.valid}] if options.valid else []):

@@ -8,14 +8,15 @@ from typing import Any
 
 import tensorflow as tf
 
-from keras_transformer.data.inspection import reason_against_translation
 from keras_transformer.data.layout import Layout
+from keras_transformer.data.task import choose_task
 from keras_transformer.errors import InputError
 from keras_transformer.formats.reading import Pair
 from keras_transformer.layers.base import stored_values
 from keras_transformer.machine import GIB, SMALL_MACHINE, Machine
 from keras_transformer.model import Transformer
 from keras_transformer.optimizers import recipe_for
+from keras_transformer.options.corpora import task_of_prefix
 from keras_transformer.options.model import ModelOptions, preset_options
 from keras_transformer.options.search import BeamOptions, SearchOptions
 from keras_transformer.options.training import (
@@ -86,17 +87,18 @@ _WORDS_FOR_ROW_WIDTHS = 300_000
 _T5_WORDS = 50_000  # At its high learning rate, T5 adapts within about this many words.
 
 
-def with_task(options: Configuration, corpus: Iterable[Pair]) -> Configuration:
-    """Fill in whether the model will translate, and tell the user why not."""
+def with_task(
+    options: Configuration, corpus: Iterable[Pair], names_languages: bool = False, start: Stored | None = None
+) -> Configuration:
+    """Fill in whether the model will translate. Where the corpus cannot tell, it does what `start` did."""
     if options.task:
         return options
-    # Naming a target language settles it. Close languages share too many words for their pairs to tell.
-    if reason := None if options.target_language else reason_against_translation(corpus):
-        logger.info(
-            f"The corpus does not look like translations: {reason}. So the model will read each input whole, "
-            "and nothing will be copied into its output. If that is wrong, give --task translation."
-        )
-    return pick(options, {"task": "text" if reason else "translation"})
+    prefix = (options.prefix or "").strip()
+    asked = task_of_prefix(prefix, ()) if prefix else None
+    if options.target_language or asked == "translation":
+        return pick(options, {"task": "translation"})
+    expected = asked or (start and start.options.task) or "translation"
+    return pick(options, {"task": choose_task(corpus, names_languages, expected, "--task {}")})
 
 
 def search_options(options: Configuration, start: Stored | None, layout: Layout) -> dict[str, Any]:

@@ -124,7 +124,7 @@ def _fit(
     valid_pairs = list(itertools.chain(*valid.values()))
     report = inspect_corpus(corpus, valid=valid_pairs or None, max_length=options.max_length)
     logger.info(report.short())
-    options = defaults.with_task(options, corpus)
+    options = defaults.with_task(options, corpus, corpora.names_languages, start)
     if start and not is_resumed:
         asked, translates = options.select(TaskOptions), options.task == "translation"
         start = start._replace(tokenizer=for_fine_tuning(start.tokenizer, asked, needs_pair=translates))

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from keras_transformer.data.inspection import reason_against_translation
+from keras_transformer.convert.tasks import task_of
+from keras_transformer.data.task import choose_task
 from keras_transformer.errors import require, require_positive
 from keras_transformer.evaluation import score_translations, too_short_for_bleu
 from keras_transformer.files import StrPath
@@ -93,13 +94,12 @@ class Validation(Periodic):
         self.pairs_digest = hashlib.sha256(json.dumps([self._sources, self._references]).encode()).hexdigest()
         self._monitor, self._patience, self._beam_size = monitor, patience, beam_size
         self._log_dir, self._at_start = log_dir, at_start
-        if task is None and (reason := reason_against_translation(itertools.chain(*sets.values()))):
-            task = "text"
-            logger.warning(
-                f"The validation pairs do not look like translations: {reason}. So the model is validated "
-                'and stored with task="text". If that is wrong, give task="translation".'
+        if task is None:
+            names_languages = all(getattr(pairs, "names_languages", False) for pairs in named.values())
+            task = choose_task(
+                itertools.chain(*sets.values()), names_languages, task_of(tokenizer), 'task="{}"'
             )
-        self.options = SearchOptions(task="translation" if task is None else task)
+        self.options = SearchOptions(task=task)
         if monitor == "bleu" and any(
             too_short_for_bleu(self._references[part]) for part in self._sets.values()
         ):
