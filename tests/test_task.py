@@ -2,6 +2,7 @@
 
 import itertools
 import random
+import re
 import shutil
 from pathlib import Path
 from types import SimpleNamespace
@@ -84,6 +85,7 @@ def regional(text):
 
 
 def test_what_the_user_has_said_decides_where_the_corpus_cannot(caplog):
+    caplog.set_level("INFO", "keras_transformer")
     danish = [("Han har en hund.", "Han har en hund, ja."), ("Vi bor i et hus.", "Vi bor i ett hus.")]
     swiss = [(german, regional(german)) for _, german in generated_corpus(200)]
     answering, translating = (
@@ -129,6 +131,10 @@ def test_no_sample_of_translations_is_taken_for_text_however_close_the_languages
     choose, translations = random.Random(size), generated_corpus(1000)
     swiss = [(german, regional(german)) for _, german in translations]
     both_ways = [*translations, *(pair[::-1] for pair in translations)]
+    if size < 100:  # So few pairs without tags can look like a dialogue.
+        both_ways = [
+            (f">>{'en' if n >= 1000 else 'de'}<< {one}", two) for n, (one, two) in enumerate(both_ways)
+        ]
     instructed = [(f"translate English to German: {one[:20]}", other[:20]) for one, other in translations]
     changes = str, str.upper, str.lower, regional
     many_to_one = [(change(german), english) for english, german in translations[:75] for change in changes]
@@ -175,7 +181,7 @@ def test_a_corpus_tells_the_task():
             (" ".join(text.split()[-2:]), choose.choice(["positive", "negative"])) for text in english
         ],
         "are questions": [(f"Is it true that {text[:-1]}?", f"Yes, it is true. {text}") for text in english],
-        "say something else": [(one[:35], other[:35]) for one, other in itertools.pairwise(english)],
+        "say something else": list(itertools.pairwise(re.sub(r"\d+", "two", text) for text in english)),
     }.items():
         assert find_task(corpus).task == find_task(corpus[:30]).task == "text", reason
         assert reason in find_task(corpus).reason

@@ -75,9 +75,10 @@ def choose_task(pairs: Iterable[Pair], names_languages: bool, expected: str, opt
     }[task]
     if reason:
         verdict = "do not look like translations" if found else "may or may not be translations"
-        logger.warning(
+        logger.log(
+            logging.WARNING if task == "text" else logging.INFO,
             f"The pairs {verdict}: {reason}. The model will {effect}. "
-            f"If that is wrong, give {option.format(other)}."
+            f"If that is wrong, give {option.format(other)}.",
         )
     return task
 
@@ -153,8 +154,9 @@ def _finer_signs(
         yield _Sign("the sources are questions, but the targets are not", is_answer, 0.1)
 
     # However loosely a close language follows the wording, a longer source has a longer translation.
-    lengths_agree = np.var(ratios) < 0.45 * np.var(sizes, axis=1).sum()
-    if not lengths_agree and _language_likeness(source_words, target_words) > 0.5:
+    lengths_agree = np.var(ratios) < 0.3 * np.var(sizes, axis=1).sum()
+    is_one_language = _language_likeness(source_words, target_words) > 0.5
+    if is_one_language and not lengths_agree and not _has_both_directions(source_words, target_words):
         compared = list(zip(source_words, target_words, strict=True))[:: len(pairs) // _COMPARED_PAIRS + 1]
         differs = [_resemblance(*pair) < 0.55 for pair in compared]
         yield _Sign("the targets are in the language of their sources, but say something else", differs, 0.25)
@@ -174,6 +176,14 @@ def _digits(text: str) -> Counter[int]:
 
 def _commonest(texts: list[list[str]]) -> list[str]:
     return [word for word, _ in Counter(word for text in texts for word in text).most_common(10)]
+
+
+def _has_both_directions(sources: list[list[str]], targets: list[list[str]]) -> bool:
+    """Whether the words that would by chance meet on both sides of some pair mostly never do."""
+    first, second = (Counter(word for text in side for word in set(text)) for side in (sources, targets))
+    chances = {word: -math.expm1(-first[word] * second[word] / len(sources)) for word in first}
+    met = {word for source, target in zip(sources, targets, strict=True) for word in {*source} & {*target}}
+    return math.fsum(chances[word] for word in met) < 0.6 * sum(chance**2 for chance in chances.values())
 
 
 def _resemblance(source: list[str], target: list[str]) -> float:
