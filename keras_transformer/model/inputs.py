@@ -72,13 +72,13 @@ def require_ids(name: str, ids: np.ndarray, vocabulary_size: int, ignored: Colle
         )
 
 
-def require_right_padding(target_ids: np.ndarray, padding_id: int) -> None:
-    """A search begins at the first position. One padding id there is allowed, as it is T5's start token."""
-    is_real = target_ids != padding_id
-    if (~is_real[:, :3].any(1) & is_real.any(1)).any():
+def require_right_padding(name: str, ids: np.ndarray, padding_id: int, allowed: int = 0) -> None:
+    """Refuse a row that has more than the `allowed` number of padding ids before its first token."""
+    is_real = ids != padding_id
+    if (~is_real[:, : allowed + 1].any(1) & is_real.any(1)).any():
         raise InputError(
-            "`target_ids` is padded on the left, but the model must learn to begin at the first position. "
-            'Pad on the right, as `pad_sequences` does with padding="post".'
+            f"`{name}` is padded on the left, with the padding id {padding_id}, but a translation reads and "
+            'writes from the first position. Pad on the right, as `pad_sequences` does with padding="post".'
         )
 
 

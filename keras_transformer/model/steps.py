@@ -26,7 +26,7 @@ from keras_transformer.losses import (
 from keras_transformer.metrics import TokenAccuracy, metric_for_logits
 from keras_transformer.model.inputs import dense_batch, require_ids, require_right_padding
 from keras_transformer.optimizers import recipe_for
-from keras_transformer.options.model import ModelOptions
+from keras_transformer.options.model import ABSOLUTE_ENCODINGS, ModelOptions
 from keras_transformer.tensors import BACKEND, Shape, Tensor, gather, sizes
 
 
@@ -232,9 +232,13 @@ class StepModel(ModelWithoutTrialBatch):
                 raise InputError("`target_ids` must be (batch, length). A dataset must be in batches.")
             if source_ids.ndim == 2:  # A subclass may encode something else than ids.
                 require_ids("source_ids", source_ids, self.vocabulary_size)
+                # Padding shifts no rotary or relative positions, and none that are counted in segments.
+                if len(inputs) == 2 and self.options.position_encoding in ABSOLUTE_ENCODINGS:
+                    require_right_padding("source_ids", source_ids, self.padding_id)
             require_ids("target_ids", target_ids, self.target_vocabulary_size)
             if labels is not None and self.compiled:
-                require_right_padding(target_ids, self.padding_id)
+                # A target may begin with the padding id, which is T5's start token.
+                require_right_padding("target_ids", target_ids, self.padding_id, allowed=2)
                 self._check_labels(ops.convert_to_numpy(labels), target_ids.shape, weights)
 
     def _check_labels(self, labels: np.ndarray, shape: tuple[int, ...], weights: Any) -> None:
@@ -255,7 +259,9 @@ class StepModel(ModelWithoutTrialBatch):
             )
 
     def _batch(self, data: Any) -> LabelledBatch:
-        inputs, labels, weights = keras.utils.unpack_x_y_sample_weight(dense_batch(data, self.padding_id))
+        return self._labelled(*dense_batch(data, self.padding_id))
+
+    def _labelled(self, inputs: Any, labels: Tensor = None, weights: Tensor = None) -> LabelledBatch:
         require(labels is not None, "y", "the target ids, one step ahead of the decoder's input", labels)
         for ignored in self._ignored_labels:
             labels = ignored_as_padding(labels, self.padding_id, ignored)

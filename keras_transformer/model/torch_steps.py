@@ -47,5 +47,5 @@ class TorchSteps(StepModel):
         return super().predict_step(data)
 
     def _checked(self, data: Any) -> LabelledBatch:
-        self.check_batches(dense_batch(data, self.padding_id))
-        return self._batch(data)
+        self.check_batches(data := dense_batch(data, self.padding_id))
+        return self._labelled(*data)

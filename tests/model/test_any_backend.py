@@ -78,6 +78,8 @@ def test_evaluate_gives_the_mean_over_all_batches_and_a_bad_batch_leaves_the_mod
 
     with pytest.raises(InputError, match="`source_ids` has the id 11"):
         model.evaluate(rows(np.where(SOURCE == 9, 11, SOURCE)), verbose=0)
+    with pytest.raises(InputError, match="`source_ids` is padded on the left"):
+        model.evaluate(rows(SOURCE[:, ::-1]), verbose=0)
     assert_allclose(
         model.evaluate(rows(SOURCE), verbose=0)[0], expected_loss(reference.Transformer(model)), 1e-5
     )

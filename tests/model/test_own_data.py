@@ -217,6 +217,22 @@ def test_what_would_silently_train_something_else_is_refused():
         model.evaluate((SOURCE, TARGET), LABELS, sample_weight=np.array([1, 2, 3]), batch_size=1, verbose=0)
 
 
+@pytest.mark.parametrize("encoding", ["sinusoidal", "learned", "rotary", "relative"])
+def test_a_source_padded_on_the_left_is_refused_wherever_it_would_change_the_result(encoding):
+    model = Transformer(12, 1, 8, 2, 8, 0.0, position_encoding=encoding)
+    reference.randomize(model, seed=1, deviation=0.4)
+    model.compile("sgd", run_eagerly=True)
+    right, left = np.array([[5, 6, 0], [0, 0, 0]]), np.array([[0, 5, 6], [0, 0, 0]])
+    target = np.array([[1, 4], [1, 0]])
+    expected = model.predict((right, target), verbose=0)
+    if np.allclose(keras.ops.convert_to_numpy(model((left, target))), expected, atol=1e-5):
+        assert_allclose(model.predict((left, target), verbose=0), expected, atol=1e-5)
+        return
+    for method, labels in ((model.fit, [target]), (model.evaluate, [target]), (model.predict, [])):
+        with pytest.raises(InputError, match="`source_ids` is padded on the left"):
+            method((left, target), *labels, verbose=0)
+
+
 def test_a_model_with_functions_of_ones_own_reloads_with_them(tmp_path):
     top = keras.metrics.SparseTopKCategoricalAccuracy(3, "top")
     model = new_model("sgd", masked_loss, metrics=[masked_accuracy, "sparse_categorical_crossentropy", top])
