@@ -90,8 +90,7 @@ def test_samples_depend_on_the_seed_and_the_place_alone(translator, monkeypatch)
     texts = ["Red dog runs. Red dog runs.", "- Big <b>cat</b> sings."] * 10
 
     def sampled(texts=texts, seed=1, **options):
-        # The tokens that the model never saw are tied, so rounding would decide among them.
-        return translator.translate(texts, temperature=9, top_k=4, seed=seed, max_extra_tokens=5, **options)
+        return translator.translate(texts, temperature=2.5, seed=seed, max_extra_tokens=5, **options)
 
     expected = sampled()
     assert len(set(expected)) > 15

@@ -22,8 +22,7 @@ from keras_transformer.generation.arguments import (
 from keras_transformer.machine import refuse_forked_child
 from keras_transformer.options.search import GenerationOptions, seed_of_row
 from keras_transformer.search.beam import BeamSearch, Steering
-from keras_transformer.search.scoring import Bounds
-from keras_transformer.search.step import NO_TOKEN
+from keras_transformer.search.scoring import NO_TOKEN, Bounds
 from keras_transformer.search.strategies import Sampling
 
 

@@ -20,7 +20,7 @@ from keras_transformer.generation.arguments import (
 )
 from keras_transformer.options.search import GenerationOptions, seed_of_row
 from keras_transformer.search.python_beam import Beam, likeliest_tokens
-from keras_transformer.search.scoring import Bounds
+from keras_transformer.search.scoring import NO_TOKEN, Bounds
 
 
 def continue_prompts(
@@ -52,7 +52,7 @@ def continue_prompts(
 
     width = settings.beam_size
     bounds = Bounds(max_new_tokens, max_new_tokens, settings.length_penalty, width, np.inf)
-    beams = [Beam(bounds, width, -1 if end_id is None else end_id, 1) for _ in prompts]
+    beams = [Beam(bounds, width, NO_TOKEN if end_id is None else end_id, 1) for _ in prompts]
     _search(beams, stepped.start(context, ids, lengths, width), np.array(banned_ids, int), settings)
     return [[token for token in beam.finished[0][1] if token != end_id] for beam in beams]
 

@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 LOOKAHEAD = 16
+NO_TOKEN = -1  # It pads lists of ids, and is the end token of a search that has none.
 
 
 class Bounds(NamedTuple):

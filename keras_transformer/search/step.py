@@ -4,9 +4,8 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
+from keras_transformer.search.scoring import NO_TOKEN
 from keras_transformer.tensors import sizes
-
-NO_TOKEN = -1  # It pads lists of ids.
 
 
 class Rows(NamedTuple):

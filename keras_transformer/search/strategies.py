@@ -83,31 +83,52 @@ class Sampling(Strategy):
     def _draw(
         self, log_probabilities: tf.Tensor, totals: tf.Tensor, step: Step, others: Continuations
     ) -> Continuations:
+        """The Gumbel-max trick, as a race: the token with the highest weight for its waiting time is drawn.
+
+        A token's time goes with its id and not with its rank, which rounding decides among tied tokens.
+        """
         to_places, temperature = step.rows.to_places, step.rows_of(self._temperature)[:, None]
         top_k = tf.where(temperature > 0, step.rows_of(self._top_k)[:, None], 1)
-        count = tf.minimum(tf.reduce_max(top_k), log_probabilities.shape[1])
-        ranked, tokens = tf.math.top_k(log_probabilities, count)
-        weights = tf.exp(tf.math.divide_no_nan(ranked - ranked[:, :1], temperature))
-        cumulative = tf.cumsum(tf.where(tf.range(count) < top_k, weights, 0.0), 1)
-        # The nucleus ends with the first token at which the sum reaches its share.
-        last = tf.searchsorted(cumulative, step.rows_of(self._top_p)[:, None] * cumulative[:, -1:])
-        nucleus = tf.gather(cumulative, tf.minimum(last, count - 1), batch_dims=1)
+        top_p, size = step.rows_of(self._top_p)[:, None], log_probabilities.shape[1]
 
-        targets = self._uniform(step) * to_places(nucleus[:, 0])
-        ranks = tf.searchsorted(tf.reshape(to_places(cumulative), (-1, count)), tf.reshape(targets, (-1, 1)))
-        ranks = tf.reshape(tf.minimum(ranks, count - 1), (-1, step.rows.beam_size))
-        entries = tf.stack([step.rows.row_of_place, ranks], 2)
+        def weights_of(values: tf.Tensor) -> tf.Tensor:
+            return tf.exp(tf.math.divide_no_nan(values - tf.reduce_max(values, 1, True), temperature))
+
+        def among_all() -> tf.Tensor:
+            times = self._waiting_times(step, tf.range(size))
+            return tf.argmax(to_places(weights_of(log_probabilities)) / times, 2, tf.int32)
+
+        def among_likeliest() -> tf.Tensor:
+            ranked, tokens = tf.math.top_k(log_probabilities, tf.minimum(tf.reduce_max(top_k), size))
+            ranks = tf.range(tf.shape(ranked)[1])
+            weights = tf.where(ranks < top_k, weights_of(ranked), 0.0)
+            # The nucleus ends with the first token at which the sum reaches its share.
+            cumulative = tf.cumsum(weights, 1)
+            last = tf.where(top_p < 1, tf.searchsorted(cumulative, top_p * cumulative[:, -1:]), size)
+            count = tf.minimum(tf.reduce_max(last) + 1, tf.size(ranks))
+            weights, tokens = tf.where(ranks <= last, weights, 0.0)[:, :count], to_places(tokens[:, :count])
+            winners = tf.argmax(to_places(weights) / self._waiting_times(step, tokens), 2, tf.int32)
+            return tf.gather(tokens, winners, batch_dims=2)
+
+        tokens = tf.cond(tf.reduce_all((top_k >= size) & (top_p >= 1)), among_all, among_likeliest)
         # In the first step only the first place is live, and every place continues it.
-        parents = tf.zeros_like(ranks) + tf.range(step.rows.beam_size) * tf.sign(step.index)
-        totals_now = tf.gather(totals, parents, batch_dims=1) + tf.gather_nd(ranked, entries)
-        drawn = Continuations(totals_now, parents, tf.gather_nd(tokens, entries))
+        parents = tf.zeros_like(tokens) + tf.range(step.rows.beam_size) * tf.sign(step.index)
+        costs = tf.gather_nd(log_probabilities, tf.stack([step.rows.row_of_place, tokens], 2))
+        drawn = Continuations(tf.gather(totals, parents, batch_dims=1) + costs, parents, tokens)
         is_sampled = to_places(temperature[:, 0]) > 0
         return Continuations(*(tf.where(is_sampled, *pair) for pair in zip(drawn, others, strict=True)))
 
-    def _uniform(self, step: Step) -> tf.Tensor:
-        """`(batch, beam_size)` numbers above 0 and at most 1: hashes of the seed, the place and the step."""
+    def _waiting_times(self, step: Step, tokens: tf.Tensor) -> tf.Tensor:
+        """`(batch, beam_size, tokens)` exponential draws: hashes of the seed, place, step and token."""
         seeds = step.rows.to_places(step.rows_of(self._seed))
         places = tf.zeros_like(seeds) + tf.range(step.rows.beam_size, dtype=tf.int64)
         keys = tf.stack([seeds, places, tf.zeros_like(seeds) + tf.cast(step.index, tf.int64)], 2)
-        hashes = tf.bitcast(tf.fingerprint(tf.reshape(keys, (-1, 3))), tf.int64)
-        return tf.reshape(tf.cast(hashes % 2**24 + 1, tf.float32) / 2**24, (-1, step.rows.beam_size))
+        hashes = tf.reshape(tf.fingerprint(tf.reshape(keys, (-1, 3))), (-1, step.rows.beam_size, 2, 1, 4))
+        stride, offset = tf.unstack(tf.bitcast(hashes, tf.uint32), axis=2)
+        # A fingerprint for each token would be slow, so their ids go through MurmurHash3's finaliser.
+        bits = tf.bitcast(tokens, tf.uint32) * tf.bitwise.bitwise_or(stride, 1) + offset
+        for shift, factor in ((16, 0x85EBCA6B), (13, 0xC2B2AE35)):
+            bits = tf.bitwise.bitwise_xor(bits, tf.bitwise.right_shift(bits, shift)) * factor
+        # The shares stay above 0 and below 1, and are finest near 0, where an unlikely token can win.
+        signed = tf.cast(tf.bitcast(bits, tf.int32), tf.float32)
+        return -tf.math.log1p((tf.abs(signed) + 0.5) * (-(1 - 2**-23) / 2**31))

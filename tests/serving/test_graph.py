@@ -8,14 +8,14 @@ from tensorflow.core.protobuf import saved_model_pb2
 TEXT_OPS = "NormalizeUTF8 SentencepieceDetokenizeOp SentencepieceOp SentencepieceTokenizeOp"
 CORE_OPS = """
     Abs Add AddV2 All AnonymousMutableHashTable Any ArgMax ArgMin AsString Assert AssignVariableOp
-    BatchMatMulV2 BatchMatMulV3 BiasAdd Bitcast BitwiseXor BroadcastTo Cast ConcatV2 Const Cos Cumsum
-    DisableCopyOnRead DivNoNan EnsureShape Equal Exp ExpandDims Fill Fingerprint Floor FloorDiv FloorMod
-    GatherNd GatherV2 Greater GreaterEqual Identity IdentityN If InvertPermutation Less LessEqual Log
-    LogSoftmax LogicalAnd LogicalNot LogicalOr LookupTableFindV2 LookupTableInsertV2 LowerBound MatMul Max
-    Maximum Mean MergeV2Checkpoints Min Minimum Mul Neg NoOp NotEqual OneHot OnesLike Pack Pad PadV2
-    PartitionedCall Placeholder Pow Prod RandomUniformInt Range ReadVariableOp RealDiv ReduceJoin
-    RegexReplace Relu Reshape ResourceGather RestoreV2 Rsqrt SaveV2 SegmentMax SegmentMin SegmentSum Select
-    SelectV2 Shape ShardedFilename Sign Sin Size Slice Softmax Split SplitV Square Squeeze
+    BatchMatMulV2 BatchMatMulV3 BiasAdd Bitcast BitwiseOr BitwiseXor BroadcastTo Cast ConcatV2 Const Cos
+    Cumsum DisableCopyOnRead DivNoNan EnsureShape Equal Exp ExpandDims Fill Fingerprint Floor FloorDiv
+    FloorMod GatherNd GatherV2 Greater GreaterEqual Identity IdentityN If InvertPermutation Less LessEqual
+    Log Log1p LogSoftmax LogicalAnd LogicalNot LogicalOr LookupTableFindV2 LookupTableInsertV2 LowerBound
+    MatMul Max Maximum Mean MergeV2Checkpoints Min Minimum Mul Neg NoOp NotEqual OneHot OnesLike Pack Pad
+    PadV2 PartitionedCall Placeholder Pow Prod RandomUniformInt Range ReadVariableOp RealDiv ReduceJoin
+    RegexReplace Relu Reshape ResourceGather RestoreV2 RightShift Rsqrt SaveV2 SegmentMax SegmentMin
+    SegmentSum Select SelectV2 Shape ShardedFilename Sign Sin Size Slice Softmax Split SplitV Square Squeeze
     StatefulPartitionedCall StatelessIf StatelessWhile StaticRegexFullMatch StaticRegexReplace StridedSlice
     StringJoin StringLength StringLower StringSplitV2 StringStrip StringToHashBucketFast StringToNumber
     StringUpper Sub Substr Sum TensorScatterMax TensorScatterUpdate Tile TopKV2 Transpose UnicodeTranscode
