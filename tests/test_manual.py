@@ -6,10 +6,12 @@ import runpy
 import textwrap
 from pathlib import Path
 
+import keras
 import nbclient
 import nbformat
 import numpy as np
 import pytest
+import tensorflow as tf
 
 import keras_transformer
 from keras_transformer import callbacks, layers
@@ -48,7 +50,7 @@ def test_the_page_of_options_has_every_option():
     assert set(OPTIONS) <= set(re.findall(r"^\| `(\w+)`", page, re.MULTILINE))
 
 
-def test_the_models_in_the_guide_to_the_layers():
+def test_the_models_in_the_guide_to_the_layers(tmp_path):
     names = {"__name__": "guide"}
     exec("".join(python_blocks((ROOT / "docs/layers.md").read_text())), names)
     ids, padded = np.array([[5, 8, 2]]), np.array([[5, 8, 2, 0]])
@@ -57,6 +59,21 @@ def test_the_models_in_the_guide_to_the_layers():
     assert np.shape(names["continuations"]) == (2, 10)
     assert len(names["transcripts"]) == 2
     assert names["model"]((ids, ids)).shape == names["small"]((ids, ids)).shape == (1, 3, 8000)
+    tf.saved_model.save(names["module"], tmp_path)
+    assert np.shape(tf.saved_model.load(tmp_path).complete(tf.ragged.constant([[5, 8], [7]])).to_list()) == (
+        2,
+        10,
+    )
+
+
+@pytest.mark.end_to_end
+def test_the_guide_to_a_pipeline_of_ones_own(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    keras.utils.set_random_seed(0)
+    exec("".join(python_blocks((ROOT / "docs/own-pipeline.md").read_text())), {"__name__": "guide"})
+    printed = capsys.readouterr().out.splitlines()[-1]
+    assert "meine schwester" in printed and "münchen" in printed
+    assert list(tmp_path.glob("savedmodels/en-de/*/saved_model.pb"))
 
 
 @pytest.mark.end_to_end
