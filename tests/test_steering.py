@@ -23,12 +23,15 @@ from keras_transformer_cli import main
 SOURCES, TARGETS = (list(side) for side in zip(*toy_corpus(40, seed=3), strict=True))
 
 
-@pytest.mark.parametrize("text", ["Red dog runs. Big cat sings.", "RED DOG. Big <b>cat</b> sings."])
+@pytest.mark.parametrize(
+    "text",
+    ["Red dog runs. Big cat sings.", "RED DOG. Big <b>cat</b> sings.", "RED DOG. Big <b>bird</b> 1,250."],
+)
 def test_a_prefix_of_the_models_own_translation_changes_nothing(translator, text):
     (whole,) = translator.translate([text], glossary={"bird": "Amsel"})
     prefixes = [whole[:length] for length in range(len(whole) + 1)]
     found = translator.translate([text] * len(prefixes), prefixes=prefixes, glossary={"bird": "Amsel"})
-    assert found == [whole] * len(prefixes)
+    assert dict(zip(prefixes, found, strict=True)) == dict.fromkeys(prefixes, whole)
 
 
 def test_any_prefix_leaves_the_tags_terms_and_numbers_that_the_model_cannot_write(translator):

@@ -15,19 +15,27 @@ import tensorflow as tf
 from keras_transformer.graphs import after_bytes
 from keras_transformer.protection.icu import without_labels
 from keras_transformer.protection.preparing import Protected
-from keras_transformer.protection.words import SPACED, WordKind, Words, capitalized, lower
+from keras_transformer.protection.words import SPACED, WordKind, Words, capitalized, lower, number_keys, upper
 from keras_transformer.text.markers import (
     ANY_MARKER,
+    CUT,
     PREFIX_END,
     any_in,
     contains,
     indices_of,
     join,
     matches,
+    previous,
+    rewrite,
+    select,
     sum_before,
 )
 
 _COPIED = (WordKind.SPAN, WordKind.COUNT, WordKind.MARK, WordKind.OPEN, WordKind.CLOSE)
+# The model may write these in its own way, and sees a stand-in only once it has failed to.
+WRITTEN = (WordKind.NUMBER, WordKind.TIME, WordKind.TERM)
+_LAST_WORDS = 8  # A number or a term in which a prefix ends is looked for among this many of its words.
+_SWAP_SEPARATORS = ((",", CUT), (r"\.", ","), (CUT, "."))
 
 
 class Prefixes(NamedTuple):
@@ -36,6 +44,7 @@ class Prefixes(NamedTuple):
     words: Words  # Those that the model must write. Their `sentences` are the rows.
     origins: tf.Tensor  # For each of those words: the same protected word in the source, or -1.
     is_given: tf.Tensor  # For each word of the source: the prefix has it.
+    endings: tf.Tensor  # For each word of the source: the rest of the number or term that the prefix ends in.
     is_continued: tf.Tensor  # For each sentence of the source.
     # The rest have an entry for each row.
     texts: tf.Tensor
@@ -44,10 +53,11 @@ class Prefixes(NamedTuple):
     completions: tf.Tensor  # The whole of that span, as the source has it.
     skipped: tf.Tensor  # The spans that the prefix has passed over. They follow its last word.
 
-    def shown(self, shown_words: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
-        """How the model must begin each sentence, given the source's words as it sees them."""
-        stand_ins = tf.strings.strip(tf.gather(tf.concat([[""], shown_words], 0), self.origins + 1))
-        words = self.words.gaps + tf.where(self.origins < 0, self.words.readings, stand_ins)
+    def shown(self, stand_ins: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
+        """How the model must begin each sentence, given each source word's stand-in, or `CUT` for none."""
+        stand_ins = tf.strings.strip(tf.gather(tf.concat([[CUT], stand_ins], 0), self.origins + 1))
+        stand_ins_once = tf.where(self.origins == previous(self.origins, -1), "", self.words.gaps + stand_ins)
+        words = tf.where(stand_ins == CUT, self.words.gaps + self.words.readings, stand_ins_once)
         texts = tf.strings.regex_replace(
             join(words, self.words.sentences, tf.size(self.texts)), "^ +| +( )", r"\1"
         )
@@ -58,7 +68,7 @@ class Prefixes(NamedTuple):
         unspaced = tf.strings.regex_replace(rests, f"^{PREFIX_END}? *", "")
         rests = tf.strings.regex_replace(rests, PREFIX_END, "")
         rests = tf.where(contains(self.texts, "[ 。！？]$")[:, None], unspaced, rests)
-        word_ends = tf.strings.regex_replace(rests, r"(?s)[^\pL\pM].*", "")
+        word_ends = tf.strings.regex_replace(rests, r"(?s)^((?:[\pL\pM]|[.,:]?\d)*).*", r"\1", False)
         word_ends = tf.where(self.ends_in_space[:, None], "", word_ends)
         rests = self.skipped[:, None] + after_bytes(rests, tf.strings.length(word_ends))
         rests, last_spans = self.completions[:, None] + word_ends + rests, self.last_spans[:, None]
@@ -88,28 +98,25 @@ def take_prefixes(protected: Protected) -> tuple[Protected, Prefixes]:
     is_passed &= ~contains(sentences.spans, "^&")
     texts = without_labels(words.texts)
     partners = _partners(
-        tf.concat([without_labels(sentences.spans), texts], 0),
+        tf.concat([without_labels(sentences.spans), number_keys(tf.where(word_is_open, texts, ""))], 0),
         tf.concat([span_rows, word_rows], 0),
         tf.concat([span_in_prefix, word_in_prefix], 0),
-        tf.concat([is_passed, word_is_open & words.are(WordKind.NUMBER, *_COPIED)], 0),
+        tf.concat([is_passed, word_is_open & (words.are(*_COPIED) | contains(texts, r"^X?\d"))], 0),
     )
     span_is_given, partners = partners[: tf.size(owners)] >= 0, partners[tf.size(owners) :]
     is_given, origins = partners >= 0, tf.maximum(partners - tf.size(owners), -1)
 
-    # A prefix that ends in "<b" or "%s" takes the first free span that begins so.
-    is_end, order = contains(texts, f"{PREFIX_END}$"), tf.range(tf.size(texts))
+    is_end, is_loud = contains(texts, f"{PREFIX_END}$"), tf.gather(protected.in_capitals, words.sentences)
     last_spans = join(tf.where(is_end, tf.strings.regex_replace(texts, PREFIX_END, ""), ""), word_rows, count)
-    wanted = tf.gather(last_spans, word_rows)
-    fits = (tf.strings.substr(texts, 0 * order, tf.strings.length(wanted)) == wanted) & (wanted != "")
-    fits &= word_is_open & ~word_in_prefix & ~is_given & words.are(*_COPIED)
-    taken = tf.gather(
-        -tf.math.unsorted_segment_max(-tf.where(fits, order, tf.size(order)), word_rows, count), word_rows
-    )
-    is_taken, origins = order == taken, tf.where(is_end & (taken < tf.size(order)), taken, origins)
+    is_free = word_is_open & (~is_given | is_end)
+    free_words = words._replace(sentences=word_rows, texts=tf.where(is_free, texts, CUT))
+    ends = tf.math.unsorted_segment_max(tf.where(is_end, tf.range(tf.size(texts)), 0), word_rows, count)
+    begun, endings = _begun(free_words, is_free & ~word_in_prefix, word_in_prefix, is_loud, ends)
+    is_taken, origins = (begun >= 0) & ~word_in_prefix, tf.where(begun >= 0, begun, origins)
 
     # The vocabulary takes an unfinished word in capitals for an acronym, which the model would not finish.
     is_first, small = words.is_first(), lower(words.readings)
-    is_loud = tf.gather(protected.in_capitals, words.sentences) & matches(words.readings, r"\p{Lu}+")
+    is_loud &= matches(words.readings, r"\p{Lu}+")
     readings = tf.where(is_loud, tf.where(is_first, capitalized(small), small), words.readings)
     forced = _as_forced(words._replace(sentences=word_rows, readings=readings), is_first, origins, is_end)
     chosen = indices_of(word_in_prefix & word_is_open)
@@ -134,6 +141,8 @@ def take_prefixes(protected: Protected) -> tuple[Protected, Prefixes]:
             bodies=tf.where(is_covered, "", sentences.bodies),
             trails=tf.where(is_covered | has_trail, "", sentences.trails),
         ),
+        # A number that the model fails to finish is its own stand-in, so the next round forces all of it.
+        digits=tf.where(words.are(WordKind.NUMBER) & (endings != ""), words.readings, protected.digits),
         has_letters=(protected.has_letters | is_open) & ~is_covered,
         menu_keys=tf.where(has_key & is_open, "", protected.menu_keys),
     )
@@ -142,11 +151,12 @@ def take_prefixes(protected: Protected) -> tuple[Protected, Prefixes]:
         words=forced,
         origins=tf.gather(origins, chosen),
         is_given=tf.gather(is_given | is_taken, own_words),
+        endings=tf.gather(endings, own_words),
         is_continued=tf.gather(is_open, own_sentences),
         texts=sentences.prefixes,
         ends_in_space=ends_in_space,
         last_spans=last_spans,
-        completions=join(tf.where(is_taken, texts, ""), word_rows, count),
+        completions=join(tf.where(is_taken & ~words.are(*WRITTEN), texts, ""), word_rows, count),
         skipped=join(skipped, span_rows, count),
     )
 
@@ -171,6 +181,49 @@ def _progress(protected: Protected, is_prefix: tf.Tensor) -> tuple[tf.Tensor, tf
     last = tf.gather(tf.where(covers_all, of_text, tf.minimum(of_text, of_prefix) - 1), rows)
     is_last = has_body & (ranks == last)
     return ranks + bodies <= last, is_last, is_last | (is_prefix & (ranks > last))
+
+
+def _begun(
+    words: Words, is_wanted: tf.Tensor, in_prefix: tf.Tensor, is_loud: tf.Tensor, ends: tf.Tensor
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """Find the first wanted span, number or term with whose beginning each prefix ends.
+
+    A prefix that ends in "<b" takes "<b>". One that ends in "1.2" takes "1,208.40", whose ending is "08,40".
+
+    Args:
+        words: their `sentences` are the rows.
+        ends: for each row, the word that ends its prefix.
+
+    Returns:
+        For that word and for those of the prefix that begin it, its index, and else -1. Also its ending.
+    """
+    wanted = indices_of(is_wanted & words.are(*_COPIED, *WRITTEN))
+    candidates, steps = words.at(wanted), tf.range(_LAST_WORDS)
+    is_written = candidates.are(*WRITTEN)
+    texts = tf.where(is_written & tf.gather(is_loud, wanted), upper(candidates.texts), candidates.texts)
+    swapped = rewrite(texts, _SWAP_SEPARATORS)
+    as_read = tf.where(candidates.are(WordKind.TIME), candidates.readings, capitalized(texts))
+    forms = tf.stack([texts, swapped, tf.strings.regex_replace(swapped, r"\.", " "), as_read], 1)
+
+    # A *tail* is the text from one of the prefix's last words to its end. A span begins in the very last.
+    places = tf.maximum(tf.gather(ends, candidates.sentences)[:, None] + steps - (_LAST_WORDS - 1), 0)
+    pieces = tf.gather(tf.where(in_prefix, words.gaps + words.texts, CUT), places)
+    tails = tf.strings.reduce_join(tf.where(steps >= steps[:, None], pieces[:, None], ""), 2)
+    tails = tf.strings.regex_replace(tails, f"^ |{PREFIX_END}$", "")[:, :, None]
+    sizes = tf.strings.length(tails) + tf.zeros_like(forms, tf.int32)[:, None]
+    forms = tf.broadcast_to(forms[:, None], tf.shape(sizes))
+    fits = (tf.strings.substr(forms, 0 * sizes, sizes) == tails) & (sizes > 0)
+    fits &= (is_written[:, None] != (steps == _LAST_WORDS - 1))[:, :, None]
+
+    found = tf.cast(tf.where(fits), tf.int32)
+    rows = tf.gather(candidates.sentences, found[:, 0])
+    found = select(found, rows != previous(rows, -1))
+    taken, size = tf.gather(wanted, found[:, 0]), tf.size(is_wanted)
+    members = tf.where(steps >= found[:, 1:2], tf.gather(places, found[:, 0]), -1)
+    members = tf.concat([members, taken[:, None]], 1)
+    begun = tf.math.unsorted_segment_max(taken[:, None] + 0 * members, members, size)
+    endings = join(tf.gather_nd(after_bytes(forms, sizes), found), taken, size)
+    return tf.maximum(begun, -1), tf.where(words.are(*WRITTEN), endings, "")
 
 
 def _partners(texts: tf.Tensor, rows: tf.Tensor, in_prefix: tf.Tensor, takes_part: tf.Tensor) -> tf.Tensor:

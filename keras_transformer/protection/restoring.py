@@ -7,9 +7,16 @@ import tensorflow as tf
 
 from keras_transformer.graphs import Run, for_each
 from keras_transformer.protection.icu import without_false_quotes, without_labels
-from keras_transformer.protection.prefixes import Prefixes
+from keras_transformer.protection.prefixes import WRITTEN, Prefixes
 from keras_transformer.protection.preparing import Protected
-from keras_transformer.protection.retrying import Attempt, Shown, ShownAs, find, is_positional_placeholder
+from keras_transformer.protection.retrying import (
+    Attempt,
+    Shown,
+    ShownAs,
+    find,
+    is_positional_placeholder,
+    may_be_spelt,
+)
 from keras_transformer.protection.spans import ADDRESS, PRINTF, PROSE
 from keras_transformer.protection.words import (
     SPACED,
@@ -72,7 +79,9 @@ class Given(NamedTuple):
     """What a prefix has settled in one sentence."""
 
     words: tf.Tensor  # For each source word: the prefix has it.
+    endings: tf.Tensor  # For each source word: what the prefix lacks of it, if it ends in that word.
     length: tf.Tensor  # The characters of the model's text that only repeat the prefix.
+    is_closed: tf.Tensor  # The last word of that text is whole.
     # The prefix does not end in a space, so the rest keeps the one that it begins with.
     is_unfinished: tf.Tensor
 
@@ -107,7 +116,7 @@ def join_texts(protected: Protected, prefixes: Prefixes, restored: Translations)
         sentences.follows_closely & has_letters & previous(has_letters, False), JOINT, sentences.leads
     )
     # A sentence that is left untranslated comes back as it was written, and not as the model saw it.
-    is_left = restored.untranslated & ~sentences.is_plain
+    is_left = restored.untranslated & ~sentences.is_plain & ~prefixes.is_continued
     bodies = tf.where((is_translated & ~is_left)[:, None], restored.texts, sentences.bodies[:, None])
     # A copied sentence has only one hypothesis. With more, the n best of its row would repeat each other.
     is_copied = ~is_translated & tf.gather(any_in(is_translated, rows, tf.size(rows)), rows)
@@ -153,10 +162,14 @@ def _restore_one(
     words, shown = protected.words.at(members), attempt.shown.at(members)
     given = Given(
         tf.gather(prefixes.is_given, members),
+        tf.gather(prefixes.endings, members),
         _lengths(tf.strings.strip(attempt.beginnings[sentence])),
+        contains(attempt.beginnings[sentence], " $"),
         prefixes.is_continued[sentence] & ~prefixes.ends_in_space[protected.sentences.rows[sentence]],
     )
     text, is_put_back = _write(words, shown, given, attempt.translations.texts[sentence, rank], style, align)
+    is_left = restored.untranslated[sentence]
+    text, is_put_back = tf.where(is_left, _as_in_source(words, given, style), text), is_put_back & ~is_left
     text = tf.strings.regex_replace(
         with_menu_key(text, protected.menu_keys[sentence]), f"[{CUT}{SPAN_END}]", ""
     )
@@ -167,13 +180,28 @@ def _restore_one(
     )
 
 
+def _as_in_source(words: Words, given: Given, style: Style) -> tf.Tensor:
+    """An untranslated sentence as it follows its prefix, without the spans and tags that the prefix has.
+
+    "Send <b>%s</b> now." after "Sende <b>%s" -> " Send</b> now."
+    """
+    texts = tf.where(words.are(WordKind.PLAIN), words.texts, CUT + words.texts + SPAN_END)
+    texts = tf.where(words.are(WordKind.TIME, WordKind.TERM), _styled(words.readings, style), texts)
+    texts = words.gaps + tf.where(given.words & ~words.are(WordKind.PLAIN, *WRITTEN), "", texts)
+    start = tf.where(given.is_unfinished, PREFIX_END + " ", "")
+    return start + tf.strings.regex_replace(tf.strings.reduce_join(texts), "^ +| +$| +( )", r"\1")
+
+
 def _write(
     words: Words, shown: Shown, given: Given, translation: tf.Tensor, style: Style, align: Align
 ) -> tuple[tf.Tensor, tf.Tensor]:
     """One translation, with `CUT` and `SPAN_END` around each span, and whether a lost word was put back."""
     target = split_words(translation[None])
     found = find(words, shown, target)
-    keys = place(words, shown, target, found.places, lambda: align(shown.texts, target.gaps + target.texts))
+    keys, places = place(
+        words, shown, target, found.places, lambda: align(shown.texts, target.gaps + target.texts)
+    )
+    found = found._replace(places=places, is_missing=found.is_missing & (places < 0))
 
     # A number that the model copied stays as the model wrote it, since its separators may be localised.
     has_stand_in = (found.places >= 0) & shown.are(ShownAs.CODE, ShownAs.DIGITS)
@@ -188,9 +216,13 @@ def _write(
     repeated = tf.minimum(tf.nn.relu(given.length - tf.cumsum(sizes, exclusive=True)), sizes)
     kept = tf.strings.substr(kept, tf.minimum(repeated, _lengths(kept)), sizes, "UTF8_CHAR")
     keys = tf.maximum(keys, SLOTS_PER_GAP * tf.reduce_sum(tf.sign(repeated)))
+    # The number or the term in which the prefix ends is finished here, unless the model has done that.
+    ending = tf.strings.reduce_join(tf.where(is_inserted, given.endings, ""))
+    kept = tf.where((repeated > 0) & (ending != ""), "", kept)
+    kept = tf.where((repeated > 0) & given.is_closed, tf.strings.regex_replace(kept, "^[^ ]+", ""), kept)
     is_inserted &= ~given.words
     # Until `Prefixes.before` removes it, this keeps a space at the start from being stripped.
-    start = tf.where(given.is_unfinished, tf.where(given.length > 0, PREFIX_END, PREFIX_END + JOINT), "")
+    start = tf.where(given.is_unfinished, PREFIX_END + ending + tf.where(given.length > 0, "", JOINT), "")
 
     # Target words come first, so that a span follows the space of the stand-in that it replaces.
     length = tf.size(kept)
@@ -255,13 +287,14 @@ SLOTS_PER_GAP = 3  # At each gap come closing tags, then other insertions, and t
 _NOTE = r"^<(?:su[bp]|r[pt]|g|x)\b"
 _DAMPING, _SHARPNESS = 0.3, 1.5
 _SAME_WORD = 0.5
+_SPELT_SHARE = 0.5  # A word that gives a missing count this much of its attention stands for it.
 _DIAGONAL, _DIAGONAL_WIDTH = 0.02, 0.2
 _DECAY = 0.4  # How much less each further word counts in placing something next to its neighbours.
 
 
 def place(
     words: Words, shown: Shown, target: Words, places: tf.Tensor, attention: Callable[[], tf.Tensor]
-) -> tf.Tensor:
+) -> tuple[tf.Tensor, tf.Tensor]:
     """A key for each source word. Sorted by it, tags are nested as in the source, and marks keep their order.
 
     A key is `SLOTS_PER_GAP` times the word's gap, plus its slot there. With attention on equal words:
@@ -271,6 +304,9 @@ def place(
     Args:
         places: the target word that stands for each source word, or -1.
         attention: gives the model's attention from target words to source words. It is called only if needed.
+
+    Returns:
+        The keys, and `places` with the word in which the model has spelt out a count, as "un" for 1.
     """
     length, order = tf.size(target.texts), tf.range(tf.size(places))
     is_seen = ~shown.are(ShownAs.NOTHING)
@@ -279,7 +315,7 @@ def place(
     at_end = ~is_seen & (seen_before == tf.reduce_sum(tf.cast(is_seen, tf.int32)))
     partners = _partners(words)
 
-    def by_alignment() -> tf.Tensor:
+    def by_alignment() -> tuple[tf.Tensor, tf.Tensor]:
         alignment = _alignment(attention(), shown, target, places, is_seen)
         # A note on a word is placed as if it closed a pair around that word.
         is_note = words.are(WordKind.MARK) & words.touches(r"\pL") & contains(words.texts, _NOTE)
@@ -287,15 +323,19 @@ def place(
         starts, ends = _intervals(alignment, tf.minimum(order, others), tf.maximum(order, others))
         encloses_words = tf.not_equal(seen_before, tf.gather(seen_before, others))
         of_pairs = tf.where(order < others, starts, ends)
-        return tf.where(encloses_words, of_pairs, _points(alignment, seen_before, is_seen))
+        shares = tf.where(contains(target.texts, r"^\pL"), alignment, 0.0)
+        is_spelt = may_be_spelt(words, shown) & (places < 0) & (tf.reduce_max(shares, 1) > _SPELT_SHARE)
+        gaps = tf.where(encloses_words, of_pairs, _points(alignment, seen_before, is_seen))
+        return gaps, tf.where(is_spelt, tf.argmax(shares, 1, tf.int32), places)
 
     is_open_question = ~words.are(WordKind.PLAIN) & (places < 0) & ~at_start & ~at_end
     # A pair that touches only one end of the sentence may move away from it.
     is_fixed = (at_start | at_end) & tf.gather(at_start | at_end, partners)
-    gaps = tf.cond(tf.reduce_any(is_open_question) & (length > 0), by_alignment, lambda: tf.zeros_like(order))
+    is_needed = tf.reduce_any(is_open_question) & (length > 0)
+    gaps, places = tf.cond(is_needed, by_alignment, lambda: (tf.zeros_like(order), places))
     gaps = tf.where(is_fixed, tf.where(at_start, 0, length), gaps)
     keys = tf.where(places >= 0, SLOTS_PER_GAP * places + 2, SLOTS_PER_GAP * gaps + 1)
-    return _well_nested(words, keys, partners)
+    return _well_nested(words, keys, partners), places
 
 
 def _partners(words: Words) -> tf.Tensor:

@@ -23,7 +23,7 @@ from keras_transformer.protection.words import (
     number_keys,
     split_words,
 )
-from keras_transformer.text.markers import contains, following, indices_of, join, matches, rewrite
+from keras_transformer.text.markers import CUT, contains, following, indices_of, join, matches, rewrite
 from keras_transformer.text.sentences import Translations
 
 
@@ -46,7 +46,6 @@ _FORMS = {
     WordKind.SPAN: [ShownAs.CODE, ShownAs.DIGITS, ShownAs.NOTHING, ShownAs.NOTHING],
     WordKind.COUNT: [ShownAs.DIGITS, ShownAs.CODE, ShownAs.NOTHING, ShownAs.NOTHING],
 }
-_ONE = "1|(?i:one|ein(?:e[mnrs]?)?|un[aeo]?|uma?|een)"
 _TIDY = (("  +", " "), (r" ([.,;:!?)])( |$)", r"\1\2"))  # For the spaces that a word leaves behind.
 
 
@@ -91,8 +90,8 @@ def search_until_kept(
     """
 
     def one_round(attempt: Attempt) -> Attempt:
-        planned, inputs = run(_next_inputs, protected, prefixes, attempt)
-        found = search(inputs, planned.beginnings)
+        planned, inputs, beginnings = run(_next_inputs, protected, prefixes, attempt)
+        found = search(inputs, beginnings)
         attempt, to_review = run(_with_translations, protected, attempt, planned, found)
         attempt = for_each(
             to_review, lambda sentence, attempt: run(_review, sentence, protected, attempt), attempt
@@ -117,8 +116,10 @@ def _before_first_round(protected: Protected, n: tf.Tensor) -> Attempt:
     )
 
 
-def _next_inputs(protected: Protected, prefixes: Prefixes, attempt: Attempt) -> tuple[Attempt, tf.Tensor]:
-    """Show each lost word in its next form. Also gives the model's inputs, which are empty unless due."""
+def _next_inputs(
+    protected: Protected, prefixes: Prefixes, attempt: Attempt
+) -> tuple[Attempt, tf.Tensor, tf.Tensor]:
+    """Show each lost word in its next form. Also gives the inputs, empty unless due, and their prefixes."""
     words, sentences = protected.words, protected.sentences
     failures = attempt.failures + tf.cast(attempt.is_lost, tf.int32)
     shown = show(words, protected.digits, failures)
@@ -128,9 +129,13 @@ def _next_inputs(protected: Protected, prefixes: Prefixes, attempt: Attempt) -> 
     inputs = tf.where(
         inputs == "", tf.where(sentences.is_plain, sentences.bodies, ""), sentences.language_tags + inputs
     )
-    beginnings = prefixes.shown(shown.texts, sentences.rows)
+    stand_ins = tf.where(shown.are(ShownAs.ITSELF, ShownAs.TRANSLATION), CUT, shown.texts)
+    beginnings = prefixes.shown(stand_ins, sentences.rows)
     planned = attempt._replace(failures=failures, shown=shown, beginnings=beginnings)
-    return planned, tf.where(attempt.is_due, inputs, "")
+    # A closing space would force the model to add a word, although the next may be one that is left out.
+    is_open = protected.any_word(shown.are(ShownAs.NOTHING) & words.are(*GUARDED))
+    beginnings = tf.where(is_open, tf.strings.strip(beginnings), beginnings)
+    return planned, tf.where(attempt.is_due, inputs, ""), beginnings
 
 
 def _with_translations(
@@ -159,10 +164,12 @@ def _review(sentence: tf.Tensor, protected: Protected, attempt: Attempt) -> Atte
     """Note the words that one sentence's best translation has lost. If there are any, it is due again."""
     members = protected.words_of(sentence)
     shown, target = attempt.shown.at(members), split_words(attempt.translations.texts[sentence, :1])
-    found = find(protected.words.at(members), shown, target)
+    words = protected.words.at(members)
+    found = find(words, shown, target)
+    is_missing = found.is_missing & ~may_be_spelt(words, shown)
     # A stand-in may be what made the model invent, so an untranslated sentence is tried with other forms too.
-    is_suspect = attempt.translations.untranslated[sentence] & protected.words.at(members).are(*GUARDED)
-    is_lost = (found.is_missing | found.is_repeated | is_suspect) & ~shown.are(ShownAs.NOTHING)
+    is_suspect = attempt.translations.untranslated[sentence] & words.are(*GUARDED)
+    is_lost = (is_missing | found.is_repeated | is_suspect) & ~shown.are(ShownAs.NOTHING)
     return attempt._replace(
         is_due=tf.tensor_scatter_nd_update(attempt.is_due, [[sentence]], [tf.reduce_any(is_lost)]),
         is_lost=tf.tensor_scatter_nd_update(attempt.is_lost, members[:, None], is_lost),
@@ -207,12 +214,7 @@ def find(words: Words, shown: Shown, target: Words) -> Matches:
     is_same = tf.equal(keys, keys[:, None]) & tf.equal(is_term, is_term[:, None]) & (is_term | is_copied)
     ranks = tf.reduce_sum(tf.cast(is_earlier & is_same, tf.int32), 1)
 
-    written = number_keys(target.texts)
-    # A model often spells out the 1 that it sees for a singular count. That counts if it is unambiguous.
-    could_be_one = matches(written, _ONE)
-    has_singular = tf.reduce_any(words.are(WordKind.COUNT) & (keys == "1"))
-    is_spelt = has_singular & (tf.size(indices_of(could_be_one)) == 1)
-    is_equal = is_copied[:, None] & tf.equal(keys[:, None], tf.where(is_spelt & could_be_one, "1", written))
+    is_equal = is_copied[:, None] & tf.equal(keys[:, None], number_keys(target.texts))
     is_match = is_equal & tf.equal(tf.cumsum(tf.cast(is_equal, tf.int32), 1, exclusive=True), ranks[:, None])
     places = tf.reduce_sum(tf.where(is_match, tf.range(tf.size(target.texts)) + 1, 0), 1) - 1
     is_positional = is_positional_placeholder(words)
@@ -223,6 +225,12 @@ def find(words: Words, shown: Shown, target: Words) -> Matches:
     is_used = is_term & (count_uses(tf.where(is_term, words.texts, ""), target) > ranks)
     is_missing = words.are(*GUARDED) & (places < 0) & ~is_used
     return Matches(places, is_missing, tf.reduce_any(is_equal & is_surplus, 1), is_surplus)
+
+
+def may_be_spelt(words: Words, shown: Shown) -> tf.Tensor:
+    """Which words are counts that the model sees as one digit, and may rightly write as a word."""
+    with_next = shown.texts + following(shown.texts, "")
+    return words.are(WordKind.COUNT) & matches(with_next, r" ?[1-9](?:[^\pL\pN].*)?")
 
 
 def is_positional_placeholder(words: Words) -> tf.Tensor:

@@ -41,6 +41,7 @@ LEAD_INS = ("", "2.1 ", "14 - ", "A: ")
 _SURE_COST = 0.35  # A translation that costs less than this is accepted without a second look.
 _SURE_COST_IF_LONG = 0.6  # Scoring a long sentence takes time, and one that is invented costs more than this.
 _SHORT_TOKENS = 20
+_LEAST_TOKENS = 3.0  # What follows a prefix may cost as much as a word, a full stop and the end token.
 # A translation is invented, or doubtful, if it costs less than the first number given an empty source, and
 # its gain is a smaller share of that cost than the second.
 _INVENTED, _DOUBTFUL = (3.0, 0.7), (4.0, 0.85)
@@ -185,12 +186,15 @@ def _candidates(
     is_usable = ~is_retry | (has_lead_in & ~copies_source(bodies, texts) & ~found.truncated[:, None])
 
     is_short = lengths <= _SHORT_TOKENS
-    is_unsure = -totals > lengths * tf.where(is_short, _SURE_COST, _SURE_COST_IF_LONG)
+    # The search's score leaves out a forced prefix. A user answers for that, and the model for the rest.
+    forced = tf.strings.length(shown.prefixes.texts)[:, None] / tf.maximum(tf.strings.length(found.texts), 1)
+    own_lengths = tf.maximum(lengths * (1 - tf.cast(forced, tf.float32)), tf.minimum(lengths, _LEAST_TOKENS))
+    is_unsure = -totals > own_lengths * tf.where(is_short, _SURE_COST, _SURE_COST_IF_LONG)
     # A cut translation is flagged already, and a sample is meant to be a draw from the model as it is.
     is_open = state.is_due & ~found.truncated & tf.equal(options.number("temperature", tf.float32), 0)
-    # The search's score leaves out a forced prefix, so such a translation is scored given its source again.
+    # A doubtful translation is judged as a whole, so one with a prefix is scored given its source again.
     has_prefix = tf.not_equal(sentences.prefixes.texts, "")[:, None]
-    is_suspect = is_open[:, None] & is_usable & (is_unsure | is_retry | has_prefix)
+    is_suspect = is_open[:, None] & is_usable & (is_unsure | is_retry)
     is_scored = tf.stack([is_suspect, is_suspect & has_prefix]) & (found.scores > IMPOSSIBLE / 2)
     chosen = tf.where(is_scored)
     # An empty source keeps its language tag, without which the model could not know what to write in.
@@ -278,12 +282,13 @@ def _without_invented(found: Translations, verdicts: tf.Tensor) -> Translations:
 
 
 def _or_sources(sentences: PlainSentences, best: Judged) -> Translations:
-    """Give the source in place of an invented translation, unless the user chose how that must begin."""
+    """Give the source in place of an invented translation. It follows a prefix as a new word."""
     found, (_, bodies) = best.translations, take_language_tags(sentences.lines)
-    is_left = tf.equal(best.verdicts, Verdict.INVENTED.value) & tf.equal(sentences.prefixes.texts, "")
+    is_left = tf.equal(best.verdicts, Verdict.INVENTED.value)
     is_alternative = is_left[:, None] & (tf.range(tf.shape(found.scores)[1]) > 0)
     sizes = tf.zeros_like(found.texts, tf.int32) + tf.strings.length(sentences.prefixes.texts)[:, None]
-    rests = tf.where(is_left[:, None], bodies[:, None], after_bytes(found.texts, sizes))
+    sources = tf.where(contains(sentences.prefixes.texts, "[^ ]$"), " ", "") + bodies
+    rests = tf.where(is_left[:, None], sources[:, None], after_bytes(found.texts, sizes))
     return found._replace(
         texts=sentences.prefixes.written[:, None] + rests,
         scores=tf.where(is_alternative, IMPOSSIBLE, found.scores),

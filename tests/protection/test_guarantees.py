@@ -534,10 +534,18 @@ def test_the_model_sees_a_whole_sentence_for_each_branch_with_a_number_that_fits
 
 @pytest.mark.parametrize(
     ("written", "expected"),
-    [("Vu un chien", "Vu # chien"), ("Un chat a vu 1 chien", "Un chat a vu # chien")],
+    [
+        ("Vu un chien", "Vu # chien"),
+        ("Un chat a vu 1 chien", "Un chat a vu # chien"),
+        ("Vu chien", "Vu # chien"),
+    ],
 )
 def test_a_one_that_the_model_spells_out_is_the_count(through, written, expected):
-    (found,), seen = through(["We saw {n, plural, one {# dog}}"], lambda _: written)
+    def align(source, target):
+        meanings = {b"Vu": "saw", b"vu": "saw", b"un": "1", b"Un": "1", b"chien": "dog"}
+        return _equal_words(source, [meanings.get(word.strip(), word) for word in target.numpy()])
+
+    (found,), seen = through(["We saw {n, plural, one {# dog}}"], lambda _: written, align)
     assert (found, seen) == (f"{{n, plural, one {{{expected}}}}}", ["We saw 1 dog"])
 
 
@@ -585,3 +593,32 @@ def test_every_prefix_of_a_copy_gives_that_copy(through, text):
 )
 def test_a_prefix_turns_neither_protection_nor_the_glossary_off(through, text, prefix, expected):
     assert through([text], prefixes=[prefix], glossary={"wallet": "Geldbörse"})[0] == [expected]
+
+
+@pytest.mark.parametrize("number", ["1,208.40", "1.208,40", "1 208,40"])
+@pytest.mark.parametrize("finishes", [False, True])
+def test_a_number_in_which_a_prefix_ends_is_finished_and_not_repeated(through, number, finishes):
+    def model(sentence):
+        return sentence.replace("1,208.40", number if finishes else "x" * len(number))
+
+    start = 1 if finishes or number == "1,208.40" else 2  # A first digit does not tell the separators.
+    prefixes = [f"We saw {number[:length]}" for length in range(start, len(number) + 1)]
+    found, _ = through(["We saw 1,208.40 dogs."] * len(prefixes), model, prefixes=prefixes)
+    for prefix, translation in zip(prefixes, found, strict=True):
+        assert re.fullmatch(rf"We saw {re.escape(number)}x* dogs\.", translation), prefix
+
+
+@pytest.mark.parametrize(
+    ("text", "prefix", "expected"),
+    [
+        ("We saw 1 of 1,250 dogs.", "We saw 1", "We saw 1 of 1,250 dogs."),
+        ("We saw a wallet.", "We saw a Rote Gel", "We saw a Rote Geldbörse."),
+        ("WE SAW A WALLET.", "WE SAW A RO", "WE SAW A ROTE GELDBÖRSE."),
+        ("We run at 5:30 pm.", "We run at 17:3", "We run at 17:30."),
+    ],
+)
+def test_a_prefix_takes_only_the_number_or_the_term_that_it_begins(through, text, prefix, expected):
+    def model(sentence):
+        return re.sub("1,250|wallet|Rote Geldbörse|5:30 pm|17:30", "", sentence)
+
+    assert through([text], model, prefixes=[prefix], glossary={"wallet": "Rote Geldbörse"})[0] == [expected]

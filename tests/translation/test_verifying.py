@@ -94,11 +94,29 @@ def test_an_n_best_list_begins_with_the_verified_translation(inventor):
     ]
 
 
-def test_a_prefix_holds_in_a_retry_and_is_never_given_up_for_the_source(inventor):
-    cured, left = inventor.translate([CURABLE, HOPELESS], prefixes=["Gr", "Heute "])
-    assert cured == toy_translation(CURABLE)
-    assert left.startswith("Heute ")
-    assert kinds(inventor.check([HOPELESS], [left])) == [["invented"]]
+def test_a_prefix_holds_in_a_retry_and_the_source_follows_it_if_all_fail(inventor, caplog):
+    cases = [
+        (CURABLE, "Gr", toy_translation(CURABLE)),
+        (HOPELESS, "Heute ", f"Heute {HOPELESS}"),
+        (HOPELESS, "Heu", f"Heu {HOPELESS}"),
+        (f"{RIGHT} {HOPELESS}", "Rot hund rennt.  Heute", f"Rot hund rennt.  Heute {HOPELESS}"),
+        ("- Green <b>bird</b> runs.", "- Heute", "- Heute Green <b>bird</b> runs."),
+        ("<b>Green</b> bird runs.", "<b>Heute</b> ", "<b>Heute</b> Green bird runs."),
+        ("&Green <b>bird</b> runs.", "Heute <b", "Heute <b>&Green bird</b> runs."),
+        ("GREEN BIRD RUNS.", "HEUTE ", "HEUTE GREEN BIRD RUNS."),
+    ]
+    sources, prefixes, expected = map(list, zip(*cases, strict=True))
+    assert inventor.translate(sources, prefixes=prefixes) == expected
+    assert "7 of 8 texts have a sentence that is left untranslated, first at index 1" in caplog.text
+    assert kinds(inventor.check(sources, expected)) == [[], *[["untranslated"]] * 7]
+    (hypotheses,) = inventor.translate_nbest([HOPELESS], 3, prefixes=["Heute "])
+    assert {each.translation for each in hypotheses} == {f"Heute {HOPELESS}"}
+
+
+def test_a_users_own_wording_is_no_invention_of_the_model(inventor):
+    wording = "Heute hier singt rennt."
+    assert kinds(inventor.check([RIGHT], [wording])) == [["invented"]]
+    assert inventor.translate([RIGHT] * 2, prefixes=[wording, "Rot h"]) == [wording, toy_translation(RIGHT)]
 
 
 def test_the_sentences_that_a_prefix_has_passed_vouch_for_no_later_one(inventor):
@@ -183,8 +201,10 @@ def test_the_command_explains_each_attempt(inventor, monkeypatch, capsys):
     assert f"Retry:  that lost or repeated {stand_in}" in protected
 
 
-def test_ctranslate2_is_verified_as_the_keras_model_is(inventor, tmp_path):
-    exported = Translator.load(inventor.export(tmp_path, "ctranslate2"))
+@pytest.mark.parametrize("format", ["ctranslate2", "litert"])
+def test_another_engine_is_verified_as_the_keras_model_is(inventor, tmp_path, format):
+    exported = Translator.load(inventor.export(tmp_path, format))
+    assert exported.translate([HOPELESS], prefixes=["Heute"]) == [f"Heute {HOPELESS}"]
     texts = [RIGHT, CURABLE, HOPELESS]
     expected = [toy_translation(RIGHT), toy_translation(CURABLE), HOPELESS]
     assert exported.translate(texts) == expected
