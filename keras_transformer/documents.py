@@ -109,8 +109,9 @@ def translate_document(
     progress = partial(tqdm, desc="Translating", delay=5, mininterval=2)
     documents = DocumentTranslator(translator, recalled, language, progress, **options)
     if document:
-        with keeping_edits(output), atomic_file(output) as temporary:
+        with keeping_edits(output) as require_unedited, atomic_file(output) as temporary:
             _write(documents.translate(document).encode(), temporary, Path(output))
+            require_unedited()
     else:
         documents.write_folder(Folder(path, output), format, encoding)
     documents.finish(output)

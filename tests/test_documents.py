@@ -244,6 +244,28 @@ def test_an_edit_during_the_run_stays(site, tmp_path):
     assert (tmp_path / "de/a.md").read_text() == "corrected"
 
 
+@pytest.mark.parametrize("name", PAGES)
+def test_an_edit_stays_while_its_file_alone_is_translated(site, tmp_path, monkeypatch, name):
+    page = tmp_path / "de" / name
+    (model := Model(lambda _: str(page.write_text("corrected")))).options = SearchOptions()
+    monkeypatch.setattr(Translator, "load", lambda *_, **__: model)
+    assert main(["translate", "MODEL", "--input", f"en/{name}", "--output", f"de/{name}"]) == 2
+    assert page.read_text() == "corrected"
+    page.write_text("OLD\n")
+    with pytest.raises(InputError, match="was edited"):
+        translate_document(model, f"en/{name}", page)
+    assert page.read_text() == "corrected"
+
+
+def test_a_rerun_follows_renamed_folders_and_sources(site, tmp_path):
+    write(tmp_path / "de", "b.txt", "corrected")
+    site("new")
+    (tmp_path / "en/b.txt").rename(tmp_path / "en/d.txt")
+    (tmp_path / "de").rename(tmp_path / "moved")
+    assert translate_document(Fake(shout), "en", "moved", target_language="fr") == []
+    assert tree(tmp_path / "moved") == NEW | {"b.txt": "corrected", "d.txt": "NEW\n"}
+
+
 def test_without_a_sound_record_nothing_is_replaced(site, tmp_path):
     before = tree(tmp_path / "de")
     site("new")

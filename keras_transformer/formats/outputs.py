@@ -13,7 +13,7 @@ import contextlib
 import hashlib
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from keras_transformer.errors import InputError
@@ -110,13 +110,20 @@ def _digest(path: Path) -> str:
 
 
 @contextlib.contextmanager
-def keeping_edits(output: StrPath | None) -> Iterator[None]:
-    """Guard the writing of one named file. If it is of a translated folder, that folder's record applies."""
+def keeping_edits(output: StrPath | None) -> Iterator[Callable[[], None]]:
+    """Guard the writing of one named file. If it is of a translated folder, that folder's record applies.
+
+    Yields the check, which is to be repeated just before the file is replaced.
+    """
     path = Path(output or ".").resolve()
     record = None if path.is_dir() else OutputRecord.around(path)
-    if record:
-        record.require_unedited(path)
-    yield
+
+    def require_unedited() -> None:
+        if record:
+            record.require_unedited(path)
+
+    require_unedited()
+    yield require_unedited
     if record:
         record.add(path, path)
         record.tidy()
