@@ -1,5 +1,6 @@
 """HTML documents. Passages and attributes are replaced within the source, so all else stays as it is."""
 
+import bisect
 import collections
 import html
 import itertools
@@ -226,7 +227,6 @@ def rewrite(text: str, job: Job) -> str:
     front_matter, text = templates.split_front_matter(text)
     tokens = tokenize(templates.hide(text, templates.IN_HTML), first_line=front_matter.count("\n") + 1)
     tokens = [_with_output_metadata(token, job.target_language) for token in tokens]
-    _refuse_blocks_with_braces(tokens, job)
     parts = rewrite_tokens(tokens, job, OpenElements())
     if tokens[-1].kind == "unclosed":
         job.leave(tokens[-1].line, "a tag or a comment is never closed, and takes the rest of the page")
@@ -239,22 +239,6 @@ def rewrite(text: str, job: Job) -> str:
     return front_matter + templates.reveal("".join(parts))
 
 
-def _refuse_blocks_with_braces(tokens: list[HtmlToken], job: Job) -> None:
-    elements = OpenElements()
-    for token in tokens:
-        if token.kind in ("start", "empty"):
-            elements.enter(token)
-        elif token.kind == "end":
-            elements.leave(token)
-        elif elements.translates and templates.BLOCK_WITH_BRACES.match(templates.reveal(token.source)):
-            raise job.refusal(
-                token.line,
-                "this is a block of Razor or Angular, whose code cannot be told from text. Translate the "
-                "XLIFF file of `ng extract-i18n`, or the .resx resources through `resx2po`. If it is an "
-                "example within prose, put it in <code>",
-            )
-
-
 def _is_page_start(token: HtmlToken) -> bool:
     return token.kind != "text" and bool(_PAGE_START.match(token.source))
 
@@ -262,13 +246,36 @@ def _is_page_start(token: HtmlToken) -> bool:
 def rewrite_tokens(tokens: list[HtmlToken], job: Job, elements: OpenElements) -> list[str]:
     """What replaces each token of any stretch of HTML. A translated passage replaces the first of its own."""
     parts: list[str] = []
+    outlines: list[str] = []
     for is_border, group in itertools.groupby(tokens, _ends_passage):
-        run = list(group)
-        pieces = [to_piece(token, job, elements) for token in run]
+        run, pieces = list(group), []
+        for token in run:
+            pieces.append(to_piece(token, job, elements))
+            outlines.append(_outline(token) if elements.translates else "<>")
         parts += map(_hidden, pieces) if is_border else _rewrite_passage(run, pieces, job)
+    _refuse_blocks(tokens, outlines, job)
     _keep_submitted_values(tokens, parts, job)
     _keep_apart(tokens, parts)
     return parts
+
+
+def _outline(token: HtmlToken) -> str:
+    if token.name or token.kind == "unclosed":
+        return "<>"
+    return "" if token.kind == "mark" else templates.outline(token.source)
+
+
+def _refuse_blocks(tokens: list[HtmlToken], outlines: list[str], job: Job) -> None:
+    text = "".join(outlines)
+    if (start := templates.find_block(text)) is not None:
+        offsets = [0, *itertools.accumulate(map(len, outlines))]
+        index = bisect.bisect(offsets, start) - 1
+        raise job.refusal(
+            tokens[index].line + text.count("\n", offsets[index], start),
+            "this is a block of Razor or Angular, whose code cannot be told from text. Translate the "
+            "XLIFF file of `ng extract-i18n`, or the .resx resources through `resx2po`. If it is an "
+            "example within prose, put it in <code>",
+        )
 
 
 def _keep_apart(tokens: list[HtmlToken], parts: list[str]) -> None:
@@ -285,8 +292,8 @@ def to_piece(token: HtmlToken, job: Job, elements: OpenElements) -> Piece:
         case "text":
             return html.unescape(token.source) if elements.translates else Code(token.source, "word")
         case "word" | "break" | "mark":
-            if elements.translates and templates.ICU_MESSAGE.match(templates.reveal(token.source)):
-                job.leave(token.line, "the words are within an ICU message")
+            if elements.translates:
+                _report_prose_in_tags(token.source, token.line, job)
             return Code(templates.reveal(token.source), token.kind, element=token.source)
         case "unclosed":
             return Code(token.source, "break")
@@ -299,6 +306,11 @@ def to_piece(token: HtmlToken, job: Job, elements: OpenElements) -> Piece:
     if token.name in BREAK_ELEMENTS:
         return Code(tag, "break")
     return Code(tag, "word" if token.name in WORD_ELEMENTS else "mark")
+
+
+def _report_prose_in_tags(source: str, line: int, job: Job) -> None:
+    for _ in filter(templates.holds_prose, re.findall(templates.HIDDEN, source)):
+        job.leave(line, "words within braces, or after @ or #, may be code")
 
 
 def _ends_passage(token: HtmlToken) -> bool:
@@ -332,6 +344,7 @@ def _rewrite_attributes(tag: HtmlToken, job: Job) -> str:
         value = attribute["value"][1:-1] if _quote(attribute) else attribute["value"]
         if re.search("[{}]", value) and _has_stray_code([value], tag.line, job):
             return attribute[0]
+        _report_prose_in_tags(value, tag.line, job)
         pieces = list(_unescaped(templates.split(value)))
         translation = job.translate(pieces, tag.line, is_wrapped=True)
         if translation is None or translation == pieces:

@@ -49,6 +49,8 @@ _KEPT_LINES = re.compile(
     re.VERBOSE | re.MULTILINE,
 )
 _PRE = re.compile(r"<(/?)pre\b", re.IGNORECASE)
+# After a blank line, a tag goes on with an attribute or with its end. Anything else shows that it was none.
+_REST_OF_TAG = re.compile(r"[\s>]*+(?:[\w:@.-]++\s++)*+[^\s<>=`]++=|\s*+/?>")
 _FORMULA_CHARACTERS = 10_000  # How far back the start of a formula within a paragraph is looked for.
 # The first line of an admonition or a tab, such as `!!! warning "Title"` or `=== "Title"`.
 _BOX = re.compile(r'(?:(?:!!!|\?\?\?\+?) ?\w[\w -]*+|===[!+]{0,2} +(?="))(?:"(?P<title>.*)")?[ \t]*+')
@@ -125,8 +127,11 @@ def _awaited_closer(html: str, state: StateBlock) -> str | None:
     """What must follow this HTML, which ends before `state.line`. A `<pre>` may lack its end by mistake."""
     tags = [token for token in tokenize(html) if token.name or token.kind == "unclosed"]
     for last in tags[-1:]:
+        if last.source.startswith("<!--"):
+            return "-->"
         if last.kind == "unclosed":
-            return "-->" if last.source.startswith("<!--") else ">"
+            is_in_value = last.source.count('"') % 2
+            return ">" if is_in_value or _REST_OF_TAG.match(state.src, state.bMarks[state.line]) else None
         if last.kind == "start" and last.name in ("script", "style"):
             return f"</{last.name}"
     if [tag.kind for tag in tags if tag.name == "pre"][-1:] != ["start"]:

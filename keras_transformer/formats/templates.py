@@ -12,6 +12,7 @@ removed from every translation, so nothing else can be taken for one.
 import itertools
 import re
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 from keras_transformer.formats.passages import Code, Piece
 from keras_transformer.markup import BLOCK_ELEMENTS, CODE_ELEMENTS, any_of
@@ -33,124 +34,168 @@ def split_front_matter(text: str) -> tuple[str, str]:
 
 
 # Finding tags. No pattern looks past the next tag's start and then starts again, so the time is linear.
-
-_STRING = r""" "[^"\n]*" | (?<!\w)'[^'\n]*' | (?<=[ =(])`[^`]+` """
-_ITEM = rf"{_STRING} | [^{{}}`]"
-_DICTIONARY = rf"\{{(?![{{%]) (?: {_ITEM} | " * 8 + "(?!)" + r" )*+ \}" * 8  # One may hold another.
-# A tag that reaches one of these was never closed. It must not swallow the start or the end of code.
-_NO_BORDER = r"(?! ` | ~~~ | </[a-z] | <script | <style )"
-_BRACES = rf"""
-    \{{\{{!?-- (?: (?! \{{\{{!?-- | --\}}\}} ) . )*+ --\}}\}}
-  | \{{\{{-?\s*+/\* (?: (?! /\* | \*/ ) . )*+ \*/ \s*+ -?\}}\}}
-  | \{{\{{ [{{<]? (?: {_STRING} | {_DICTIONARY} | {_NO_BORDER} [^{{}}] )*+ (?: \}}\}}\}}? | (?P<unclosed>) )
-  | \{{% (?: {_STRING} | {_NO_BORDER} (?! \{{% | %\}} ) . )*+ (?: %\}} | (?P<unclosed_statement>) )
-  | \{{\# (?: (?! \{{\# | \#\}} | ``` ) . )*+ \#\}}
-"""
-
-
-def _between(start: str, end: str, never: str = "(?!)") -> str:
-    return rf"{start} (?: (?! {start} | {end} | {never} ) . )*+ {end}"
-
-
-def _nested(start: str, end: str) -> str:
-    """What follows an opening bracket, up to the one that closes it. It stops short at a tag of HTML."""
-    item = rf"{_CODE_STRING} | \\. | {_NO_TAG} [^{start}{end}]"
-    return rf"(?: {item} | {start} " * 12 + "(?!)" + rf" {end}? )*+" * 12
-
-
-_NO_TAG = r"(?! </?[A-Za-z][\w-]*+ (?: \s*+/?> | \s++[\w:-]++= ) | <!-- | --> )"
-_IN_STRING = r"\\. | (?! </script | </style | --> )"
-_CODE_STRING = rf""" "(?:{_IN_STRING} [^"\n])*+" | (?<!\w)'(?:{_IN_STRING} [^'\n])*+'
-                   | `(?:{_IN_STRING} [^`])*+` """
-_ARGUMENTS = _nested(r"\(", r"\)")
-_NAME_OF_CODE = r"\w*? (?i:class|classes|css|js|scripts?|styles?|url)"
-_DELIMITED = [
-    _between("<%--", "--%>"),  # JSP.
-    _between(r"\{!!", r"!!\}"),  # Blade.
-    _between(r"(?<![^\n])[ \t]*+@php[ \t]*+\n", "@endphp"),
-    _between(r"(?<!\w)@php\b(?![ ]*\()", "@endphp"),
-    _between(
-        rf"""@(?:section|push) [ ]? \( ['"] {_NAME_OF_CODE} ['"] \)""", r"@(?:endsection|endpush|stop|show)\b"
-    ),
-    _between(r"(?<!\w)@\*", r"\*@"),  # Razor.
-    _between(r"\{\*(?![\w-]++:)", r"\*\}"),  # Smarty.
-    _between(r"\{php\}", r"\{/php\}"),
-    _between(r"[<\[]\#--", r"--[>\]]"),  # FreeMarker.
-    _between(r"\#\*(?=\s)", r"\*\#"),  # Velocity.
-    _between(r"\[%", r"%\]", never="</script"),  # Template Toolkit.
-    _between(r"\[[\[(](?=[^\[\]\n]{0,80}?[$*\#@~]\{)", r"[\])]\]", never="</"),  # Thymeleaf.
-    # Mako's elements, which end as those of HTML do, and then ERB, EJS, ASP and JSP.
-    r"""</%[\w:]++> | <%[\w:]++ (?: \s++ \w++ = (?:"[^"]*+"|'[^']*+') )*+ \s*+ /?>""",
-    _between("<%", "%>"),
-]
-# These take their line: the directives of Razor, the statements of Mako, and comments.
-_LINE = r"""
-    (?<![^\n]) [ \t]*+
-    (?: @(?: model | using | inject | inherits | implements | layout | namespace | rendermode | typeparam
-           | (?:add|remove)TagHelper ) [ ]++ (?=[A-Z*]|\w++\.\w|(?:dynamic|int|static|string)\b)
-      | @(?:page|attribute) [ ]++ ["\[]
-      | %[ ]*+ (?: if | elif | else | for | while | try | except | finally | with | end\w* ) \b
-      | \#\#
-    ) (?: (?!</|-->) [^\n] )*+
-"""
-# A string or a block comment may hold `?>`, and the last statement of a file needs none.
-_PHP = r"""
-    <\?(?!xml) (?: "(?:[^"\\]|\\.)*+"? | '(?:[^'\\]|\\.)*+'? | /\*.*?(?:\*/|\Z)
-                 | <<<[ ]*['"]?(?P<heredoc>\w++) .*? (?:\n[ \t]*+(?P=heredoc)\b|\Z)
-                 | (?://|\#) (?:(?!\?>)[^\n])*+ | (?!\?>). )*+ (?:\?>)?
-"""
-# In Markdown, PHP that is not closed is an example within code.
-_CLOSED_PHP = r"<\?(?:php|=) (?: (?! <\? | \?> | ` | ~~~ ) . )*+ \?>"
-_CLOSED_ERB = r"<% (?: (?! <% | %> | ` ) . )*+ %>"
-# A comment or a kept element that starts within a paragraph, and goes on after a blank line has ended that.
-_NO_MARK = r"""(?! translate=["']?(?:no|yes) | notranslate )"""
-_OVER_A_BLANK_LINE = rf"""
-    (?<=[^\n`\\]) <!-- (?: (?! <!-- | --> | ` | ~~~ | \n[ \t>]*+\n ) . )*+
-    \n (?: (?! <!-- | --> | ` | ~~~ ) . )*+ -->
-  | (?: (?<=[^\n`\\]) < | (?<![^\n]) < (?!{any_of(BLOCK_ELEMENTS | {"math", "svg"})}\b) )
-    (?= {any_of(CODE_ELEMENTS)}[\s>] | [^<>]*? (?: [ ]translate=["']?no | \bnotranslate ) )
-    (?P<element>[\w-]++) [^<>]*+ >
-    (?: {_NO_MARK} (?! </?(?P=element)\b | ` | ~~~ | \n[ \t>]*+\n ) . )*+
-    \n (?: {_NO_MARK} (?! </?(?P=element)\b | ` | ~~~ ) . )*+ </(?P=element)>
-"""
+# In the examples, «» marks what is found. A match of a group named `unclosed…` is passed over.
 
 
 def _compiled(*patterns: str) -> re.Pattern[str]:
     return re.compile("|".join(patterns), re.VERBOSE | re.DOTALL)
 
 
+def _until(*stops: str) -> str:
+    """All that comes before the first of the stops."""
+    return rf"(?: (?! {' | '.join(stops)} ) . )*+"
+
+
+def _between(start: str, end: str, *never: str) -> str:
+    """A start and its end, with no other start between them, and none of `never`."""
+    return f"{start} {_until(start, end, *never)} {end}"
+
+
+# «"it's"» and «'a'» are strings, but the apostrophe of it's starts none.
+_STRING = r""" "[^"\n]*" | (?<!\w)'[^'\n]*' | (?<=[ =(])`[^`]+` """
+# {{ f(«{'a': {'b': 1}}») }}
+_DICTIONARY = rf"\{{(?![{{%]) (?: {_STRING} | [^{{}}`] | " * 8 + "(?!)" + r" )*+ \}" * 8
+# A tag that reaches one of these was never closed. It must not swallow the start or the end of code.
+_NO_BORDER = r"(?! ` | ~~~ | </[a-z] | <script | <style )"
+_BRACES = [
+    # «{{-- a }} b --}}»   «{{/* a */}}»   «{# a #}»
+    _between(r"\{\{!?--", r"--\}\}"),
+    r"\{\{-?\s*+" + _between(r"/\*", r"\*/") + r"\s*+ -?\}\}",
+    _between(r"\{\#", r"\#\}", "```"),
+    # «{{ f("}}") }}»   «{% if a > b %}»
+    rf"\{{\{{ [{{<]? (?: {_STRING} | {_DICTIONARY} | {_NO_BORDER} [^{{}}] )*+"
+    r"(?: \}\}\}? | (?P<unclosed>) )",
+    rf"\{{% (?: {_STRING} | {_NO_BORDER} (?! \{{% | %\}} ) . )*+ (?: %\}} | (?P<unclosed_statement>) )",
+]
+
+# Code may hold `a <b` and `f<T>()`, but no `<b>`, `<a href=` or comment, unless that is within a string.
+_NO_TAG = r"""(?: (?<=\w) (?=<\w++>\()
+                | (?! </?[A-Za-z][\w-]*+ (?: \s*+/?> | \s++[\w:-]++= ) | <!-- | --> ) )"""
+_IN_STRING = r"\\. | (?! </script | </style | --> )"
+_CODE_STRING = rf""" "(?:{_IN_STRING} [^"\n])*+" | (?<!\w)'(?:{_IN_STRING} [^'\n])*+'
+                   | `(?:{_IN_STRING} [^`])*+` """
+
+
+def _nested(start: str, end: str) -> str:
+    """What follows an opening bracket, up to the one that closes it: f(«a, g(")")»)."""
+    item = rf"{_CODE_STRING} | \\. | {_NO_TAG} [^{start}{end}]"
+    return rf"(?: {item} | {start} " * 12 + "(?!)" + rf" {end}? )*+" * 12
+
+
+_ARGUMENTS = _nested(r"\(", r"\)")
+_LINE_START, _REST_OF_LINE = r"(?<![^\n]) [ \t]*+", _until("</", "-->", r"\n")
+_NAME_OF_CODE = r"\w*? (?i:class|classes|css|js|scripts?|styles?|url)"  # «extra_js»   «bodyclass»
+_DELIMITED = [
+    # Blade: «{!! $a !!}»   «@php $a = 1; @endphp»   «@push('scripts') a() @endpush»
+    _between(r"\{!!", r"!!\}"),
+    _between(rf"{_LINE_START} @php[ \t]*+\n", "@endphp"),
+    _between(r"(?<!\w)@php\b(?![ ]*\()", "@endphp"),
+    _between(
+        rf"""@(?:section|push) [ ]? \( ['"] {_NAME_OF_CODE} ['"] \)""", r"@(?:endsection|endpush|stop|show)\b"
+    ),
+    _between("<%--", "--%>"),  # JSP: «<%-- a --%>»
+    _between(r"(?<!\w)@\*", r"\*@"),  # Razor: «@* a *@»
+    _between(r"\{\*(?![\w-]++:)", r"\*\}"),  # Smarty: «{* a *}», but not the CSS {*zoom: 1}
+    _between(r"\{php\}", r"\{/php\}"),  # Smarty: «{php} a(); {/php}»
+    _between(r"[<\[]\#--", r"--[>\]]"),  # FreeMarker: «<#-- a -->»
+    _between(r"\#\*(?=\s)", r"\*\#"),  # Velocity: «#* a *#»
+    _between(r"\[%", r"%\]", "</script"),  # Template Toolkit: «[% IF a %]»
+    _between(r"\[[\[(](?=[^\[\]\n]{0,80}?[$*\#@~]\{)", r"[\])]\]", "</"),  # Thymeleaf: «[[${a}]]»
+    r"""</%[\w:]++> | <%[\w:]++ (?: \s++ \w++ = (?:"[^"]*+"|'[^']*+') )*+ \s*+ /?>""",  # Mako: «<%def a="b">»
+    _between("<%", "%>"),  # ERB, EJS, ASP and JSP: «<% a %>»
+]
+# «@model Shop.Item»   «@inherits myBase»   «@page "/a"»   «@page», each on a line of its own.
+_RAZOR_LINE = rf"""{_LINE_START} @
+    (?: (?: model | using | inject | inherits | implements | layout | namespace | rendermode | typeparam
+          | preservewhitespace | (?:add|remove)TagHelper ) [ ]++
+        (?= [A-Z*] | \w++ (?: \.\w | [<\[?] | ;?[ ]*+\n ) | (?:dynamic|int|static|string)\b )
+      | (?:page|attribute) [ ]++ ["\[]
+    ) {_REST_OF_LINE}
+  | {_LINE_START} @page [ ]*+ \n
+"""
+# «<?php echo "?>"; /* ?> */ ?>». The last statement of a file needs no end.
+_PHP = r"""
+    <\?(?!xml) (?: "(?:[^"\\]|\\.)*+"? | '(?:[^'\\]|\\.)*+'? | /\*.*?(?:\*/|\Z)
+                 | <<<[ ]*['"]?(?P<heredoc>\w++) .*? (?:\n[ \t]*+(?P=heredoc)\b|\Z)
+                 | (?://|\#) (?:(?!\?>)[^\n])*+ | (?!\?>). )*+ (?:\?>)?
+"""
+# «<?php a ?>»   «<% a %>». In Markdown, one that is not closed is an example within code.
+_CLOSED = [r"<\?(?:php|=)" + _until(r"<\?", r"\?>", "`", "~~~") + r"\?>", _between("<%", "%>", "`")]
+
+
+def _over_a_blank_line(*stops: str) -> str:
+    return _until(*stops, "`", "~~~", r"\n[ \t>]*+\n") + r"\n" + _until(*stops, "`", "~~~")
+
+
+# Text «<!-- a\n\nb -->» or «<code>a\n\nb</code>»: each starts within a paragraph, and outlasts it.
+_BORDER_OF_ELEMENT = r"""</?(?P=element)\b | translate=["']?(?:no|yes) | notranslate"""
+_OVER_A_BLANK_LINE = rf"""
+    (?<=[^\n`\\]) <!-- {_over_a_blank_line("<!--", "-->")} -->
+  | (?: (?<=[^\n`\\]) < | (?<![^\n]) < (?!{any_of(BLOCK_ELEMENTS | {"math", "svg"})}\b) )
+    (?= {any_of(CODE_ELEMENTS)}[\s>] | [^<>]*? (?: [ ]translate=["']?no | \bnotranslate ) )
+    (?P<element>[\w-]++) [^<>]*+ > {_over_a_blank_line(_BORDER_OF_ELEMENT)} </(?P=element)>
+"""
+
 # Prose may look like the following, so they are sought afterwards, each in what the others have left.
+
+# Mako and Velocity: «% for a in b:» or «## a comment», on a line of its own.
+_MAKO_LINE = rf"""{_LINE_START}
+    (?: %[ ]*+ (?:if|elif|else|for|while|try|except|finally|with|end\w*)\b | \#\# ) {_REST_OF_LINE}"""
+# FreeMarker: «<#if (a > b)>»   «</@a>»
+_DIRECTIVE = (
+    rf"</?[\#@](?=[\w>]) (?: {_CODE_STRING} | \( {_ARGUMENTS} \)? | [^<>] )*+ (?: > | (?P<unclosed>) )"
+)
+# FreeMarker and Thymeleaf: «[#list a as b]»   «[=a]»   «[# th:if="a"]»   «[/]»
+_SQUARE_DIRECTIVE = rf"""\[ (?: /?[\#@][a-z] | \#[ ]th: | =[a-z] | /(?=\]) )
+    (?: {_CODE_STRING} | \[[^\[\]]*+\] | [^\[\]<\n] )*+ (?: \] | (?P<unclosed>) )"""
 
 # A name after a sign, as Blade, Razor and Velocity write it. A mention of a person looks the same, so it is a
 # word of its sentence, and the brackets that follow it after a space are prose.
 _KEYWORD = "(?:else[ ]?)?if | unless | isset | empty | for(?:each|else)? | while | switch | case | php"
-_BLOCK_KEYWORD = (
-    "if|else|for|foreach|while|switch|using|lock|defer|try|do|code|functions|(?:section|helper)[ ]\\w++"
-)
-_SIGNED = _compiled(
-    r"https?://[^\s<>\"'@]{1,200}+ (?<=/) @[\w./-]*\w",
-    r"(?<!\w) @let [ ]++ \w++ [ ]*+ = [^;@]*+ ;",
-    rf"(?<!\w) @ (?:(?:{_BLOCK_KEYWORD}) \s*+)? \{{",
-    rf"""(?: (?<!\w) @ (?: (?:{_KEYWORD}|using|lock|defer) \s*+ (?=\() | await[ ]\w++
-                        | \w++ [ \t]++ (?= \( \s*+ (?: \$[a-z_] | \[ | ['"][^\s'"]++['"] ) )
-                        | @?[^\W\d]\w*+ (?:::\w++)? | \ud800[\udc00-\udcff]++ )
-           | @(?=\() | \$!?[A-Za-z_]\w*+
-           | (?<!&) \# (?: (?:{_KEYWORD}|set|macro) [ ]*+ (?=\() | [a-z]\w*+ (?=\() | (?:else|end\w*+)\b )
-         ) (?: \??\.[^\W\d]\w*+ | \[[^\[\]\n<>]*+\] | \( {_ARGUMENTS} \) )*+
-         (?: (?P<unclosed> \( {_ARGUMENTS} ) | (?<=\)) \s*+ \{{ )?""",
-)
-# FreeMarker's directives, and Thymeleaf's within text.
-_DIRECTIVE = _compiled(
-    rf"""</?[\#@](?=[\w>]) (?: {_CODE_STRING} | \( {_ARGUMENTS} \)? | [^<>] )*+ (?: > | (?P<unclosed>) )""",
-    rf"""\[ (?: /?[\#@][a-z] | \#[ ]th: | =[a-z] | /(?=\]) )
-         (?: {_CODE_STRING} | \[[^\[\]]*+\] | [^\[\]<\n] )*+ (?: \] | (?P<unclosed_bracket>) )""",
-)
-# Whatever stands in braces, as in Svelte, Smarty, FreeMarker and JSP.
-_EXPRESSION = _compiled(r"(?:\$!?|\#)? \{" + _nested(r"\{", r"\}") + r"(?: \} | (?P<unclosed>) )")
+_BLADE_KEYWORD = "(?:else)?can(?:not|any)? | include(?:If|When|Unless|First)? | (?:push|prepend)If | extends"
+_NAMES = [
+    rf"(?<!\w) @ (?:{_KEYWORD} | {_BLADE_KEYWORD}) \s*+ (?=\()",  # «@if »(a)
+    r"""(?<!\w) @ \w++ [ \t]++ (?= \( \s*+ (?: \$[a-z_] | \[ | ['"][^\s'"]++['"] ) )""",  # «@error »('a')
+    r"(?<!\w) @ (?: await[ ]\w++ | @?[^\W\d]\w*+ (?:::\w++)? )",  # «@await a»   «@a»   «@@a»
+    r"(?<!\w) @ \ud800[\udc00-\udcff]++",  # «@{{ a }}», whose braces are hidden by now.
+    r"@(?=\() | \$!?[A-Za-z_]\w*+",  # «@»(a)   «$a»   «$!a»
+    rf"(?<!&) \# (?: (?:{_KEYWORD}|set|macro) [ ]*+ | [a-z]\w*+ ) (?=\()",  # «#if »(a)   «#parse»(a)
+    rf"(?<!&) \# (?: else | end (?:{_KEYWORD}|export|extend)? ) \b",  # «#end», but not #endgame
+]
+# @a«.b»«?.c»«[0]»«<D>(e)»
+_MEMBER = rf"[?!]?\.[^\W\d]\w*+ | \[[^\[\]\n<>]*+\] | (?:<[A-Z][\w.,?\[\] ]*+>)? \( {_ARGUMENTS} \)"
+_SIGNED = [
+    r"https?://[^\s<>\"'@]{1,200}+ (?<=/) @[\w./-]*\w",  # «https://example.org/@a»
+    r"(?<!\w) @let [ ]++ \w++ [ ]*+ = [^;@]*+ ;",  # Angular: «@let a = b;»
+    rf"(?: {' | '.join(_NAMES)} ) (?: {_MEMBER} )*+ (?P<unclosed> \( {_ARGUMENTS} )?",
+]
+# MathJax: «\(a + b\)»   «\[a + b\]»   «$$\frac{a}{b}$$»   «$x^2$», but not prices from $$ to $$$
+_FORMULAS = [
+    _between(r"\\\(", r"\\\)", "<"),
+    _between(r"\\\[", r"\\\]", "<"),
+    r"\$\$ [^$<\\]*+ \\ [^$<]*+ \$\$",
+    r"\$ (?![\s{]) [^$<\n\\^]*+ [\\^] [^$<\n]*+ (?<=\S) \$ (?![\w{])",
+]
+# Svelte, Smarty, FreeMarker and JSP: «{a ? b : c}»   «${a}»   «#{a}»
+_EXPRESSION = r"(?:\$!?|\#)? \{" + _nested(r"\{", r"\}") + r"(?: \} | (?P<unclosed>) )"
 
-IN_HTML = (_compiled(_BRACES, _PHP, *_DELIMITED, _LINE), _DIRECTIVE, _SIGNED, _EXPRESSION)
-IN_MARKDOWN = (_compiled(_BRACES, _CLOSED_ERB, _CLOSED_PHP), _compiled(_OVER_A_BLANK_LINE))
-IN_HTML_OF_MARKDOWN = (_SIGNED, _EXPRESSION)
+
+class Syntax(NamedTuple):
+    tag: re.Pattern[str]
+    clue: str = ""  # The tags are sought only in a file that also has this pattern.
+
+
+IN_MARKDOWN = (Syntax(_compiled(*_BRACES, *_CLOSED)), Syntax(_compiled(_OVER_A_BLANK_LINE)))
+IN_HTML_OF_MARKDOWN = (Syntax(_compiled(*_FORMULAS, *_SIGNED)), Syntax(_compiled(_EXPRESSION)))
+IN_HTML = (
+    Syntax(_compiled(*_BRACES, _PHP, *_DELIMITED, _RAZOR_LINE)),
+    Syntax(_compiled(_MAKO_LINE), clue=r"<%|% *end|\$!?[{A-Za-z_]|#(?:end|include|macro|parse|set)\b"),
+    Syntax(_compiled(_DIRECTIVE)),
+    Syntax(
+        _compiled(_SQUARE_DIRECTIVE), clue=r"\[/[#@]|/\]|\[#(?:assign|ftl|import|include)\b|\[=[\w.]++[]?!(]"
+    ),
+    *IN_HTML_OF_MARKDOWN,
+)
 
 # What stands between such a tag and its end tag is no prose, as in `{% highlight c %}...{% endhighlight %}`.
 _NAMED_TAG = re.compile(r"(?:\{%[-+]?|\{\{[<%])\s*+(?P<end>end|/\s*+)?(?P<name>[\w-]+)")
@@ -192,9 +237,9 @@ _HIDING = {byte: 0xDC00 + byte for byte in range(256)}
 _REVEALING = {hidden: byte for byte, hidden in _HIDING.items()}
 
 
-def hide(text: str, syntaxes: Iterable[re.Pattern[str]]) -> str:
+def hide(text: str, syntaxes: Iterable[Syntax]) -> str:
     """The text with each tag as one word. `syntaxes` is `IN_HTML`, for example."""
-    for syntax in syntaxes:
+    for syntax in [each.tag for each in syntaxes if re.search(each.clue, text)]:
         parts, position, blocks = [], 0, _block_names(text)
         for start, end in _find_tags(text, syntax):
             tag = reveal(text[start:end])
@@ -226,25 +271,44 @@ def count_line_ends(text: str) -> int:
 
 # What they are to a sentence.
 
+# {# a #}   <%# a %>   <%-- a --%>   @* a *@   {{! a }}   {% comment %}
 _COMMENT = re.compile(r"(?s)\{#.*#\}\Z|<%#|<[!%#]--|[@{#]\*|\{\{(?:--|-?\s*(?:!|/\*))|\{%-?\s*comment")
 _SHORTCODE = re.compile(r"\{\{[<%]")
 _VALUE = _compiled(
+    # {{ a }}, but not {{#if a}} or {{ end }}
     r"\{\{ (?! [-~]?\s*+ (?: [\#/^] | (?:block|define|else|end|if|range|with)\b | \$\w++\s*+:?= ) )",
+    # {% url "a" %}
     r"\{%-?\s* (?:cite|link|now|post_url|static|trans|translate|url) \s++[^-%]",
+    # <?= $a ?>   <%- a %>   <?php echo $a ?>
     r"<[?%]= | <%-\s*+(?!if|else|end)[\w.]++\s*+-?%> | <\?php\s+echo\b",
-    r"\{!! | \{@html | \$ | \#\{ | \[[\[(=] | \[%-?\s*+[a-z][\w.]*+\s*+-?%\] | https?: | <[a-z]",
-    # In braces, a name with arguments is a statement, as in `{include file="a"}`.
+    # {!! $a !!}   {@html a}   $a   #{a}   [[${a}]]   [% a %]   an address   an element   a formula
+    r"\{!! | \{@html | \$ | \#\{ | \[[\[(=] | \[%-?\s*+[a-z][\w.]*+\s*+-?%\] | https?: | <[a-z] | \\",
+    # {a}, but not {#if a} or {include file="a"}
     r"""\{ (?! [{%\#:/@] | \w*else\b | php\} | \w++\s++[\w$'"(!] )""",
-    # After `@`, only a name with arguments is one, as in `@include('a')`.
+    # @a   @Model.Name()   @lang('a'), but not @include('a')
     r"@ (?: (?:choice|json|lang|yield)\b | [A-Z(@] | \w++ (?![({\s]) | \{\{ )",
+)
+_WORD = r"[^\W\d_]++"
+_PROSE = _compiled(
+    # {so he says}   {a ? 'one item' : b}   {東京}, but not {#each a as b} or {include file="a"}
+    rf"""\{{ (?! [{{%\#:/@*!] | php\}} | (?:await|typeof)[ ] )
+         .*? (?: (?<![\w$.]) {_WORD} \s++ {_WORD} (?! [\w=(] | \.\w ) | [^\W\0-\u024f] )""",
+    # {red, green}
+    rf"\{{ \s*+ {_WORD} (?: [,:;]\s++ {_WORD} )++ [\s.!?]*+ \}}",
+    # @ann(our own host)   @model Ann wore it, but not @if ($a) or @inject IClock clock
+    rf"\s*+ [@\#] \w*+ [ (]++ {_WORD} (?: [,'’ ]++ {_WORD} ){{2,}}+ [.!?) ]*+ \Z",
 )
 # In a source, this may be code that no rule has found. In a translation it must not become code.
 STRAY_CODE = re.compile(r"[{}]|(?<!\w)@(?=[^\W\d]|[(*])|\$(?=!?[A-Za-z_])")
-# The braces of these hold a mixture of code and text, which only their own compilers can take apart.
-BLOCK_WITH_BRACES = _compiled(rf"@ (?:{_BLOCK_KEYWORD})? (?: \s*+\(.*\) )? \s*+ \{{ \Z")
-ICU_MESSAGE = re.compile(r"\{[^{},]*,\s*(?:plural|select|selectordinal)\s*,")
 # The name of an element may come from the template too, as in `<{{ name }} class="big">`.
 _TAG = re.compile(f"(</?{HIDDEN}[^<>]*>|{HIDDEN})")
+_ICU_MESSAGE = re.compile(r"\{[^{},]*,\s*(?:plural|select|selectordinal)\s*,")
+
+
+def holds_prose(hidden: str) -> bool:
+    """Whether a tag seems to have words for a reader. They may be code all the same, so they stay."""
+    tag = reveal(hidden)
+    return hidden[0] == "\ud800" and bool(_ICU_MESSAGE.match(tag) or _PROSE.match(tag))
 
 
 def split(text: str) -> Iterator[Piece]:
@@ -260,7 +324,9 @@ def split(text: str) -> Iterator[Piece]:
         elif _COMMENT.match(tag) or _SHORTCODE.match(tag):
             yield Code(tag, "mark", element=part)
         else:
-            yield Code(tag, "word" if part[0] == "\ud800" and _VALUE.match(tag) else "break", element=part)
+            is_value = part[0] == "\ud800" and _VALUE.match(tag)
+            is_aside = tag[0] == "{" and holds_prose(part)
+            yield Code(tag, "word" if is_value or is_aside else "break", element=part)
 
 
 def spaced(before: str, text: str, after: str) -> str:
@@ -273,3 +339,46 @@ def spaced(before: str, text: str, after: str) -> str:
             part = re.sub(r"\A(?=[(\[]|\.\w)" if previous[-1] in ")]" else r"\A(?=[\w(\[]|\.\w)", " ", part)
         parts[2 * index] = re.sub(r"(?<=\w)\Z", " ", part) if re.match("@[^(]", following) else part
     return "".join(parts)
+
+
+# The blocks of Razor and Angular hold a mixture of code and text, which only their compilers can take apart.
+# Their start shows them, so that nothing depends on how the condition is written.
+
+_GAP = r"(?: \s | [/@]\* [^@]*? \*[/@] | //[^\n@]*+ )*+"  # Spaces and comments.
+_BLOCK = _compiled(
+    # «@if (»   «@await foreach (»   «@defer {»
+    rf"@ (?:await\s++)? (?P<name>if|for|foreach|while|switch|using|lock|defer|helper\s++\w++) {_GAP} [({{]",
+    # «@code {»   «@section Scripts {»   «@{», but not Blade's @{{ a }}
+    rf"@ (?: else|try|do|code|functions|section\s++\w++ ) {_GAP} \{{ | (?<!\w) @\{{ (?!\{{)",
+    # «@Html.Grid(a, @<»p>
+    r"@ \w++ \. [\w.]++ \( [^@]*+ @<",
+    # In Visual Basic, «@If» a Then … End If
+    r"@ (?P<basic>Code|Do|For|Functions|Helper|If|Section|Select|Try|Using|While|With) \s",
+)
+
+
+def outline(text: str) -> str:
+    """The text as `find_block` needs it, with no more than the braces of tags that start with no `@`."""
+
+    def outlined(hidden: re.Match[str]) -> str:
+        tag = reveal(hidden[0])
+        if _COMMENT.match(tag):
+            return " "
+        return tag if tag[0] == "@" else "{}" if re.match(r"\{(?![{%]|!!)", tag) else "}" * ("}" in tag)
+
+    return re.sub(HIDDEN, outlined, text)
+
+
+def find_block(text: str) -> int | None:
+    """Where the first block starts in an outline. Blade's `@if (a)` is none, since it has an `@endif`."""
+    blade_names, last_brace = set(re.findall(r"@end(\w+)", text)), text.rfind("}")
+    basic_names = set(re.findall(r"\bEnd (\w+)", text))
+    basic_names |= {name for name, end in (("For", "Next"), ("Do", "Loop")) if end in text}
+    for match in _BLOCK.finditer(text):
+        if match["basic"]:
+            is_block = match["basic"] in basic_names
+        else:
+            is_block = not match["name"] or (match["name"] not in blade_names and match.end() <= last_brace)
+        if is_block:
+            return match.start()
+    return None

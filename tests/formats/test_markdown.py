@@ -293,3 +293,8 @@ def test_html_over_a_blank_line_stays_within_other_blocks(translate, text):
 def test_prose_that_html_takes_with_it_is_reported(translate, text):
     assert translate("a.md", text) == text
     assert "left untranslated" in translate.warnings[0]
+
+
+def test_a_tag_that_is_never_closed_does_not_reach_into_later_blocks(translate):
+    text = "<p>1 <b\n\n@\n\n```\na > b\n\ncode\n```\n\n@"
+    assert translate("a.md", text.replace("@", "word")) == text.replace("@", "WORD")

@@ -1,9 +1,12 @@
 """Template languages in files that are named `.html`. Each `word` is prose, and all else is code."""
 
+import time
+
 import pytest
 from fake_translators import Fake, Scripted
 
 from keras_transformer import InputError
+from keras_transformer.formats import templates
 
 TEMPLATES = {
     "blade": r"""@extends('layouts.app')
@@ -133,3 +136,72 @@ def test_what_cannot_be_taken_apart_is_counted_as_left(translate, caplog, code):
     caplog.set_level("INFO")
     assert translate("a.html", f"<p>{code}</p><p>word</p>") == f"<p>{code}</p><p>WORD</p>"
     assert "1 translated, 0 reused from the memory, 1 left untranslated" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        "@if (a) /* note */ {",
+        "@if (a) // note\n{",
+        "@if (a) @* note *@ {",
+        "@if (a) <!-- note --> {",
+        "@if /* note */ (a) {",
+        "@if (Model.Is<Shop>()) {",
+        "@if (a) {{{ b }}",
+        "@foreach (var a in new List<string>()) {",
+        "@await foreach (var a in b) {",
+        "@helper Row(int a) {",
+        "@try // note\n{",
+        "@code @* note *@ {",
+        "word@if (a) {",
+        "@Html.Grid(a, @<p>word</p>)",
+        "@If a Then\n<p>word</p>\nEnd If",
+    ],
+)
+@pytest.mark.parametrize("name", ["a.html", "a.md"])
+def test_a_block_is_refused_however_its_start_is_written(translate, name, start):
+    with pytest.raises(InputError, match="line 2: this is a block of Razor or Angular"):
+        translate(name, f"<div>word\n{start}\n<p>word</p> count++; <p>word</p>\n}}</div>")
+
+
+@pytest.mark.parametrize(
+    "page",
+    [
+        "@if ($a) {name} word @else {{ $b }} word @endif",
+        r"@can (App\Post::class) word @endcan @includeWhen (true, 'a') word",
+        '<p>@Html.Raw(Model.Get<Table>("a")) word {f<T>(a)} word',
+        '<p>@Model!.Name word @Model.Get<Shop>("a") word',
+        "@page\nword\n@using shop\nword\n@inherits myBase\nword\n@preservewhitespace true\nword",
+        r"<p>word \(a + b\) word \[a\] word $$\frac{a}{b} + c$$ word $x^2 + y$ word $$ word $$$",
+        "<p>\n## word</p><p>[@ann, word] [#word word] [=word word] #word",
+    ],
+)
+def test_code_and_prose_that_look_alike_are_told_apart(translate, page):
+    assert translate("a.html", page) == page.replace("word", "WORD")
+    assert not translate.warnings
+
+
+def test_a_hashtag_or_a_percentage_is_prose(translate):
+    assert translate("a.html", "<p>#endgame, 5\n% for all") == "<p>#ENDGAME, 5 % FOR ALL"
+
+
+@pytest.mark.parametrize(
+    "kept",
+    ["{so he says}", "{red, green}", "{東京}", "{a ? 'one item' : b}", "@ann(our own host)", "@(at the inn)"],
+)
+@pytest.mark.parametrize("page", ["<p>word {} word</p>", '<div><img alt="word {} word"></div>'])
+@pytest.mark.parametrize("name", ["a.html", "a.md"])
+def test_prose_that_may_be_code_counts_as_left(translate, caplog, name, page, kept):
+    caplog.set_level("INFO")
+    assert translate(name, page.format(kept)) == page.format(kept).replace("word", "WORD")
+    assert "1 left untranslated" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "part", ["@if /* ", "@if //", "@a.b( ", "@if (a) ", "\\( ", "$$ ", "{a ", "@a<B", "% ", "[=a", "a, "]
+)
+def test_time_grows_with_the_length(part):
+    start, text = time.process_time(), part * 20_000
+    templates.find_block(text)
+    templates.holds_prose(templates.hide(f"{{{text}}}", templates.IN_HTML))
+    assert time.process_time() - start < 5
