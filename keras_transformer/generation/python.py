@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from keras import ops
 
-from keras_transformer.engines.fixed_steps import SteppedModel, refuse_nan
 from keras_transformer.engines.probing import LogitsFunction
 from keras_transformer.errors import require_positive
 from keras_transformer.generation.arguments import (
@@ -18,6 +17,7 @@ from keras_transformer.generation.arguments import (
     require_in_vocabulary,
     require_lists_of_ids,
 )
+from keras_transformer.generation.fixed_steps import SteppedModel, refuse_nan
 from keras_transformer.options.search import GenerationOptions, seed_of_row
 from keras_transformer.search.python_beam import Beam, likeliest_tokens
 from keras_transformer.search.scoring import NO_TOKEN, Bounds
