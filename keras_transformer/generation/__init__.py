@@ -34,7 +34,7 @@ def generate(
     Args:
         model: a Keras model or a function that maps `ids`, or `(context, ids)`, to logits of the shape
             `(batch, length, vocabulary_size)`, or to their softmax. A `Transformer` is one, with source ids
-            as its context.
+            as its context, padded on the right.
         prompts: a list of ids for each sequence, or a tensor, which may be ragged. They may differ in
             length, but none may be empty.
         max_new_tokens: the most tokens to add to each.

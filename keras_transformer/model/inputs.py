@@ -78,7 +78,8 @@ def require_right_padding(name: str, ids: np.ndarray, padding_id: int, allowed: 
     if (~is_real[:, : allowed + 1].any(1) & is_real.any(1)).any():
         raise InputError(
             f"`{name}` is padded on the left, with the padding id {padding_id}, but a translation reads and "
-            'writes from the first position. Pad on the right, as `pad_sequences` does with padding="post".'
+            'writes from the first position. Pad on the right, as `pad_sequences` does with padding="post". '
+            f"If {padding_id} is a token of your vocabulary, build the model with its real `padding_id`."
         )
 
 

@@ -42,7 +42,8 @@ class Transformer(FittingModel):
     """The encoder-decoder of "Attention Is All You Need" (Figure 1). The defaults are its base model.
 
     `model((source_ids, target_ids))` gives logits, `(batch, target_length, target_vocabulary_size)`, where
-    `target_ids` begins with the start token. Both are padded on the right. Packed rows add two inputs,
+    `target_ids` begins with the start token. Both must be padded on the right, with `padding_id`. `fit`,
+    `evaluate` and `predict` check that, but a direct call does not. Packed rows add two inputs,
     `source_segments` and `target_segments`, that number the pairs in each row from 1, with 0 for padding.
     The inputs may also be ragged, and may come in a dictionary under those names.
 
