@@ -236,8 +236,8 @@ class StepModel(ModelWithoutTrialBatch):
                 if len(inputs) == 2 and self.options.position_encoding in ABSOLUTE_ENCODINGS:
                     require_right_padding("source_ids", source_ids, self.padding_id)
             require_ids("target_ids", target_ids, self.target_vocabulary_size)
-            # A target may begin with the padding id, which is T5's start token.
-            require_right_padding("target_ids", target_ids, self.padding_id, allowed=2)
+            if len(inputs) == 2:  # A target may begin with the padding id, which is T5's start token.
+                require_right_padding("target_ids", target_ids, self.padding_id, allowed=1)
             if labels is not None and self.compiled:
                 self._check_labels(ops.convert_to_numpy(labels), target_ids.shape, weights)
 

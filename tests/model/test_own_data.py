@@ -213,7 +213,7 @@ def test_what_would_silently_train_something_else_is_refused():
     with pytest.raises(InputError, match="padded on the left"):
         new_model().fit((SOURCE, TARGET[:, ::-1]), LABELS[:, ::-1])
     with pytest.raises(InputError, match="`target_ids` is padded on the left"):
-        new_model().predict((SOURCE, TARGET[:, ::-1]))
+        new_model().predict((SOURCE, np.pad(TARGET, ((0, 0), (2, 0)))))
     model = new_model("sgd", of_fixed_length, run_eagerly=False, jit_compile=False)
     with pytest.raises(InputError, match="cannot follow `sample_weight`"):
         model.evaluate((SOURCE, TARGET), LABELS, sample_weight=np.array([1, 2, 3]), batch_size=1, verbose=0)
