@@ -88,10 +88,11 @@ def test_what_the_user_has_said_decides_where_the_corpus_cannot(caplog):
     caplog.set_level("INFO", "keras_transformer")
     danish = [("Han har en hund.", "Han har en hund, ja."), ("Vi bor i et hus.", "Vi bor i ett hus.")]
     swiss = [(german, regional(german)) for _, german in generated_corpus(200)]
+    both_ways = [pair[::step] for pair, step in zip(generated_corpus(30), itertools.cycle([1, -1]))]
     answering, translating = (
         SimpleNamespace(options=SearchOptions(task=task)) for task in ("text", "translation")
     )
-    for corpus in (danish, swiss):
+    for corpus in (danish, swiss, both_ways):
         for options, names_languages, start, expected, is_sure in (
             ({}, False, None, "translation", False),
             ({}, False, translating, "translation", False),
@@ -131,14 +132,13 @@ def test_no_sample_of_translations_is_taken_for_text_however_close_the_languages
     choose, translations = random.Random(size), generated_corpus(1000)
     swiss = [(german, regional(german)) for _, german in translations]
     both_ways = [*translations, *(pair[::-1] for pair in translations)]
-    if size < 100:  # So few pairs without tags can look like a dialogue.
-        both_ways = [
-            (f">>{'en' if n >= 1000 else 'de'}<< {one}", two) for n, (one, two) in enumerate(both_ways)
-        ]
+    # One language is wordier, so that the ratio of the lengths depends on the direction.
+    wordy = [(english, f"{german} Das ist jedenfalls so gewesen.") for english, german in translations]
+    wordy += [pair[::-1] for pair in wordy]
     instructed = [(f"translate English to German: {one[:20]}", other[:20]) for one, other in translations]
     changes = str, str.upper, str.lower, regional
     many_to_one = [(change(german), english) for english, german in translations[:75] for change in changes]
-    for corpus in (translations, swiss, both_ways, instructed, many_to_one):
+    for corpus in (translations, swiss, both_ways, wordy, instructed, many_to_one):
         assert all(find_task(choose.sample(corpus, size)).task != "text" for _ in range(300 // size))
 
 

@@ -120,7 +120,7 @@ def find_task(pairs: Iterable[Pair], names_languages: bool = False) -> Finding:
         return Finding(None, "they are too few to tell")
     kept = sum((Counter(source) & Counter(target)).total() for source, target in zip(*words, strict=True))
     if kept > 0.6 * sum(map(len, words[1])) or _language_likeness(*words) > 0.85:
-        return Finding(None, "the targets are in the language of their sources, or in a very close one")
+        return Finding(None, "both sides have the same words, as close languages or mixed directions also do")
     return Finding("translation")
 
 
@@ -142,7 +142,10 @@ def _finer_signs(
 ) -> Iterator[_Sign]:
     pairs, sizes = list(zip(sources, targets, strict=True)), np.log([_sizes(sources), _sizes(targets)])
     ratios = sizes[1] - sizes[0]
-    is_off = abs(ratios - np.median(ratios)) > math.log(_USUAL_SPREAD)
+    # A corpus may have both directions, so a sign must also hold once they are turned the same way.
+    directions = _directions(source_words, target_words)
+    deviations = (abs(values - np.median(values)) for values in (ratios, ratios * directions))
+    is_off = min((values > math.log(_USUAL_SPREAD) for values in deviations), key=np.count_nonzero)
     yield _Sign("the targets' lengths do not follow those of their sources", is_off, 0.2, 0.4)
     lacks_number = [bool(_digits(source) - _digits(target)) for source, target in pairs]
     yield _Sign("most targets lack a number of their source", lacks_number, 0.1)
@@ -155,10 +158,11 @@ def _finer_signs(
 
     # However loosely a close language follows the wording, a longer source has a longer translation.
     lengths_agree = np.var(ratios) < 0.3 * np.var(sizes, axis=1).sum()
-    is_one_language = _language_likeness(source_words, target_words) > 0.5
-    if is_one_language and not lengths_agree and not _has_both_directions(source_words, target_words):
-        compared = list(zip(source_words, target_words, strict=True))[:: len(pairs) // _COMPARED_PAIRS + 1]
-        differs = [_resemblance(*pair) < 0.55 for pair in compared]
+    compared = list(zip(source_words, target_words, strict=True))
+    turned = [pair[::step] for pair, step in zip(compared, directions, strict=True)]
+    likeness = min(_language_likeness(*zip(*each, strict=True)) for each in (compared, turned))
+    if likeness > 0.5 and not lengths_agree:
+        differs = [_resemblance(*pair) < 0.55 for pair in compared[:: len(pairs) // _COMPARED_PAIRS + 1]]
         yield _Sign("the targets are in the language of their sources, but say something else", differs, 0.25)
 
 
@@ -178,12 +182,25 @@ def _commonest(texts: list[list[str]]) -> list[str]:
     return [word for word, _ in Counter(word for text in texts for word in text).most_common(10)]
 
 
-def _has_both_directions(sources: list[list[str]], targets: list[list[str]]) -> bool:
-    """Whether the words that would by chance meet on both sides of some pair mostly never do."""
-    first, second = (Counter(word for text in side for word in set(text)) for side in (sources, targets))
-    chances = {word: -math.expm1(-first[word] * second[word] / len(sources)) for word in first}
-    met = {word for source, target in zip(sources, targets, strict=True) for word in {*source} & {*target}}
-    return math.fsum(chances[word] for word in met) < 0.6 * sum(chance**2 for chance in chances.values())
+def _directions(sources: list[list[str]], targets: list[list[str]]) -> list[int]:
+    """For each pair 1, or -1 if its spelling fits the other pairs better with its sides exchanged.
+
+    Exchanging those parts the languages of a corpus that has both directions. It cannot part a dialogue.
+    """
+    spellings = [
+        [{f" {word} "[start : start + 3] for word in text for start in range(len(word))} for text in pair]
+        for pair in zip(sources, targets, strict=True)
+    ]
+    leaning: Counter[str] = Counter()  # How many more sources than targets have each group of letters.
+    directions = [0] * len(sources)
+    for _ in range(3):
+        for index, (first, second) in enumerate(spellings):
+            own = dict.fromkeys(first - second, 1) | dict.fromkeys(second - first, -1)
+            fit = sum(leaning[letters] * side - directions[index] for letters, side in own.items())
+            if change := (1 if fit >= 0 else -1) - directions[index]:
+                leaning.update({letters: side * change for letters, side in own.items()})
+                directions[index] += change
+    return directions
 
 
 def _resemblance(source: list[str], target: list[str]) -> float:
@@ -192,7 +209,7 @@ def _resemblance(source: list[str], target: list[str]) -> float:
     return difflib.SequenceMatcher(None, first, second, autojunk=False).ratio()
 
 
-def _language_likeness(sources: list[list[str]], targets: list[list[str]]) -> float:
+def _language_likeness(sources: Sequence[list[str]], targets: Sequence[list[str]]) -> float:
     """Near 1 if both sides are in one language, and near 0 if not, however many pairs there are.
 
     It is how often a word occurs on the opposite side of another pair, against how often it does on its own.
