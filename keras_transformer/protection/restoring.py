@@ -316,7 +316,7 @@ def place(
     partners = _partners(words)
 
     def by_alignment() -> tuple[tf.Tensor, tf.Tensor]:
-        alignment = _alignment(attention(), shown, target, places, is_seen)
+        alignment = _alignment(attention(), words, shown, target, places)
         # A note on a word is placed as if it closed a pair around that word.
         is_note = words.are(WordKind.MARK) & words.touches(r"\pL") & contains(words.texts, _NOTE)
         others = tf.where(is_note, order - 1, partners)
@@ -352,10 +352,10 @@ def _partners(words: Words) -> tf.Tensor:
 
 
 def _alignment(
-    attention: tf.Tensor, shown: Shown, target: Words, places: tf.Tensor, is_seen: tf.Tensor
+    attention: tf.Tensor, words: Words, shown: Shown, target: Words, places: tf.Tensor
 ) -> tf.Tensor:
-    """Attention, corrected by the words that were copied, and by word order where it says nothing."""
-    seen, length = tf.cast(is_seen, tf.float32), tf.size(target.texts)
+    """Attention, corrected by copied words and by the glossary, and by word order where it says nothing."""
+    seen, length = tf.cast(~shown.are(ShownAs.NOTHING), tf.float32), tf.size(target.texts)
     source_shares = (tf.cumsum(seen) - 0.5) / tf.maximum(tf.reduce_sum(seen), 1.0)
     target_shares = (tf.cast(tf.range(length), tf.float32) + 0.5) / tf.cast(length, tf.float32)
     nearness = tf.exp(-tf.abs(source_shares[:, None] - target_shares) / _DIAGONAL_WIDTH) * seen[:, None]
@@ -367,6 +367,9 @@ def _alignment(
     weights = _normalized(attention) * (1 + 4 * tf.cast(is_same, tf.float32))
     weights += _DIAGONAL * _normalized(nearness)
     weights += _SAME_WORD * tf.cast(is_same, tf.float32) * nearness
+    # A term's translation stands for that term, wherever the model looked while a prefix made it write that.
+    is_term = words.are(WordKind.TERM)[:, None] & tf.equal(lower(words.texts)[:, None], lower(target.texts))
+    weights += 100 * _normalized(tf.where(is_term, weights, 0.0))
     return _normalized(weights + 100 * tf.cast(is_stand_in, tf.float32))
 
 
