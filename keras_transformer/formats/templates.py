@@ -169,12 +169,13 @@ _SIGNED = [
     r"(?<!\w) @let [ ]++ \w++ [ ]*+ = [^;@]*+ ;",  # Angular: «@let a = b;»
     rf"(?: {' | '.join(_NAMES)} ) (?: {_MEMBER} )*+ (?P<unclosed> \( {_ARGUMENTS} )?",
 ]
-# MathJax: «\(a + b\)»   «\[a + b\]»   «$$\frac{a}{b}$$»   «$x^2$», but not prices from $$ to $$$
+# MathJax: «\(a + b\)»   «\[a + b\]»   «$$\frac{a}{b}$$»   «$x^2$»   «$x + y$», but not prices from $$ to $$$
 _FORMULAS = [
     _between(r"\\\(", r"\\\)", "<"),
     _between(r"\\\[", r"\\\]", "<"),
     r"\$\$ [^$<\\]*+ \\ [^$<]*+ \$\$",
     r"\$ (?![\s{]) [^$<\n\\^]*+ [\\^] [^$<\n]*+ (?<=\S) \$ (?![\w{])",
+    r"\$ (?=[A-Za-z(]) (?: (?![^\W\d]{3}) [^$<\n] )++ (?<=\S) \$ (?![\w{])",
 ]
 # Svelte, Smarty, FreeMarker and JSP: «{a ? b : c}»   «${a}»   «#{a}»
 _EXPRESSION = r"(?:\$!?|\#)? \{" + _nested(r"\{", r"\}") + r"(?: \} | (?P<unclosed>) )"

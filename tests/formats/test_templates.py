@@ -173,6 +173,7 @@ def test_a_block_is_refused_however_its_start_is_written(translate, name, start)
         '<p>@Model!.Name word @Model.Get<Shop>("a") word',
         "@page\nword\n@using shop\nword\n@inherits myBase\nword\n@preservewhitespace true\nword",
         r"<p>word \(a + b\) word \[a\] word $$\frac{a}{b} + c$$ word $x^2 + y$ word $$ word $$$",
+        "<p>word $x + y$ word $f(a) = 2b$, word $5 word 6$ word $5 word $6 word",
         "<p>\n## word</p><p>[@ann, word] [#word word] [=word word] #word",
     ],
 )
