@@ -373,7 +373,7 @@ def _translate(
     """Each text's translation and warnings."""
     if not isinstance(translator, Translator):
         return [(translation, []) for translation in translator.translate(texts, **options)]
-    results = [best for (best,) in translator.translate_nbest(texts, 1, **options)]
+    results = [best for (best,) in translator.translate_nbest(texts, 1, warn=False, **options)]
     checks = translator.check(texts, [best.translation for best in results], **options)
     return [
         (best.translation, [_CUT, *warnings] if best.truncated else warnings)

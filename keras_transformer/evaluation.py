@@ -75,7 +75,7 @@ def translate_segments(
 ) -> list[str]:
     """The segments of a test set are aligned as they are, so they are not split into sentences."""
     options.setdefault("split_sentences", False)
-    results = translator.translate_nbest(sources, 1, **options)
+    results = translator.translate_nbest(sources, 1, warn=False, **options)
     if cut := sum(best.truncated for (best,) in results):
         logger.warning(f"{cut:,} of {len(results):,} sentences or their translations were cut at a limit.")
     return [best.translation for (best,) in results]

@@ -189,15 +189,7 @@ class Translator:
             prefixes: for each text, how its translation must begin. A prefix may end inside a word.
         """
         results = self._translate(texts, 1, prefixes, self._options(options))
-        faults = {
-            "hit a length limit": [best.truncated for (best,), _ in results],
-            "have a sentence that is left untranslated": [origin.untranslated for _, origin in results],
-        }
-        for fault, flags in faults.items():
-            if any(flags):
-                logger.warning(
-                    f"{sum(flags):,} of {len(flags):,} texts {fault}, first at index {flags.index(True)}."
-                )
+        _warn_of_faults(results)
         return [best.translation for (best,), _ in results]
 
     def translate_nbest(
@@ -206,17 +198,24 @@ class Translator:
         n: int | None = None,
         *,
         prefixes: Iterable[str] | None = None,
+        warn: bool = True,
         **options: Unpack[SearchKeywords],
     ) -> list[list[Hypothesis]]:
         """The `n` best translations of each text, best first. `n` is at most the beam size, its default.
 
         With a `temperature` they are `n` samples, which may repeat each other.
+
+        Args:
+            warn: log the warnings of `translate`. Turn it off if you report `truncated` and `check` yourself.
         """
         chosen = self._options(options)
         beam_size = chosen.beam_size
         n = beam_size if n is None else n
         require(isinstance(n, int) and 1 <= n <= beam_size, "n", f"from 1 to beam_size={beam_size}", n)
-        return [hypotheses for hypotheses, _ in self._translate(texts, n, prefixes, chosen)]
+        results = self._translate(texts, n, prefixes, chosen)
+        if warn:
+            _warn_of_faults(results)
+        return [hypotheses for hypotheses, _ in results]
 
     def score(
         self, sources: Iterable[str], targets: Iterable[str], **options: Unpack[SearchKeywords]
@@ -528,6 +527,17 @@ def _pairs(sources: Iterable[str], others: Iterable[str], name: str) -> Iterator
     if len(sources) != len(others):
         raise InputError(f"There are {len(sources):,} sources but {len(others):,} {name}.")
     return map(checked_pair, zip(sources, others, strict=True), itertools.count())
+
+
+def _warn_of_faults(results: list[tuple[list[Hypothesis], _Origin]]) -> None:
+    faults = {
+        "hit a length limit": [hypotheses[0].truncated for hypotheses, _ in results],
+        "have a sentence that is left untranslated": [origin.untranslated for _, origin in results],
+    }
+    for fault, flags in faults.items():
+        if any(flags):
+            first = flags.index(True)
+            logger.warning(f"{sum(flags):,} of {len(flags):,} texts {fault}, first at index {first}.")
 
 
 def _chunks(items: Iterable[Any]) -> Iterator[list[Any]]:

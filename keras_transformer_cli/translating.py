@@ -76,6 +76,7 @@ def _translate_lines(arguments: argparse.Namespace) -> None:
                     texts,
                     n,
                     prefixes=prefixes.of(texts, line),
+                    warn=False,
                     beam_size=beam_size,
                     seed=seed_of_row(seed, row),
                 )

@@ -133,8 +133,8 @@ class Validation(Periodic):
         translator = self._copy.translator(self.model, weights)
         # Samples would make the scores of two checkpoints differ by chance.
         search = self.options.values(beam_size=self._beam_size, engine="graph", **SamplingOptions.defaults())
-        # A young model often runs into the length limit, which is not worth the warning of `translate`.
-        results = translator.translate_nbest(self._sources, 1, **search)
+        # A young model often runs into the length limit, which is not worth a warning.
+        results = translator.translate_nbest(self._sources, 1, warn=False, **search)
         translations = [best.translation for (best,) in results]
         likelihoods = translator.score(self._sources, self._references)
         release_freed_memory()

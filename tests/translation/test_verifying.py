@@ -94,6 +94,13 @@ def test_an_n_best_list_begins_with_the_verified_translation(inventor):
     ]
 
 
+@pytest.mark.parametrize("warn", [{}, {"warn": False}])
+def test_an_n_best_list_warns_of_an_untranslated_sentence(inventor, caplog, warn):
+    inventor.translate_nbest([RIGHT, HOPELESS], 2, **warn)
+    expected = ["1 of 2 texts have a sentence that is left untranslated, first at index 1."]
+    assert caplog.messages == ([] if warn else expected)
+
+
 def test_a_prefix_holds_in_a_retry_and_the_source_follows_it_if_all_fail(inventor, caplog):
     cases = [
         (CURABLE, "Gr", toy_translation(CURABLE)),
