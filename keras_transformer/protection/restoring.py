@@ -323,7 +323,11 @@ def place(
         starts, ends = _intervals(alignment, tf.minimum(order, others), tf.maximum(order, others))
         encloses_words = tf.not_equal(seen_before, tf.gather(seen_before, others))
         of_pairs = tf.where(order < others, starts, ends)
-        shares = tf.where(contains(target.texts, r"^\pL"), alignment, 0.0)
+        # In "d'un", the elided word attends to the count as much as the one that spells it.
+        is_whole = contains(target.texts, r"^\pL") & ~contains(following(target.texts, ""), "^['’]")
+        # A model may also drop the count. Then it is the counted noun that attends to it, and that must stay.
+        is_noun = tf.one_hot(following(tf.argmax(alignment, 1, tf.int32), -1), length, True, False)
+        shares = tf.where(is_whole & ~is_noun, alignment, 0.0)
         is_spelt = may_be_spelt(words, shown) & (places < 0) & (tf.reduce_max(shares, 1) > _SPELT_SHARE)
         gaps = tf.where(encloses_words, of_pairs, _points(alignment, seen_before, is_seen))
         return gaps, tf.where(is_spelt, tf.argmax(shares, 1, tf.int32), places)

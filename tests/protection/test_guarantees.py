@@ -549,6 +549,24 @@ def test_a_one_that_the_model_spells_out_is_the_count(through, written, expected
     assert (found, seen) == (f"{{n, plural, one {{{expected}}}}}", ["We saw 1 dog"])
 
 
+def test_the_elided_word_before_a_spelt_count_stays(through):
+    def align(source, target):
+        attention = {b"Vu": [0, 1, 0, 0], b"d": [0, 0, 1, 0], b"'": [0, 1, 0, 0]}
+        attention |= {b"un": [0, 0, 1, 0], b"chien": [0, 0, 0, 1]}
+        return tf.transpose(tf.constant([attention[word.strip()] for word in target.numpy()], tf.float32))
+
+    (found,), _ = through(["We saw {n, plural, one {# dog}}"], lambda _: "Vu d'un chien", align)
+    assert found == "{n, plural, one {Vu d’# chien}}"
+
+
+def test_a_noun_that_attends_to_a_dropped_count_stays(through):
+    def align(source, target):
+        return tf.transpose(tf.constant([[0, 1, 0, 0], [0, 0, 0.6, 0.4]]))
+
+    (found,), _ = through(["We saw {n, plural, one {# dog}}"], lambda _: "Vu chien", align)
+    assert found in ("{n, plural, one {Vu # chien}}", "{n, plural, one {Vu chien #}}")
+
+
 def test_many_arguments_do_not_multiply_without_bound():
     text = " and ".join(f"{{n{index}, plural, one {{a dog}} other {{dogs}}}}" for index in range(40))
     (found,) = icu.in_whole_sentences(tf.constant([text]), tf.constant([True])).numpy()
