@@ -237,12 +237,14 @@ def _judge(state: Verification, candidates: _Candidates, scores: PairScores) -> 
     counts = in_place(tf.cast(scores.token_count, tf.float32), 1.0)[0]
     is_suspect, is_rescored = tf.unstack(is_scored, 2)
     evidence = Evidence(-tf.where(is_rescored, with_source, totals) / counts, -without_source / counts)
-    verdicts = tf.where(is_suspect, _verdicts(evidence, is_short, state.rounds > 0), Verdict.FAITHFUL.value)
+    is_repeated = tf.equal(found.texts, state.best.translations.texts[:, :1])
+    verdicts = verdicts_on(evidence, is_short, state.rounds > 0, is_new_ending=is_rescored & ~is_repeated)
+    verdicts = tf.where(is_suspect, verdicts, Verdict.FAITHFUL.value)
     verdicts = tf.where(is_usable, verdicts, Verdict.UNUSABLE.value)
     new = Judged(_without_invented(found, verdicts), evidence.gain[:, 0], verdicts[:, 0])
 
     old, is_sound = state.best, new.verdicts < Verdict.INVENTED.value
-    is_same = tf.equal(new.translations.texts[:, 0], old.translations.texts[:, 0])
+    is_same = is_repeated[:, 0]
     is_better = (old.verdicts >= Verdict.INVENTED.value) | ((new.gains > old.gains + _BETTER_GAIN) & ~is_same)
     is_taken = state.is_due & (tf.equal(state.rounds, 0) | (is_sound & is_better))
     best = Judged(
@@ -258,15 +260,19 @@ def _judge(state: Verification, candidates: _Candidates, scores: PairScores) -> 
     return new, Verification(state.rounds + 1, is_due & (state.rounds + 1 < len(LEAD_INS)), best)
 
 
-def _verdicts(evidence: Evidence, is_short: tf.Tensor, is_retry: tf.Tensor) -> tf.Tensor:
+def verdicts_on(
+    evidence: Evidence, is_short: tf.Tensor, is_retry: tf.Tensor, is_new_ending: tf.Tensor
+) -> tf.Tensor:
     """A short first translation is rejected readily, since a retry can still confirm it.
 
     A retry that gains little is rejected even if it is not fluent, as a lead-in may only confuse a model.
+    A prefix that does not suit the source, such as an article of another gender, makes the model look for
+    another subject under any lead-in. So a short retry that gives a prefix a new ending must gain the share.
     """
     gains_little, (_, least_share) = evidence.gain < _LEAST_GAIN, _INVENTED
     is_invented = tf.where(
         is_retry,
-        evidence.is_weak(np.inf, least_share) & gains_little,
+        evidence.is_weak(np.inf, least_share) & (gains_little | (is_short & is_new_ending)),
         evidence.is_weak(*_INVENTED) & (is_short | gains_little),
     )
     is_doubtful = is_short & evidence.is_weak(*_DOUBTFUL)

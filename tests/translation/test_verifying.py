@@ -19,7 +19,7 @@ from keras_transformer import Tokenizer, Translator
 from keras_transformer.convert.saved_model import Service
 from keras_transformer.protection.checks import LEFT_UNTRANSLATED
 from keras_transformer.tensors import IMPOSSIBLE
-from keras_transformer.translation.verifying import LEAD_INS, copies_source
+from keras_transformer.translation.verifying import LEAD_INS, Evidence, Verdict, copies_source, verdicts_on
 from keras_transformer_cli import main
 
 RIGHT, CURABLE, HOPELESS = "Red dog runs.", "Big cat sings.", "Green bird runs."
@@ -118,6 +118,14 @@ def test_a_prefix_holds_in_a_retry_and_the_source_follows_it_if_all_fail(invento
     assert kinds(inventor.check(sources, expected)) == [[], *[["untranslated"]] * 7]
     (hypotheses,) = inventor.translate_nbest([HOPELESS], 3, prefixes=["Heute "])
     assert {each.translation for each in hypotheses} == {f"Heute {HOPELESS}"}
+
+
+def test_a_short_retry_that_swaps_the_subject_to_suit_a_prefix_is_invented():
+    # These are t5-small's costs, with a lead-in, of "Der Pool war zu klein." for "There were too few sun
+    # loungers.", and of "Der Handtuch war nasse." for "The towels were wet." Both have the prefix "Der".
+    evidence, yes = Evidence(tf.constant([1.51, 0.83]), tf.constant([3.72, 4.11])), tf.constant(True)
+    verdicts = verdicts_on(evidence, is_short=yes, is_retry=yes, is_new_ending=yes)
+    assert verdicts.numpy().tolist() == [Verdict.INVENTED, Verdict.FAITHFUL]
 
 
 def test_a_users_own_wording_is_no_invention_of_the_model(inventor):
