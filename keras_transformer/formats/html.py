@@ -86,10 +86,8 @@ class OpenElements:
         is_refused = stated == "no" or "notranslate" in tag.attributes.get("class", "").split()
         translates = stated in ("yes", "") or (self.translates and not is_refused)
         if tag.kind == "start":
-            is_code = tag.name in CODE_ELEMENTS or (tag.name, tag.attributes.get("lang")) == (
-                "template",
-                "pug",
-            )
+            is_pug = tag.name == "template" and tag.attributes.get("lang") == "pug"
+            is_code = tag.name in CODE_ELEMENTS or is_pug
             self._open.append((tag.name, translates and not is_code))
             self._counts[tag.name] += 1
         return translates
