@@ -16,8 +16,6 @@ from tqdm import tqdm
 
 from keras_transformer.data.corpus import Corpus
 from keras_transformer.data.mixture import Mixture
-from keras_transformer.engines.ctranslate2 import CTranslate2Model
-from keras_transformer.engines.litert import LiteModel
 from keras_transformer.errors import InputError, require
 from keras_transformer.files import StrPath
 from keras_transformer.formats.reading import Pair
@@ -25,6 +23,7 @@ from keras_transformer.manifests import NewerFormatError, read_versioned, write_
 from keras_transformer.model.copies import weights_of
 from keras_transformer.options.corpora import CLEANING_RULES, CleaningOptions, plain_value
 from keras_transformer.options.keywords import CleaningKeywords
+from keras_transformer.storage.exports import ConvertedModel
 from keras_transformer.text.vocabulary import checked_pair, sample_pairs, split_tag
 from keras_transformer.translator import Translator
 
@@ -156,9 +155,7 @@ def _cached_scores(
     if cache is None:
         return _scores(corpus, translator)
     digest = hashlib.sha256(hashes.tobytes() + translator.tokenizer.fingerprint().encode())
-    if isinstance(translator.model, LiteModel):
-        digest.update(translator.model.content)
-    elif isinstance(translator.model, CTranslate2Model):
+    if isinstance(translator.model, ConvertedModel):
         for _, content in sorted(translator.model.files.items()):
             digest.update(content)
     else:

@@ -22,10 +22,8 @@ from keras_transformer.convert.tasks import (
     usual_code,
     with_task,
 )
-from keras_transformer.engines.ctranslate2 import CTranslate2Engine, CTranslate2Model
 from keras_transformer.engines.engine import Engine
 from keras_transformer.engines.keras_engine import KerasEngine
-from keras_transformer.engines.litert import LiteEngine, LiteModel
 from keras_transformer.errors import InputError, require, require_positive
 from keras_transformer.files import StrPath, atomic_folder
 from keras_transformer.layers.base import require_tensorflow_backend
@@ -126,8 +124,8 @@ class Translator:
         require(isinstance(tokenizer, Tokenizer), "tokenizer", "a Tokenizer", tokenizer)
         require(_are(rules, Rule), "rules", "a list of search.Rule objects", rules)
         require(isinstance(strategy, Strategy | None), "strategy", "a search.Strategy", strategy)
-        if isinstance(model, CTranslate2Model) and (rules or strategy):
-            raise InputError("CTranslate2 has its own search, so it cannot take `rules` or a `strategy`.")
+        if (name := _engine_with_own_search(model)) and (rules or strategy):
+            raise InputError(f"{name} has its own search, so it cannot take `rules` or a `strategy`.")
         defaults = {"task": task_of(tokenizer), "verify": not tokenizer.is_from_keras}
         for member in () if is_converted else models:
             tokenizer, needed = _fitted(tokenizer, member)
@@ -274,8 +272,8 @@ class Translator:
         require(not isinstance(examples, str | bytes), "examples", "a list, not one string", examples)
         size = self.tokenizer.target_vocabulary_size // 4 if size is None else size
         require_positive(size=size)
-        if isinstance(self.model, CTranslate2Model):
-            raise InputError("CTranslate2 cannot learn a `shortlist`. Use the model that was exported.")
+        if name := _engine_with_own_search(self.model):  # It does not show its logits.
+            raise InputError(f"{name} cannot learn a `shortlist`. Use the model that was exported.")
         options = self._options({"engine": "graph"})
         chunks = (self._completed_pairs(chunk) for chunk in _chunks(enumerate(examples)))
         counts = (self._run_on_pairs(expected_counts, pairs, options).numpy() for pairs in chunks)
@@ -377,8 +375,7 @@ class Translator:
 
     def _stored(self, options: SearchOptions) -> Stored:
         if isinstance(self.model, ConvertedModel):
-            engine = "LiteRT" if isinstance(self.model, LiteModel) else "CTranslate2"
-            raise InputError(f"This translator runs a {engine} export. {LIMITS}")
+            raise InputError(f"This translator runs a {self.model.engine_name} export. {LIMITS}")
         return Stored(self.model, self.tokenizer, options.replace(explain=False), tuple(self._others))
 
     def _options(self, overrides: Mapping[str, Any]) -> SearchOptions:
@@ -401,7 +398,7 @@ class Translator:
             raise InputError(
                 "A `glossary` and `protected_patterns` need `protect`. Turn it on, or leave them out."
             )
-        if isinstance(self.model, CTranslate2Model):
+        if _engine_with_own_search(self.model):
             require_obeyable(self.model, options)
         check_patterns(options.protected_patterns)
         self._glossary(options)  # It refuses a blank term.
@@ -447,12 +444,15 @@ class Translator:
 def _engine_for(models: list[Any]) -> tuple[Engine, Machine]:
     """The engine, and the part of the machine that it uses."""
     model, machine = models[0], this_machine()
-    if isinstance(model, CTranslate2Model):
-        engine = CTranslate2Engine(model, machine)
+    if isinstance(model, ConvertedModel):
+        engine = model.engine_on(machine)
         return engine, engine.machine
-    if isinstance(model, LiteModel):
-        return LiteEngine(model, machine := machine._replace(gpus=0)), machine
     return KerasEngine(models), machine
+
+
+def _engine_with_own_search(model: Any) -> str | None:
+    """The name of an export's engine, if that does not run our search."""
+    return model.engine_name if isinstance(model, ConvertedModel) and model.has_own_search else None
 
 
 def _fitted(tokenizer: Tokenizer, model: keras.Model) -> tuple[Tokenizer, dict[str, Any]]:

@@ -10,7 +10,6 @@ import numpy as np
 import tensorflow as tf
 
 from keras_transformer.engines.beam_cache import mask_as_bias
-from keras_transformer.engines.engine import Start
 from keras_transformer.engines.keras_engine import (
     KerasEngine,
     has_stock_output,
@@ -103,12 +102,12 @@ def _check_agreement(converted: LiteModel, model: Transformer, tokenizer: Tokeni
     with tf.device("CPU:0"):  # As in the check of a SavedModel.
         expected = model((sources, targets)).numpy()
 
-    session = Session(import_litert().Interpreter(model_content=converted.content), converted)
+    session = Session(converted)
     sentences, parents = np.arange(len(rows)), np.zeros((len(rows), 1), int)
     wanted = np.arange(model.vocabulary_size)
     wanted = np.concatenate([converted.shortlist or wanted[:0], wanted])  # A shortlist has its own matrix.
     expected = expected[..., wanted]
-    steps = [session.start(Start(sources, targets[:, :1], 1, wanted)).copy()]
+    steps = [session.start(sources, targets[:, :1], 1, wanted).copy()]
     for index in range(1, length):
         steps.append(session.step(index, sentences, targets[:, [index]], parents).copy())
     for found in (np.stack(steps, 1), session.logits(sources, targets, wanted)):

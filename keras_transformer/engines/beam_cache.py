@@ -49,11 +49,6 @@ class BeamCache(Cache):
         self.next_position = start + (step.index - 1)
         self._key_positions: dict[int, tf.Tensor] = {}
 
-    @classmethod
-    def first_tensors(cls, prompts: Cache, beam_size: int) -> BeamTensors:
-        positions = tf.tile(prompts.past_positions[:, None], (1, beam_size, 1))
-        return BeamTensors(tuple(prompts.histories), positions, tuple(prompts.memories))
-
     def tensors(self) -> BeamTensors:
         return BeamTensors(tuple(self.histories), self._positions, tuple(self.memories))
 

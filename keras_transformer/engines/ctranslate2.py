@@ -20,6 +20,7 @@ from keras_transformer.engines.engine import (
     RulesInGraph,
     SearchSettings,
     SourceBatch,
+    as_op,
 )
 from keras_transformer.errors import InputError
 from keras_transformer.machine import GIB, Machine
@@ -43,6 +44,11 @@ class CTranslate2Model:
     max_length: int | None
     cache_bytes_per_token: int
     shortlist: Sequence[str] | None = dataclasses.field(default=None, repr=False)  # That of `vmap.txt`.
+
+    engine_name, has_own_search = "CTranslate2", True
+
+    def engine_on(self, machine: Machine) -> PythonEngine:
+        return CTranslate2Engine(self, machine)
 
 
 def import_ctranslate2() -> ModuleType:
@@ -108,22 +114,15 @@ class CTranslate2Engine(PythonEngine):
         prefixes = (tuple(ids[ids > NO_TOKEN].tolist()) for ids in rules.prefix_ids.numpy())
         numbers = rules.prefix_is_open, batch.bounds.limits, batch.bounds.length_penalties, rules.stops_loops
         columns = zip(sources, prefixes, *(field.numpy().tolist() for field in numbers), strict=True)
-        search, n = _Search(self, batch, settings, rules), int(batch.n)
+        search, n = _Search(self, settings, rules), int(batch.n)
         sentences = [
             search.with_prefix_completed(_Sentence(place, *each)) for place, each in enumerate(columns)
         ]
         lists = [
-            [*search.obeying_rules(sentence, found), *[_Found(IMPOSSIBLE, ())] * n][:n]
+            [*search.obeying_rules(sentence, found, n), *[_Found(IMPOSSIBLE, ())] * n][:n]
             for sentence, found in zip(sentences, search.run(sentences), strict=True)
         ]
-        ranked = [(each.score, each.ids) for found in lists for each in found]
-        texts = [[token for token in ids if token != settings.end_id] for _, ids in ranked]
-        return Hypotheses(
-            np.array([token for ids in texts for token in ids], np.int32),
-            np.array([len(ids) for ids in texts], np.int32),
-            np.array([score for score, _ in ranked], np.float32),
-            np.array([settings.end_id not in found[0].ids for found in lists], bool),
-        )
+        return Hypotheses.of(lists, settings.end_id)
 
     def translate(self, sources: list[list[str]], prefixes: list[Ids], **options: Any) -> list[Any]:
         forced = list(map(self.pieces, prefixes))
@@ -145,7 +144,7 @@ class CTranslate2Engine(PythonEngine):
             rows = [np.pad(row, (0, labels.shape[1] - len(row))) for row in self.score(*sides)]
             return np.array(rows, np.float32)
 
-        return _as_op(run, source_ids, target_ids[:, 1:])
+        return as_op(run, (None, None), source_ids, target_ids[:, 1:])
 
     def logits(self, source_ids: tf.Tensor, target_ids: tf.Tensor) -> tf.Tensor:
         raise InputError(
@@ -166,7 +165,7 @@ class CTranslate2Engine(PythonEngine):
                 weights[: len(rows), : len(source)] = rows
             return weights
 
-        return _as_op(run, source_ids[0], target_ids[0])
+        return as_op(run, (None, None), source_ids[0], target_ids[0])
 
     def pieces(self, ids: Sequence[int] | np.ndarray) -> list[str]:
         """CTranslate2 knows a token only by its name."""
@@ -180,17 +179,11 @@ class CTranslate2Engine(PythonEngine):
         return self.pieces(ids[: np.flatnonzero(ids != self._padding_id)[-1]])
 
 
-def _as_op(function: Callable[..., np.ndarray], *inputs: tf.Tensor) -> tf.Tensor:
-    return tf.ensure_shape(tf.numpy_function(function, inputs, tf.float32), (None, None))
-
-
 class _Search:
     """The search of one batch. Its sentences share all options but their limits and their prefixes."""
 
-    def __init__(
-        self, engine: CTranslate2Engine, batch: SourceBatch, settings: SearchSettings, rules: RulesInGraph
-    ) -> None:
-        self._engine, self._settings, self._rules, self._n = engine, settings, rules, int(batch.n)
+    def __init__(self, engine: CTranslate2Engine, settings: SearchSettings, rules: RulesInGraph) -> None:
+        self._engine, self._settings, self._rules = engine, settings, rules
         self._language = tuple(settings.start_ids[1:])
         self._ngram_size = int(rules.no_repeat_ngram_sizes.numpy()[0])
 
@@ -239,12 +232,12 @@ class _Search:
             lists.append(self._ranked(sentence, self._totals(sentence, totals) if is_flattered else totals))
         return lists
 
-    def obeying_rules(self, sentence: _Sentence, found: list[_Found]) -> list[_Found]:
-        """Search a sentence again by itself while one of its best hypotheses breaks a rule or its limit."""
+    def obeying_rules(self, sentence: _Sentence, found: list[_Found], n: int) -> list[_Found]:
+        """Search a sentence again by itself while one of its `n` best breaks a rule or its limit."""
         bans: list[Ids] = []
         ask = functools.cache(functools.partial(self._ask, sentence))  # Hypotheses often begin alike.
         for retries_left in range(_RETRIES, -1, -1):
-            if all(self._fault(sentence, each.ids, ask) is None for each in found[: self._n]):
+            if all(self._fault(sentence, each.ids, ask) is None for each in found[:n]):
                 return found
             faults = {each.ids: self._fault(sentence, each.ids, ask) for each in found}
             new_bans = {fault.ban for fault in faults.values() if fault and fault.ban}

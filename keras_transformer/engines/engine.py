@@ -1,19 +1,17 @@
 """What a way of running a model must offer: it scores given ids, and it searches for the best ids.
 
-A `GraphEngine` searches in TensorFlow's ops, so it can be exported. A `PythonEngine` searches in any way.
+The `KerasEngine` searches in TensorFlow's ops, so it can be exported. A `PythonEngine` searches in any way.
 """
 
 import abc
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
-from keras_transformer.search.beam import BeamSearch, Choice, GivesUp, Shortlist, StepFunction
+from keras_transformer.machine import Machine
 from keras_transformer.search.scoring import Bounds
-from keras_transformer.search.step import NO_TOKEN
-from keras_transformer.tensors import sizes
 
 
 class SearchSettings(NamedTuple):
@@ -45,6 +43,17 @@ class Hypotheses(NamedTuple):
     lengths: tf.Tensor
     scores: tf.Tensor
     hit_limit: tf.Tensor  # For each sentence, whether its best hypothesis has no end token.
+
+    @classmethod
+    def of(cls, lists: Sequence[Sequence[tuple[float, Sequence[int]]]], end_id: int) -> "Hypotheses":
+        """From the score and the ids of each sentence's hypotheses, best first."""
+        texts = [[token for token in ids if token != end_id] for found in lists for _, ids in found]
+        return cls(
+            np.array([token for ids in texts for token in ids], np.int32),
+            np.array([len(ids) for ids in texts], np.int32),
+            np.array([score for found in lists for score, _ in found], np.float32),
+            np.array([end_id not in ids for (_, ids), *_ in lists], bool),
+        )
 
 
 HYPOTHESES_DTYPES = tf.int32, tf.int32, tf.float32, tf.bool
@@ -81,62 +90,6 @@ class Engine(abc.ABC):
         """Python calls this, untraced, with the number of batches that are about to share the cores."""
 
 
-class Start(NamedTuple):
-    """What a model reads before the first step of a search, as tensors or as arrays."""
-
-    source_ids: Any
-    start_ids: Any  # (batch, start_length)
-    beam_size: int
-    tokens: Any = None  # With a shortlist, the only tokens whose logits each step gives.
-
-
-class Decoding(NamedTuple):
-    """A batch that the model has read, ready for `BeamSearch.run`."""
-
-    logits: tf.Tensor  # Of the first token: (batch, tokens).
-    cache: Any
-    step_function: StepFunction
-
-
-class GraphEngine(Engine):
-    """An engine whose decoding steps are TensorFlow's ops, so that its whole search is a graph."""
-
-    @abc.abstractmethod
-    def prepare(self, has_shortlist: bool) -> tuple[tf.Tensor, ...]:
-        """Tensors for `start`, which are computed once for all the batches of a request."""
-
-    @abc.abstractmethod
-    def start(self, batch: Start, prepared: tuple[tf.Tensor, ...]) -> Decoding:
-        """Encode the sources, and read the start tokens."""
-
-    def search(
-        self,
-        batch: SourceBatch,
-        settings: SearchSettings,
-        steering: Callable[[Shortlist | None], tuple[Choice, GivesUp]],
-        prepared: tuple[tf.Tensor, ...],
-    ) -> Hypotheses:
-        """Run the beam search on one batch. `steering` gives the rules and the strategy that it obeys."""
-        shortlist = None if settings.shortlist is None else Shortlist(settings.shortlist, batch.own_tokens)
-        start_ids = tf.tile([settings.start_ids], (sizes(batch.source_ids)[0], 1))
-        start = Start(batch.source_ids, start_ids, settings.beam_size, shortlist and shortlist.tokens)
-        logits, cache, step_function = self.start(start, prepared)
-        choose, gives_up = steering(shortlist)
-        beam = BeamSearch(
-            step_function, choose, settings.end_id, settings.beam_size, batch.text_ids, gives_up
-        )
-        ids, scores = (field[:, : batch.n] for field in beam.run(logits, cache, batch.bounds, batch.n))
-
-        is_end = tf.equal(ids, settings.end_id)
-        is_text = (ids > NO_TOKEN) & ~is_end
-        return Hypotheses(
-            tf.gather_nd(ids, tf.where(is_text)),
-            tf.reshape(tf.reduce_sum(tf.cast(is_text, tf.int32), -1), (-1,)),
-            tf.reshape(scores, (-1,)),
-            ~tf.reduce_any(is_end[:, 0], 1),
-        )
-
-
 class RulesInGraph(NamedTuple):
     """How a search in Python consults the rules and the strategy, which exist only as TensorFlow's ops."""
 
@@ -152,8 +105,14 @@ class RulesInGraph(NamedTuple):
 
 
 class PythonEngine(Engine):
-    """An engine that runs outside TensorFlow. It may use `python_search.py`, or have a search of its own."""
+    """An engine that runs outside TensorFlow. Its `machine` is the part of the machine that it uses."""
+
+    machine: Machine
 
     @abc.abstractmethod
     def search(self, batch: SourceBatch, settings: SearchSettings, rules: RulesInGraph) -> Hypotheses:
         """Search one batch. This is never traced, and several threads may call it at once."""
+
+
+def as_op(function: Callable[..., np.ndarray], shape: tuple, *inputs: tf.Tensor) -> tf.Tensor:
+    return tf.ensure_shape(tf.numpy_function(function, inputs, tf.float32), shape)

@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import keras
 import tensorflow as tf
 
 from keras_transformer.engines.beam_cache import BeamCache, BeamTensors
-from keras_transformer.engines.engine import Decoding, GraphEngine, Start
+from keras_transformer.engines.engine import Engine, Hypotheses, SearchSettings, SourceBatch
 from keras_transformer.engines.probing import LogitsFunction, ProbedModel, call_on
 from keras_transformer.errors import InputError
 from keras_transformer.keras_internals import all_layers
@@ -16,10 +16,15 @@ from keras_transformer.layers import Cache, DecoderBlock
 from keras_transformer.layers.cache import Ops, WeightsByLayer, active_ops, record_attention
 from keras_transformer.model import Transformer
 from keras_transformer.model.copies import is_customized, overridden, sample_ids
-from keras_transformer.search.step import Step
+from keras_transformer.search.beam import BeamSearch, Choice, GivesUp, Shortlist, StepFunction
+from keras_transformer.search.step import NO_TOKEN, Step
+from keras_transformer.tensors import sizes
+
+# What `BeamSearch` needs of a model: the logits of the first token, the cache, and the step function.
+Decoding = tuple[tf.Tensor, Any, StepFunction]
 
 
-class KerasEngine(GraphEngine):
+class KerasEngine(Engine):
     """Runs one model or an ensemble. It reads the models' own variables, so it follows their training.
 
     A model is a `Transformer`, or any Keras model from `(source_ids, target_ids)` to logits or probabilities.
@@ -34,40 +39,69 @@ class KerasEngine(GraphEngine):
         self.models = models
         self._transformers = [model for model in models if isinstance(model, Transformer)]
         with tf.init_scope():
-            members = list(map(_member, models))
-        self._functions = [member.logits for member in members]
-        self.vocabulary_size = members[0].vocabulary_size
-        if any(member.vocabulary_size != self.vocabulary_size for member in members):
+            self._functions = list(map(_logits_function, models))
+            limits = [model.max_length for model in self._transformers]
+            for model, function in zip(models, self._functions, strict=True):
+                if not isinstance(model, Transformer):
+                    limits += function.longest_source(), function.longest_ids()
+        probed = [each for each in self._functions if isinstance(each, ProbedModel)]
+        stock = [each for each in self._functions if isinstance(each, Transformer)]
+        widths = {each.target_vocabulary_size for each in stock} | {each.vocabulary_size for each in probed}
+        if len(widths) > 1:
             raise InputError("The models of an ensemble must have one vocabulary, but their sizes differ.")
-        self.is_cacheable = all(member.is_cacheable for member in members)
-        self.gives_logits = all(member.gives_logits for member in members)
-        self.max_length = min(filter(None, (member.max_length for member in members)), default=None)
-        self.cache_bytes_per_token = sum(member.bytes_per_token for member in members)
-        self._is_stock = not any(map(is_customized, models))
+        (self.vocabulary_size,) = widths
+        self.is_cacheable = all(each.is_cacheable for each in probed)
+        self.gives_logits = not any(each.gives_probabilities for each in probed)
+        self.max_length = min(filter(None, limits), default=None)
+        self.cache_bytes_per_token = sum(map(_cache_bytes, self._functions))
+        self._is_stock = not probed
         # The members of an ensemble are each normalised over the whole vocabulary.
         self._can_skip_logits = len(models) == 1 and has_stock_output(models[0])
 
     def prepare(self, has_shortlist: bool) -> tuple[tf.Tensor, ...]:
-        """The transposed output matrices, if the steps multiply by the whole of them."""
+        """Once for all the batches of a request: the transposed output matrices, if the steps need them."""
         if has_shortlist and self._can_skip_logits:
             return ()
         matrices = (model.output_embeddings for model in self._transformers)
         return tuple(tf.transpose(tf.cast(matrix, tf.float32)) for matrix in matrices)
 
-    def start(self, batch: Start, prepared: tuple[tf.Tensor, ...]) -> Decoding:
-        model = self._model_for(batch.tokens)
-        if not self.is_cacheable:
-            return PrefixStepper(model, batch.source_ids, batch.start_ids).decoding(batch.beam_size)
-        matrices = (id(model.output_embeddings) for model in self._transformers)
-        ops = StepOps(dict(zip(matrices, prepared, strict=False)))
-        return Stepper(model, batch.source_ids, batch.start_ids, ops=ops).decoding(batch.beam_size)
+    def search(
+        self,
+        batch: SourceBatch,
+        settings: SearchSettings,
+        steering: Callable[[Shortlist | None], tuple[Choice, GivesUp]],
+        prepared: tuple[tf.Tensor, ...],
+    ) -> Hypotheses:
+        """Run the beam search on one batch. `steering` gives the rules and the strategy that it obeys."""
+        source_ids, beam_size, end_id = batch.source_ids, settings.beam_size, settings.end_id
+        shortlist = None if settings.shortlist is None else Shortlist(settings.shortlist, batch.own_tokens)
+        start_ids = tf.tile([settings.start_ids], (sizes(source_ids)[0], 1))
+        model = self._model_for(shortlist)
+        if self.is_cacheable:
+            matrices = (id(each.output_embeddings) for each in self._transformers)
+            transposed = dict(zip(matrices, prepared, strict=False))
+            logits, cache, step = start_with_cache(model, source_ids, start_ids, beam_size, None, transposed)
+        else:
+            logits, cache, step = start_without_cache(model, source_ids, start_ids)
+        choose, gives_up = steering(shortlist)
+        beam = BeamSearch(step, choose, end_id, beam_size, batch.text_ids, gives_up)
+        ids, scores = (field[:, : batch.n] for field in beam.run(logits, cache, batch.bounds, batch.n))
 
-    def _model_for(self, tokens: tf.Tensor | None) -> LogitsFunction:
-        if tokens is None:
+        is_end = tf.equal(ids, end_id)
+        is_text = (ids > NO_TOKEN) & ~is_end
+        return Hypotheses(
+            tf.gather_nd(ids, tf.where(is_text)),
+            tf.reshape(tf.reduce_sum(tf.cast(is_text, tf.int32), -1), (-1,)),
+            tf.reshape(scores, (-1,)),
+            ~tf.reduce_any(is_end[:, 0], 1),
+        )
+
+    def _model_for(self, shortlist: Shortlist | None) -> LogitsFunction:
+        if shortlist is None:
             return lambda inputs: self.logits(*inputs)
         if not self._can_skip_logits:
-            return lambda inputs: tf.gather(self.logits(*inputs), tokens, axis=2)
-        project = output_layer(self.models[0], tokens)
+            return lambda inputs: tf.gather(self.logits(*inputs), shortlist.tokens, axis=2)
+        project = output_layer(self.models[0], shortlist.tokens)
         return lambda inputs: project(self.models[0].decode(inputs))
 
     def logits(self, source_ids: tf.Tensor, target_ids: tf.Tensor) -> tf.Tensor:
@@ -87,92 +121,67 @@ class KerasEngine(GraphEngine):
         return mean if self._is_stock else mean[: tf.shape(target_ids)[1], : tf.shape(source_ids)[1]]
 
 
-class _Member(NamedTuple):
-    """What the engine knows of one of its models. `ProbedModel` describes the fields."""
-
-    logits: LogitsFunction
-    vocabulary_size: int
-    max_length: int | None
-    bytes_per_token: int
-    is_cacheable: bool = True
-    gives_logits: bool = True
-
-
-def _member(model: keras.Model) -> _Member:
+def _logits_function(model: keras.Model) -> Any:
     """A stock `Transformer` is known from its options. Any other model is tried on a few tokens."""
-    if not is_customized(model):
-        options = model.options
-        floats = len(model.decoder.blocks) * options.num_heads * sum(options.head_widths(options.hidden_dim))
-        return _Member(model, model.target_vocabulary_size, model.max_length, 4 * floats)
-    if isinstance(model, Transformer):
-        probed, max_length = ProbedModel(model, sample_ids(model.vocabulary_size)), model.max_length
-    else:
-        probed = ProbedModel(model, tf.constant([[2, 1, 3, 1]]))
-        max_length = min(filter(None, (probed.longest_source(), probed.longest_ids())), default=None)
-    facts = probed.bytes_per_token, probed.is_cacheable, not probed.gives_probabilities
-    return _Member(probed, probed.vocabulary_size, max_length, *facts)
+    if not isinstance(model, Transformer):
+        return ProbedModel(model, tf.constant([[2, 1, 3, 1]]))
+    return ProbedModel(model, sample_ids(model.vocabulary_size)) if is_customized(model) else model
 
 
-class Stepper:
-    """Runs `model` on the prompts, and then on one token for each hypothesis each time that it is called.
+def _cache_bytes(model: Transformer | ProbedModel) -> int:
+    if isinstance(model, ProbedModel):
+        return model.bytes_per_token
+    options = model.options
+    return 4 * len(model.decoder.blocks) * options.num_heads * sum(options.head_widths(options.hidden_dim))
+
+
+def start_with_cache(
+    model: LogitsFunction,
+    context: Any,
+    prompts: tf.Tensor,
+    beam_size: int,
+    lengths: tf.Tensor | None = None,
+    transposed: dict[int, tf.Tensor] | None = None,
+) -> Decoding:
+    """Run `model` on the prompts. Each step then runs it on one token for each hypothesis.
 
     Args:
         context: what the model takes before its ids, such as source ids or audio frames, or None.
         prompts: `(batch, length)` ids, padded on the right if `lengths` gives their lengths.
-        ops: the ops with which the model is traced.
-
-    Attributes:
-        logits: of the token that follows each prompt, `(batch, vocabulary_size)`.
-        prompts: the cache of the prompts.
+        transposed: for `StepOps`.
     """
+    with Cache(lengths, ops=StepOps(transposed or {})) as first:
+        logits = call_on(model, context, prompts)
 
-    def __init__(
-        self,
-        model: LogitsFunction,
-        context: Any,
-        prompts: tf.Tensor,
-        lengths: tf.Tensor | None = None,
-        ops: Ops | None = None,
-    ) -> None:
-        self._model, self._context = model, context
-        with Cache(lengths, ops=ops or StepOps({})) as self.prompts:
-            logits = call_on(model, context, prompts)
-        self.logits = logits[:, -1] if lengths is None else tf.gather(logits, lengths - 1, batch_dims=1)
-
-    def __call__(self, step: Step, tensors: BeamTensors) -> tuple[tf.Tensor, BeamTensors]:
+    def run_step(step: Step, tensors: BeamTensors) -> tuple[tf.Tensor, BeamTensors]:
         # The model gets its context again, but attention has cached it, so a graph drops those ops.
-        context = _rows_of(self._context, step)
-        with BeamCache(self.prompts, step, tensors) as cache:
-            logits = call_on(self._model, context, step.rows.from_places(step.tokens)[:, None])
+        rows = _rows_of(context, step)
+        with BeamCache(first, step, tensors) as cache:
+            logits = call_on(model, rows, step.rows.from_places(step.tokens)[:, None])
         return tf.squeeze(logits, 1), cache.tensors()
 
-    def decoding(self, beam_size: int) -> Decoding:
-        return Decoding(self.logits, BeamCache.first_tensors(self.prompts, beam_size), self)
+    logits = logits[:, -1] if lengths is None else tf.gather(logits, lengths - 1, batch_dims=1)
+    positions = tf.tile(first.past_positions[:, None], (1, beam_size, 1))
+    return logits, BeamTensors(tuple(first.histories), positions, tuple(first.memories)), run_step
 
 
-class PrefixStepper:
-    """A `Stepper` for a model without a cache. Each step runs it on every hypothesis's whole sequence."""
+def start_without_cache(
+    model: LogitsFunction, context: Any, prompts: tf.Tensor, lengths: tf.Tensor | None = None
+) -> Decoding:
+    """The same for a model without a cache. Each step runs it on every hypothesis's whole sequence."""
+    all_lengths = tf.shape(prompts)[1] + tf.zeros_like(prompts[:, 0]) if lengths is None else lengths
 
-    def __init__(
-        self, model: LogitsFunction, context: Any, prompts: tf.Tensor, lengths: tf.Tensor | None = None
-    ) -> None:
-        self._model, self._context, self._prompts = model, context, prompts
-        self._lengths = tf.shape(prompts)[1] + tf.zeros_like(prompts[:, 0]) if lengths is None else lengths
-        self.logits = tf.gather(call_on(model, context, prompts), self._lengths - 1, batch_dims=1)
-
-    def __call__(self, step: Step, no_tensors: tuple[()]) -> tuple[tf.Tensor, tuple[()]]:
-        prompts, lengths = step.rows_of(self._prompts), step.rows_of(self._lengths)
-        width, last = tf.shape(prompts)[1], lengths + step.index - 1
+    def run_step(step: Step, no_tensors: tuple[()]) -> tuple[tf.Tensor, tuple[()]]:
+        rows, lengths = step.rows_of(prompts), step.rows_of(all_lengths)
+        width, last = tf.shape(rows)[1], lengths + step.index - 1
         # The new tokens follow each prompt directly. A shorter row repeats its last token to the end, which
         # changes no earlier logits.
         columns = tf.minimum(tf.range(tf.reduce_max(last) + 1), last[:, None])
         columns += tf.where(columns < lengths[:, None], 0, width - lengths[:, None])
-        ids = tf.gather(tf.concat([prompts, step.ids], 1), columns, batch_dims=1)
-        logits = call_on(self._model, _rows_of(self._context, step), ids)
-        return tf.gather(logits, last, batch_dims=1), no_tensors
+        ids = tf.gather(tf.concat([rows, step.ids], 1), columns, batch_dims=1)
+        return tf.gather(call_on(model, _rows_of(context, step), ids), last, batch_dims=1), no_tensors
 
-    def decoding(self, beam_size: int) -> Decoding:
-        return Decoding(self.logits, (), self)
+    return tf.gather(call_on(model, context, prompts), all_lengths - 1, batch_dims=1), (), run_step
 
 
 def _rows_of(context: Any, step: Step) -> Any:

@@ -1,11 +1,16 @@
-"""A LiteRT model as an engine, with an interpreter for each search that is running."""
+"""A LiteRT model as an engine: a beam search in Python, over an interpreter that runs its steps.
+
+Python takes the likeliest continuations by itself. For a step in which a rule or a strategy has a say, it
+asks the graph, so each of those exists only once.
+"""
 
 import collections
-import contextlib
 import dataclasses
+import functools
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -16,14 +21,18 @@ from keras_transformer.engines.engine import (
     RulesInGraph,
     SearchSettings,
     SourceBatch,
-    Start,
+    as_op,
 )
-from keras_transformer.engines.python_search import search_in_python
 from keras_transformer.errors import InputError
 from keras_transformer.layers.cache import HIDDEN
 from keras_transformer.machine import Machine
+from keras_transformer.search.python_beam import Beam, likeliest_tokens
+from keras_transformer.search.rules import is_review_due, loop_at_end
+from keras_transformer.search.scoring import Bounds
 from keras_transformer.search.step import NO_TOKEN
+from keras_transformer.tensors import IMPOSSIBLE
 
+MODEL_FILE = "model.tflite"
 # With fewer weights in bytes, a step's ops are too short to gain from a second thread.
 _BYTES_PER_THREAD = 2**23
 _LEAST_CACHE_BYTES = 44 * 2**20  # Of a batch. With less, the fixed cost of a step begins to tell.
@@ -45,6 +54,15 @@ class LiteModel:
     # The tokens whose logits the model always computes, if not all. It is asked for any others.
     shortlist: Sequence[int] | None = dataclasses.field(default=None, repr=False)
 
+    engine_name, has_own_search = "LiteRT", False
+
+    @property
+    def files(self) -> dict[str, bytes]:
+        return {MODEL_FILE: self.content}
+
+    def engine_on(self, machine: Machine) -> PythonEngine:
+        return LiteEngine(self, machine)
+
 
 def import_litert() -> ModuleType:
     try:
@@ -62,20 +80,19 @@ class LiteEngine(PythonEngine):
     most_logits = _MOST_LOGITS
 
     def __init__(self, model: LiteModel, machine: Machine) -> None:
-        self._model, self._litert = model, import_litert()
+        self._model = model
         self.max_length = model.max_length
         self.cache_bytes_per_token = model.cache_bytes_per_token
         # A step reads the weights and the cache once each. Once the cache takes half as much as the
         # weights, a bigger batch gains little for its memory.
         self._batch_columns = max(_LEAST_CACHE_BYTES, len(model.content) // 2) // self.cache_bytes_per_token
-        self._machine = machine
+        self.machine = machine._replace(gpus=0)
         self._threads = 1
         # By their number of threads. A deque needs no lock.
         self._idle: dict[int, collections.deque[Session]] = collections.defaultdict(collections.deque)
 
     def search(self, batch: SourceBatch, settings: SearchSettings, rules: RulesInGraph) -> Hypotheses:
-        with self.session() as session:
-            return search_in_python(session, batch, settings, rules)
+        return self._in_session(_search, batch, settings, rules)
 
     def most_sentences(self, lengths: tf.Tensor, beam_size: int, has_shortlist: bool) -> tf.Tensor:
         """A sentence usually has a column for each token of its source and of a longer translation."""
@@ -85,52 +102,43 @@ class LiteEngine(PythonEngine):
 
     def expect(self, batches: int) -> None:
         """A lone batch gets all the cores."""
-        cores = self._machine.cores if batches == 1 else self._machine.threads_per_lane
+        cores = self.machine.cores if batches == 1 else self.machine.threads_per_lane
         self._threads = max(1, min(cores, len(self._model.content) // _BYTES_PER_THREAD))
 
-    @contextlib.contextmanager
-    def session(self) -> Iterator["Session"]:
-        """An interpreter that no other search uses within the block. After an error it is dropped."""
+    def logits(self, source_ids: tf.Tensor, target_ids: tf.Tensor) -> tf.Tensor:
+        run = functools.partial(self._in_session, Session.logits)
+        return as_op(run, (None, None, self._model.vocabulary_size), source_ids, target_ids)
+
+    def cross_attention(self, source_ids: tf.Tensor, target_ids: tf.Tensor) -> tf.Tensor | None:
+        run = functools.partial(self._in_session, Session.cross_attention)
+        return as_op(run, (None, None), source_ids, target_ids) if self._model.has_attention else None
+
+    def _in_session(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """Call `function(session, *arguments)` with a session that is idle or new. An error drops it."""
         threads = self._threads
         try:
             session = self._idle[threads].pop()
         except IndexError:
-            interpreter = self._litert.Interpreter(model_content=self._model.content, num_threads=threads)
-            session = Session(interpreter, self._model)
+            session = Session(self._model, threads)
             session.reserve(2 * self._batch_columns)  # Translations may be longer than usual.
-        yield session
+        result = function(session, *arguments)
         self._idle[threads].append(session)
-
-    def logits(self, source_ids: tf.Tensor, target_ids: tf.Tensor) -> tf.Tensor:
-        return self._call(Session.logits, [source_ids, target_ids], (None, None, self._model.vocabulary_size))
-
-    def cross_attention(self, source_ids: tf.Tensor, target_ids: tf.Tensor) -> tf.Tensor | None:
-        if not self._model.has_attention:
-            return None
-        return self._call(Session.cross_attention, [source_ids, target_ids], (None, None))
-
-    def _call(
-        self, method: Callable[..., np.ndarray], inputs: Sequence[tf.Tensor], shape: tuple
-    ) -> tf.Tensor:
-        """A session's method as an op."""
-
-        def run(*arrays: np.ndarray) -> np.ndarray:
-            with self.session() as session:
-                return method(session, *arrays)
-
-        return tf.ensure_shape(tf.numpy_function(run, inputs, tf.float32), shape)
+        return result
 
 
 class Session:
-    """Decodes one batch at a time with `interpreter`, which holds a model whose first graph is `decode`.
+    """An interpreter, which decodes one batch at a time. The model's first graph is `decode`.
 
     The keys and values live in the interpreter's input tensors, which keep their content from call to call.
     The hypotheses of a sentence share its columns, and each lists the positions of those that its ancestors
     wrote. A step adds a column for each place. Once there is no room, the columns that no hypothesis lists
     are dropped. Only then, and when sentences leave, is the cache copied.
+
+    `start`, `step` and `likeliest` give views of its outputs, which must be let go before the next step.
     """
 
-    def __init__(self, interpreter: Any, model: LiteModel) -> None:
+    def __init__(self, model: LiteModel, threads: int | None = None) -> None:
+        interpreter = import_litert().Interpreter(model_content=model.content, num_threads=threads)
         self._interpreter, self._model = interpreter, model
         self._shortlist = None if model.shortlist is None else np.array(model.shortlist)
         decode = interpreter.get_signature_runner("decode")
@@ -154,9 +162,10 @@ class Session:
         self._ask_for(None)
         self._resize(np.zeros((1, 1)), 1, columns)
 
-    def start(self, batch: Start) -> np.ndarray:
-        """Encode a batch for a search, and give its first logits."""
-        source_ids, start_ids, beam_size, wanted = batch
+    def start(
+        self, source_ids: np.ndarray, start_ids: np.ndarray, beam_size: int, wanted: Any = None
+    ) -> np.ndarray:
+        """Encode a batch, and give its first logits. With `wanted`, each step gives only those tokens'."""
         self._ask_for(wanted)
         count = len(source_ids)
         spare = max(_SPARE_COLUMNS, _SPARE_BYTES // (count * self._model.cache_bytes_per_token))
@@ -192,7 +201,10 @@ class Session:
         return self._logits()
 
     def likeliest(self) -> tuple[np.ndarray, np.ndarray] | None:
-        """A model with a shortlist, or of an earlier release, does not rank its logits."""
+        """The log-probabilities and ids of each row's best tokens.
+
+        A model with a shortlist, or of an earlier release, does not rank its logits.
+        """
         if not (self._is_whole and "best_ids" in self._views):
             return None
         return self._views["best_log_probabilities"](), self._views["best_ids"]()
@@ -282,3 +294,127 @@ class Session:
                 shapes[name] = (batch, heads, columns if name in self._histories else source_length, width)
             self._interpreter.resize_tensor_input(details["index"], shapes[name])
         self._interpreter.allocate_tensors()
+
+
+# The search.
+
+
+class _Sentence(NamedTuple):
+    place: int  # In the batch.
+    is_steered: bool
+    stops_loops: bool
+    beam: Beam
+
+
+def _search(
+    session: Session, batch: SourceBatch, settings: SearchSettings, rules: RulesInGraph
+) -> Hypotheses:
+    """Search until every beam of the batch is done."""
+    n, fields = int(batch.n), (rules.is_steered, rules.stops_loops, *batch.bounds)
+    sentences = [
+        _Sentence(place, is_steered, stops_loops, Beam(Bounds(*own), settings.beam_size, settings.end_id, n))
+        for place, (is_steered, stops_loops, *own) in enumerate(zip(*map(_as_list, fields), strict=True))
+    ]
+    is_own = None if batch.own_tokens is None else batch.own_tokens.numpy()
+    columns = _Columns(settings.banned_ids, settings.shortlist, is_own)
+    start_ids = np.tile(settings.start_ids, (len(sentences), 1))
+    start = batch.source_ids.numpy(), start_ids, settings.beam_size, columns.tokens
+    _extend(sentences, session.start(*start), session, columns, rules)
+
+    held = unfinished = sentences
+    for index in itertools.count(1):
+        if not (unfinished := [each for each in unfinished if each.beam.live]):
+            break
+        # Dropping sentences copies the cache, so it waits until a quarter of them can go.
+        held = unfinished if len(unfinished) <= len(held) * 3 // 4 else held
+        tokens, parents = _tokens_and_parents([each.beam for each in held])
+        _extend(unfinished, session.step(index, _places(held), tokens, parents), session, columns, rules)
+    return Hypotheses.of([sentence.beam.finished for sentence in sentences], settings.end_id)
+
+
+class _Columns:
+    """The tokens whose logits the steps of a batch give: all, or a shortlist and the sentences' own."""
+
+    def __init__(self, banned_ids: list[int], shared: np.ndarray | None, is_own: np.ndarray | None) -> None:
+        self.tokens, self._banned, self._banned_ids = None, np.array(banned_ids, int), set(banned_ids)
+        if shared is not None and is_own is not None:
+            others = np.setdiff1d(np.flatnonzero(is_own.any(0)), shared)
+            self.tokens, self._banned = np.concatenate([shared, others]), shared.searchsorted(banned_ids)
+            self._bias = np.where(is_own[:, others], 0, IMPOSSIBLE).astype(np.float32)
+            self._shared_count, self._vocabulary_size = len(shared), is_own.shape[1]
+
+    def mask(self, logits: np.ndarray, sentences: list[_Sentence]) -> None:
+        """Rule out, in each row, the tokens of the other sentences."""
+        if self.tokens is not None:
+            owners = [each.place for each in sentences for _ in each.beam.live]
+            logits[:, self._shared_count :] += self._bias[owners]
+
+    def likeliest(self, logits: np.ndarray, session: Session, count: int) -> Iterator[tuple[list, list]]:
+        """Rows for `Beam.likeliest`. The model's own serve, unless they are short or have a banned token."""
+        if ranked := session.likeliest():
+            best, ids = ranked[0].tolist(), ranked[1].tolist()
+            if len(ids[0]) == count and all(map(self._banned_ids.isdisjoint, ids)):
+                return zip(best, ids, strict=True)
+        best, columns = likeliest_tokens(logits, self._banned, count)
+        ids = columns if self.tokens is None else self.tokens[columns]
+        return zip(best.tolist(), ids.tolist(), strict=True)
+
+    def widened(self, logits: np.ndarray) -> np.ndarray:
+        if self.tokens is None:
+            return logits
+        wide = np.full((len(logits), self._vocabulary_size), IMPOSSIBLE, np.float32)
+        wide[:, self.tokens] = logits
+        return wide
+
+
+def _extend(
+    sentences: list[_Sentence], logits: np.ndarray, session: Session, columns: _Columns, rules: RulesInGraph
+) -> None:
+    """Add a token to the hypotheses of some sentences. `logits` has a row for each that is live."""
+    branches = sentences[0].beam.branches
+    is_review = is_review_due(len(branches[0].ids))
+    columns.mask(logits, sentences)
+    rows = columns.likeliest(logits, session, len(branches))
+    doubtful, is_doubtful_row = [], []
+    for sentence in sentences:
+        likeliest = sentence.beam.likeliest(rows)
+        is_doubtful = sentence.is_steered or (
+            sentence.stops_loops and (is_review or any(loop_at_end(each.ids) for each in likeliest))
+        )
+        is_doubtful_row += [is_doubtful] * len(sentence.beam.live)
+        if is_doubtful:
+            doubtful.append(sentence)
+        else:
+            sentence.beam.extend(likeliest)
+    if doubtful:
+        _extend_in_graph(doubtful, columns.widened(logits[is_doubtful_row]), rules)
+
+
+def _extend_in_graph(sentences: list[_Sentence], logits: np.ndarray, rules: RulesInGraph) -> None:
+    beams = [sentence.beam for sentence in sentences]
+    tokens, parents = _tokens_and_parents(beams)
+    totals = np.array([[each.log_probability for each in beam.branches] for beam in beams], np.float32)
+    histories = np.array([[each.ids for each in beam.branches] for beam in beams], np.int32)
+    is_live = np.array([[place in beam.live for place in range(len(beam.branches))] for beam in beams])
+    totals = np.where(is_live, totals, np.float32(IMPOSSIBLE))
+    results = rules.ask(_places(sentences), logits, totals, tokens, parents, histories)
+    for beam, *chosen, gives_up in zip(beams, *map(_as_list, results), strict=True):
+        beam.extend([beam.continued(*fields) for fields in zip(*chosen, strict=True)], gives_up)
+
+
+def _as_list(tensor: tf.Tensor) -> list:
+    return tensor.numpy().tolist()
+
+
+def _places(sentences: list[_Sentence]) -> np.ndarray:
+    return np.array([sentence.place for sentence in sentences], np.int32)
+
+
+def _tokens_and_parents(beams: list[Beam]) -> tuple[np.ndarray, np.ndarray]:
+    """Each is `(batch, beam_size)`. A place has a token only if it is live and has begun."""
+    tokens = [[NO_TOKEN] * len(beam.branches) for beam in beams]
+    for own, beam in zip(tokens, beams, strict=True):
+        for place in beam.live if beam.branches[0].ids else ():
+            own[place] = beam.branches[place].ids[-1]
+    parents = [[branch.parent for branch in beam.branches] for beam in beams]
+    return np.array(tokens, np.int32), np.array(parents, np.int32)

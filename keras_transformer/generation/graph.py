@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from keras_transformer.engines.keras_engine import PrefixStepper, Stepper
+from keras_transformer.engines.keras_engine import start_with_cache, start_without_cache
 from keras_transformer.engines.probing import LogitsFunction, ProbedModel
 from keras_transformer.errors import require, require_positive
 from keras_transformer.generation.arguments import (
@@ -137,8 +137,10 @@ def _search_for(
 
 def _trace(model: ProbedModel, context_spec: Any, beam_size: int, banned_ids: tuple[int, ...]) -> Any:
     def search(context: Any, ids: Any, lengths: Any, end_id: Any, bounds: Bounds, sampling: Any) -> Any:
-        stepper = (Stepper if model.is_cacheable else PrefixStepper)(model, context, ids, lengths)
-        logits, cache, step_function = stepper.decoding(beam_size)
+        if model.is_cacheable:
+            logits, cache, step_function = start_with_cache(model, context, ids, beam_size, lengths)
+        else:
+            logits, cache, step_function = start_without_cache(model, context, ids, lengths)
         steering = Steering(banned_ids, (), Sampling(*sampling))
         return (
             BeamSearch(step_function, steering, end_id, beam_size, ids)

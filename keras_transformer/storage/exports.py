@@ -19,7 +19,7 @@ import tensorflow as tf
 
 from keras_transformer import migrations
 from keras_transformer.engines.ctranslate2 import VOCABULARY_FILE, CTranslate2Model, import_ctranslate2
-from keras_transformer.engines.litert import LiteModel, import_litert
+from keras_transformer.engines.litert import MODEL_FILE, LiteModel, import_litert
 from keras_transformer.errors import InputError
 from keras_transformer.files import StrPath, plain_name
 from keras_transformer.manifests import read_versioned, write_versioned
@@ -129,7 +129,7 @@ def load_converted(folder: Path) -> tuple[ConvertedModel, Tokenizer, SearchOptio
 # LiteRT exports.
 
 _LITERT_VERSION = 2
-_LITERT_MARKS = _LITERT_MANIFEST, _LITERT_MODEL = "litert.json", "model.tflite"
+_LITERT_MARKS = _LITERT_MANIFEST, _LITERT_MODEL = "litert.json", MODEL_FILE
 _LITERT_TOKENS = ("prefix_ids", "start_id", "start_ids", "end_id", "banned_ids")
 
 
@@ -143,7 +143,7 @@ def save_litert_folder(folder: Path, model: LiteModel, tokenizer: Tokenizer, opt
         "min_runtime_version": _min_runtime_version(model.content),
         "search": options_as_fields(options),
     }
-    write_versioned(folder, _LITERT_MANIFEST, _LITERT_VERSION, fields, {_LITERT_MODEL: model.content})
+    write_versioned(folder, _LITERT_MANIFEST, _LITERT_VERSION, fields, model.files)
 
 
 def load_litert_folder(folder: Path) -> tuple[LiteModel, Tokenizer, SearchOptions]:

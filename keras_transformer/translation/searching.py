@@ -12,13 +12,13 @@ import tensorflow_text
 from keras_transformer.engines.engine import (
     HYPOTHESES_DTYPES,
     Engine,
-    GraphEngine,
     Hypotheses,
     PythonEngine,
     RulesInGraph,
     SearchSettings,
     SourceBatch,
 )
+from keras_transformer.engines.keras_engine import KerasEngine
 from keras_transformer.machine import Machine
 from keras_transformer.protection.words import Lexicon, WordLexicon
 from keras_transformer.search import (
@@ -138,7 +138,7 @@ class TextModel:
         self, sentences: Tokenized, plan: Plan, n: tf.Tensor, beam_size: int, runner: Runner
     ) -> tuple[tf.Tensor, Hypotheses]:
         """The indices of the sentences in the order in which they were searched, and their hypotheses."""
-        if isinstance(self.engine, GraphEngine):
+        if isinstance(self.engine, KerasEngine):
             tensors = sentences, n, self.engine.prepare(self._shortlist is not None)
             results = runner.run_batches(
                 self._search_in_graph, plan, HYPOTHESES_DTYPES, *tensors, beam_size=beam_size
@@ -381,7 +381,7 @@ class TextModel:
     ) -> Hypotheses:
         batch, prefix, options = self._batch(chosen, sentences, n)
         steering = functools.partial(self._steering, batch.text_ids, prefix, options)
-        return cast(GraphEngine, self.engine).search(batch, self._settings(beam_size), steering, prepared)
+        return cast(KerasEngine, self.engine).search(batch, self._settings(beam_size), steering, prepared)
 
     def _search_in_python(
         self, sentences: Tokenized, n: tf.Tensor, beam_size: int, runner: Runner, chosen: np.ndarray

@@ -15,13 +15,11 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from ai_edge_litert import schema_py_generated as schema
-from ai_edge_litert.interpreter import Interpreter
 from toys import VARIANTS, toy_corpus, toy_model
 
 from keras_transformer import InputError, Transformer, Translator, search, train
 from keras_transformer.convert import litert
 from keras_transformer.convert.litert_int8 import quantized
-from keras_transformer.engines.engine import Start
 from keras_transformer.engines.keras_engine import KerasEngine
 from keras_transformer.engines.litert import LiteEngine, Session
 from keras_transformer.machine import SMALL_MACHINE
@@ -64,10 +62,6 @@ def outlier(tokenizer):
     weights["decoder/block_0/feed_forward/network/contract/bias"].assign(1000.0 * is_huge)
     weights["decoder/norm/scale"].assign(np.where(is_huge, 0.01, 150.0))
     return model, litert._convert(model)
-
-
-def session_of(converted):
-    return Session(Interpreter(model_content=converted.content), converted)
 
 
 def assert_same_results(lite, translator, texts, n, **options):
@@ -181,8 +175,8 @@ def test_steps_equal_whole_sequences_as_hypotheses_branch_and_end_and_sentences_
     monkeypatch.setattr("keras_transformer.engines.litert._SPARE_BYTES", 0)  # So the cache fills up often.
     (model, converted), random = outlier, np.random.default_rng(0)
     sources = np.array([[7, 8, 9, 10, 3], [11, 3, 0, 0, 0], [12, 13, 3, 0, 0]], np.int32)
-    session = session_of(converted)
-    session.start(Start(sources, np.full((3, 1), 2), 3))
+    session = Session(converted)
+    session.start(sources, np.full((3, 1), 2), 3)
     sentences, ids, is_live = np.arange(3), np.full((3, 3, 1), 2), np.tile([True, False, False], (3, 1))
     for position in range(1, 41):
         if position in (9, 30):
@@ -235,7 +229,7 @@ def test_int8_is_small_and_close_even_with_outliers_in_the_hidden_vectors(outlie
     assert len(converted.content) - len(content) > matrices
     ids = np.random.default_rng(0).integers(4, 300, (4, 9), np.int32)
     expected = model((ids, ids)).numpy()
-    session = session_of(dataclasses.replace(converted, content=content))
+    session = Session(dataclasses.replace(converted, content=content))
     assert 0 < np.abs(session.logits(ids, ids) - expected).mean() < 0.05 * expected.std()
 
 
@@ -254,7 +248,7 @@ def test_variants_convert(options, tokenizer, tmp_path):
     assert lite.model.max_length == model.max_length
     ids = np.random.default_rng(0).integers(4, 300, (2, 40), np.int32)
     expected = model((ids, ids)).numpy()
-    assert 0 < np.abs(session_of(lite.model).logits(ids, ids) - expected).mean() < 0.05 * expected.std()
+    assert 0 < np.abs(Session(lite.model).logits(ids, ids) - expected).mean() < 0.05 * expected.std()
 
 
 def test_a_built_in_shortlist_gives_the_keras_models_results(listed_folder, lite, translator, shortlist):
@@ -277,7 +271,7 @@ def test_a_built_in_shortlist_gives_the_keras_models_results(listed_folder, lite
 
 def test_in_int8_a_listed_tokens_logit_does_not_depend_on_the_other_tokens(listed_folder):
     model = Translator.load(listed_folder).model
-    session = session_of(dataclasses.replace(model, content=quantized(model.content, model.vocabulary_size)))
+    session = Session(dataclasses.replace(model, content=quantized(model.content, model.vocabulary_size)))
     listed, ids = np.array(model.shortlist), np.array([[270, 280, 3]], np.int32)
     other = np.setdiff1d(np.arange(model.vocabulary_size), listed)[:1]
     alone, beside = (session.logits(ids, ids, wanted) for wanted in (listed, np.append(listed, other)))

@@ -8,8 +8,7 @@ import tensorflow as tf
 from numpy.testing import assert_allclose
 
 from keras_transformer import InputError, layers
-from keras_transformer.engines.engine import Start
-from keras_transformer.engines.keras_engine import KerasEngine
+from keras_transformer.engines.keras_engine import KerasEngine, start_with_cache, start_without_cache
 from keras_transformer.search.step import Rows, Step
 
 SOURCE, SIZE = np.array([[5, 6, 7, 12, 3], [9, 4, 3, 0, 0]], "int32"), 11
@@ -53,7 +52,10 @@ def test_every_form_of_one_model_steps_to_the_same_probabilities(options, is_cac
         assert_allclose(tf.nn.log_softmax(logits), reference.log_softmax(whole), atol=1e-4)
 
     ids, generator = np.full((2, 3, 1), 2, "int32"), np.random.default_rng(0)
-    logits, cache, step_function = engine.start(Start(tf.constant(SOURCE), tf.constant(ids[:, 0]), 3), ())
+    start = lambda inputs: engine.logits(*inputs), tf.constant(SOURCE), tf.constant(ids[:, 0])
+    logits, cache, step_function = (
+        start_with_cache(*start, 3) if is_cacheable else start_without_cache(*start)
+    )
     assert_right(logits, ids[:, 0])
     for index in range(1, 5):
         parents, tokens = generator.integers([[[0]], [[1]]], [[[3]], [[SIZE]]], (2, 2, 3), "int32")

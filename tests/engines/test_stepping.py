@@ -7,8 +7,8 @@ import tensorflow as tf
 from numpy.testing import assert_allclose
 from toys import VARIANTS, random_options, toy_model
 
-from keras_transformer.engines.beam_cache import COLUMNS_PER_GROWTH, BeamCache
-from keras_transformer.engines.keras_engine import StepOps, Stepper
+from keras_transformer.engines.beam_cache import COLUMNS_PER_GROWTH
+from keras_transformer.engines.keras_engine import start_with_cache
 from keras_transformer.search.step import Rows, Step
 
 SOURCE = tf.constant([[5, 6, 7, 8, 3], [9, 4, 3, 0, 0]])
@@ -37,8 +37,9 @@ def test_step_logits_equal_whole_sequence_logits(options):
     model = reference.randomize(toy_model(11, num_decoder_layers=2, **options), deviation=0.1)
     transposed = {id(model.output_embeddings): tf.transpose(model.output_embeddings.value)}
     ids, parents = np.full((2, BEAM_SIZE, STEPS), 2, "int32"), np.zeros((2, BEAM_SIZE), "int32")
-    stepper = Stepper(model, SOURCE, tf.constant(ids[:, 0, :1]), ops=StepOps(transposed))
-    cache = BeamCache.first_tensors(stepper.prompts, BEAM_SIZE)
+    _, cache, stepper = start_with_cache(
+        model, SOURCE, tf.constant(ids[:, 0, :1]), BEAM_SIZE, None, transposed
+    )
     generator = np.random.default_rng(0)
     for index in range(1, STEPS):
         ids[..., index] = generator.integers(0, 11, (2, BEAM_SIZE))
@@ -54,8 +55,7 @@ def test_step_logits_equal_whole_sequence_logits(options):
 
 def test_the_cache_keeps_only_the_columns_of_ancestors():
     first = tf.zeros((2, BEAM_SIZE), "int32")
-    stepper = Stepper(toy_model(11), SOURCE, first[:, :1])
-    cache = BeamCache.first_tensors(stepper.prompts, BEAM_SIZE)
+    _, cache, stepper = start_with_cache(toy_model(11), SOURCE, first[:, :1], BEAM_SIZE)
     for index in range(1, 16):
         _, cache = stepper(
             Step(tf.constant(index), tf.range(2), first, first, Rows.of(tf.equal(first, 0))), cache
