@@ -53,7 +53,7 @@ def _between(start: str, end: str, *never: str) -> str:
 
 # «"it's"» and «'a'» are strings, but the apostrophe of it's starts none.
 _STRING = r""" "[^"\n]*" | (?<!\w)'[^'\n]*' | (?<=[ =(])`[^`]+` """
-# {{ f(«{'a': {'b': 1}}») }}
+# {{ f(«{'a': {'b': 1}}») }}. A pattern cannot recurse, so it is written out to a depth of eight.
 _DICTIONARY = rf"\{{(?![{{%]) (?: {_STRING} | [^{{}}`] | " * 8 + "(?!)" + r" )*+ \}" * 8
 # A tag that reaches one of these was never closed. It must not swallow the start or the end of code.
 _NO_BORDER = r"(?! ` | ~~~ | </[a-z] | <script | <style )"
@@ -71,13 +71,14 @@ _BRACES = [
 # Code may hold `a <b` and `f<T>()`, but no `<b>`, `<a href=` or comment, unless that is within a string.
 _NO_TAG = r"""(?: (?<=\w) (?=<\w++>\()
                 | (?! </?[A-Za-z][\w-]*+ (?: \s*+/?> | \s++[\w:-]++= ) | <!-- | --> ) )"""
+# f(«"a)"», «'b\''», «`c`»). A string that reaches the end of a script, a style or a comment is none.
 _IN_STRING = r"\\. | (?! </script | </style | --> )"
 _CODE_STRING = rf""" "(?:{_IN_STRING} [^"\n])*+" | (?<!\w)'(?:{_IN_STRING} [^'\n])*+'
                    | `(?:{_IN_STRING} [^`])*+` """
 
 
 def _nested(start: str, end: str) -> str:
-    """What follows an opening bracket, up to the one that closes it: f(«a, g(")")»)."""
+    """What follows an opening bracket, up to the one that closes it: f(«a, g(")")»). It may nest 12 deep."""
     item = rf"{_CODE_STRING} | \\. | {_NO_TAG} [^{start}{end}]"
     return rf"(?: {item} | {start} " * 12 + "(?!)" + rf" {end}? )*+" * 12
 
@@ -127,12 +128,14 @@ def _over_a_blank_line(*stops: str) -> str:
     return _until(*stops, "`", "~~~", r"\n[ \t>]*+\n") + r"\n" + _until(*stops, "`", "~~~")
 
 
+_AFTER_TEXT = r"(?<=[^\n`\\])"  # Neither at the start of a line, nor quoted, nor escaped.
+# <«code>»   <«b translate="no»">   <«b class="notranslate»">
+_NO_PROSE = rf"""{any_of(CODE_ELEMENTS)}[\s>] | [^<>]*? (?: [ ]translate=["']?no | \bnotranslate )"""
 # Text «<!-- a\n\nb -->» or «<code>a\n\nb</code>»: each starts within a paragraph, and outlasts it.
 _BORDER_OF_ELEMENT = r"""</?(?P=element)\b | translate=["']?(?:no|yes) | notranslate"""
 _OVER_A_BLANK_LINE = rf"""
-    (?<=[^\n`\\]) <!-- {_over_a_blank_line("<!--", "-->")} -->
-  | (?: (?<=[^\n`\\]) < | (?<![^\n]) < (?!{any_of(BLOCK_ELEMENTS | {"math", "svg"})}\b) )
-    (?= {any_of(CODE_ELEMENTS)}[\s>] | [^<>]*? (?: [ ]translate=["']?no | \bnotranslate ) )
+    {_AFTER_TEXT} <!-- {_over_a_blank_line("<!--", "-->")} -->
+  | (?: {_AFTER_TEXT} < | (?<![^\n]) < (?!{any_of(BLOCK_ELEMENTS | {"math", "svg"})}\b) ) (?= {_NO_PROSE} )
     (?P<element>[\w-]++) [^<>]*+ > {_over_a_blank_line(_BORDER_OF_ELEMENT)} </(?P=element)>
 """
 
@@ -141,6 +144,8 @@ _OVER_A_BLANK_LINE = rf"""
 # Mako and Velocity: «% for a in b:» or «## a comment», on a line of its own.
 _MAKO_LINE = rf"""{_LINE_START}
     (?: %[ ]*+ (?:if|elif|else|for|while|try|except|finally|with|end\w*)\b | \#\# ) {_REST_OF_LINE}"""
+# «<%»   «% end»if   «${»a}   «#set»
+_CLUE_OF_MAKO = r"<%|% *end|\$!?[{A-Za-z_]|#(?:end|include|macro|parse|set)\b"
 # FreeMarker: «<#if (a > b)>»   «</@a>»
 _DIRECTIVE = (
     rf"</?[\#@](?=[\w>]) (?: {_CODE_STRING} | \( {_ARGUMENTS} \)? | [^<>] )*+ (?: > | (?P<unclosed>) )"
@@ -148,6 +153,8 @@ _DIRECTIVE = (
 # FreeMarker and Thymeleaf: «[#list a as b]»   «[=a]»   «[# th:if="a"]»   «[/]»
 _SQUARE_DIRECTIVE = rf"""\[ (?: /?[\#@][a-z] | \#[ ]th: | =[a-z] | /(?=\]) )
     (?: {_CODE_STRING} | \[[^\[\]]*+\] | [^\[\]<\n] )*+ (?: \] | (?P<unclosed>) )"""
+# «[/#»list]   [@a «/]»   «[#assign» a = 1]   «[=a]»
+_CLUE_OF_SQUARE = r"\[/[#@]|/\]|\[#(?:assign|ftl|import|include)\b|\[=[\w.]++[]?!(]"
 
 # A name after a sign, as Blade, Razor and Velocity write it. A mention of a person looks the same, so it is a
 # word of its sentence, and the brackets that follow it after a space are prose.
@@ -190,16 +197,15 @@ IN_MARKDOWN = (Syntax(_compiled(*_BRACES, *_CLOSED)), Syntax(_compiled(_OVER_A_B
 IN_HTML_OF_MARKDOWN = (Syntax(_compiled(*_FORMULAS, *_SIGNED)), Syntax(_compiled(_EXPRESSION)))
 IN_HTML = (
     Syntax(_compiled(*_BRACES, _PHP, *_DELIMITED, _RAZOR_LINE)),
-    Syntax(_compiled(_MAKO_LINE), clue=r"<%|% *end|\$!?[{A-Za-z_]|#(?:end|include|macro|parse|set)\b"),
+    Syntax(_compiled(_MAKO_LINE), clue=_CLUE_OF_MAKO),
     Syntax(_compiled(_DIRECTIVE)),
-    Syntax(
-        _compiled(_SQUARE_DIRECTIVE), clue=r"\[/[#@]|/\]|\[#(?:assign|ftl|import|include)\b|\[=[\w.]++[]?!(]"
-    ),
+    Syntax(_compiled(_SQUARE_DIRECTIVE), clue=_CLUE_OF_SQUARE),
     *IN_HTML_OF_MARKDOWN,
 )
 
-# What stands between such a tag and its end tag is no prose, as in `{% highlight c %}...{% endhighlight %}`.
+# «{% highlight» c %}   «{% endhighlight» %}   «{{< /math» >}}
 _NAMED_TAG = re.compile(r"(?:\{%[-+]?|\{\{[<%])\s*+(?P<end>end|/\s*+)?(?P<name>[\w-]+)")
+# What stands between such a tag and its end tag is no prose, as in `{% highlight c %}...{% endhighlight %}`.
 _AROUND_CODE = re.compile(
     rf"""(?: code(?:block|-toggle)? | comment | highlight | javascript | schema | style(?:sheet)?
           | katex | latex | math | chart | goat | graphviz | mermaid | plantuml ) (?![\w-])
@@ -234,6 +240,7 @@ def _find_tags(text: str, syntax: re.Pattern[str]) -> list[tuple[int, int]]:
 # its file shows to be a statement starts with U+D801.
 
 HIDDEN = "[\ud800\ud801][\udc00-\udcff]++"
+_BLOCK_NAME = re.compile(r"[@{](\w+)(?![\w.])")  # «@guest»   «{foreach» $a}, but not @guest.name
 _HIDING = {byte: 0xDC00 + byte for byte in range(256)}
 _REVEALING = {hidden: byte for byte, hidden in _HIDING.items()}
 
@@ -244,7 +251,7 @@ def hide(text: str, syntaxes: Iterable[Syntax]) -> str:
         parts, position, blocks = [], 0, _block_names(text)
         for start, end in _find_tags(text, syntax):
             tag = reveal(text[start:end])
-            name = re.match(r"[@{](\w+)(?![\w.])", tag)
+            name = _BLOCK_NAME.match(tag)
             lead = chr(0xD801 if name and name[1] in blocks else 0xD800)
             parts += [text[position:start], lead, tag.encode().decode("latin-1").translate(_HIDING)]
             position = end
@@ -274,7 +281,7 @@ def count_line_ends(text: str) -> int:
 
 # {# a #}   <%# a %>   <%-- a --%>   @* a *@   {{! a }}   {% comment %}
 _COMMENT = re.compile(r"(?s)\{#.*#\}\Z|<%#|<[!%#]--|[@{#]\*|\{\{(?:--|-?\s*(?:!|/\*))|\{%-?\s*comment")
-_SHORTCODE = re.compile(r"\{\{[<%]")
+_SHORTCODE = re.compile(r"\{\{[<%]")  # {{< figure >}}   {{% note %}}
 _VALUE = _compiled(
     # {{ a }}, but not {{#if a}} or {{ end }}
     r"\{\{ (?! [-~]?\s*+ (?: [\#/^] | (?:block|define|else|end|if|range|with)\b | \$\w++\s*+:?= ) )",
@@ -303,6 +310,7 @@ _PROSE = _compiled(
 STRAY_CODE = re.compile(r"[{}]|(?<!\w)@(?=[^\W\d]|[(*])|\$(?=!?[A-Za-z_])")
 # The name of an element may come from the template too, as in `<{{ name }} class="big">`.
 _TAG = re.compile(f"(</?{HIDDEN}[^<>]*>|{HIDDEN})")
+# «{count, plural,» one {# item} other {# items}}
 _ICU_MESSAGE = re.compile(r"\{[^{},]*,\s*(?:plural|select|selectordinal)\s*,")
 
 
@@ -330,14 +338,20 @@ def split(text: str) -> Iterator[Piece]:
             yield Code(tag, "word" if is_value or is_aside else "break", element=part)
 
 
+_OPEN_ENDED = re.compile(r"(?s)[@$#](?!\{).*[\w)\]]")  # @else   $a   @f(a), but not ${a}
+# What would be read as a part of it: @f(a)«(»b)   @f(a)«[»0]   @f(a)«.b», and after a name also $a«b»
+_JOINS_BRACKET, _JOINS_NAME = re.compile(r"[(\[]|\.\w"), re.compile(r"[\w(\[]|\.\w")
+
+
 def spaced(before: str, text: str, after: str) -> str:
     """`text` with a space wherever a word would join a tag that has no delimiters, as in `word@else`."""
     parts = re.split(f"({HIDDEN})", text)
     tags = [reveal(tag) if re.fullmatch(HIDDEN, tag) else "" for tag in (before, *parts[1::2], after)]
     for index, (previous, following) in enumerate(itertools.pairwise(tags)):
         part = parts[2 * index]
-        if re.fullmatch(r"(?s)[@$#](?!\{).*[\w)\]]", previous):
-            part = re.sub(r"\A(?=[(\[]|\.\w)" if previous[-1] in ")]" else r"\A(?=[\w(\[]|\.\w)", " ", part)
+        if _OPEN_ENDED.fullmatch(previous):
+            joins = _JOINS_BRACKET if previous[-1] in ")]" else _JOINS_NAME
+            part = f" {part}" if joins.match(part) else part
         parts[2 * index] = re.sub(r"(?<=\w)\Z", " ", part) if re.match("@[^(]", following) else part
     return "".join(parts)
 
@@ -356,6 +370,7 @@ _BLOCK = _compiled(
     # In Visual Basic, «@If» a Then … End If
     r"@ (?P<basic>Code|Do|For|Functions|Helper|If|Section|Select|Try|Using|While|With) \s",
 )
+_SINGLE_BRACE = re.compile(r"\{(?![{%]|!!)")  # «{»a}, but not {{ a }}, {% a %} or {!! a !!}
 
 
 def outline(text: str) -> str:
@@ -365,7 +380,11 @@ def outline(text: str) -> str:
         tag = reveal(hidden[0])
         if _COMMENT.match(tag):
             return " "
-        return tag if tag[0] == "@" else "{}" if re.match(r"\{(?![{%]|!!)", tag) else "}" * ("}" in tag)
+        if tag[0] == "@":
+            return tag
+        if _SINGLE_BRACE.match(tag):
+            return "{}"
+        return "}" if "}" in tag else ""
 
     return re.sub(HIDDEN, outlined, text)
 
