@@ -109,9 +109,8 @@ def translate_document(
     progress = partial(tqdm, desc="Translating", delay=5, mininterval=2)
     documents = DocumentTranslator(translator, recalled, language, progress, **options)
     if document:
-        with keeping_edits(output) as require_unedited, atomic_file(output) as temporary:
+        with keeping_edits(output) as temporary:
             _write(documents.translate(document).encode(), temporary, Path(output))
-            require_unedited()
     else:
         documents.write_folder(Folder(path, output), format, encoding)
     documents.finish(output)
@@ -263,7 +262,7 @@ class DocumentTranslator:
         self._formats: collections.Counter[str] = collections.Counter()
         self._first_warnings: list[str] = []  # The place of each document's first.
         self._failed: list[Path] = []
-        self._edited: list[Path] = []
+        self._edited: list[str] = []  # Their warnings come last, after the summary.
         self._copied = 0
 
     def translate(self, document: Document) -> str:
@@ -300,8 +299,8 @@ class DocumentTranslator:
                 else:
                     _copy(path, output, folder.record)
                     self._copied += 1
-            except Edited:
-                self._edited.append(output)
+            except Edited as error:
+                self._edited.append(str(error))
             except (InputError, OSError) as error:
                 self._warn(str(error))
                 self._failed.append(path)
@@ -321,8 +320,8 @@ class DocumentTranslator:
         """Log the summary, and then raise if any file has failed."""
         for line in self._summary(output or "standard output"):
             logger.info("%s", line)
-        for path in self._edited:
-            self._warn(f"{path} stays, since a person edited or added it. Delete it to have it written anew.")
+        for warning in self._edited:
+            self._warn(warning)
         if self._failed:
             raise InputError(f"These files could not be translated or copied: {_some(self._failed)}.")
 

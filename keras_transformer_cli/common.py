@@ -6,7 +6,7 @@ import itertools
 import json
 import logging
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -14,7 +14,7 @@ from tqdm import tqdm
 
 from keras_transformer.data.corpus import Corpus, corpus_from
 from keras_transformer.errors import InputError
-from keras_transformer.files import atomic_files
+from keras_transformer.files import atomic_file, atomic_files
 from keras_transformer.formats.text import opener_for
 from keras_transformer.options.corpora import CorpusOptions, LanguageOptions, TaskOptions
 from keras_transformer.translator import Translator
@@ -69,12 +69,14 @@ def require_separate_files(outputs: Iterable[str], inputs: Iterable[str]) -> Non
 
 
 @contextlib.contextmanager
-def open_output(path: str | None) -> Iterator[TextIO]:
+def open_output(path: str | None, stage: Callable[[str], Any] = atomic_file) -> Iterator[TextIO]:
     """Standard output, or a UTF-8 file that appears only if the block succeeds. It may be compressed."""
     if path is None or path == "-":
         yield sys.stdout
         return
-    with open_outputs([path]) as (file,):
+    with contextlib.ExitStack() as stack:
+        with _naming_the_outputs(path):
+            file = stack.enter_context(_open_text(path, stack.enter_context(stage(path))))
         yield file
 
 
@@ -82,18 +84,22 @@ def open_output(path: str | None) -> Iterator[TextIO]:
 def open_outputs(paths: list[str]) -> Iterator[list[TextIO]]:
     """Several such files. All are complete and closed before the first appears."""
     with contextlib.ExitStack() as stack:
-        try:
-            files = [
-                stack.enter_context(
-                    opener_for(Path(path))(
-                        temporary, "wt", encoding="utf-8", errors="backslashreplace", newline="\n"
-                    )
-                )
-                for path, temporary in zip(paths, stack.enter_context(atomic_files(paths)), strict=True)
-            ]
-        except OSError as error:
-            raise InputError(f"Cannot write {' and '.join(paths)}: {error.strerror}.") from error
+        with _naming_the_outputs(*paths):
+            temporaries = stack.enter_context(atomic_files(paths))
+            files = [stack.enter_context(file) for file in map(_open_text, paths, temporaries)]
         yield files
+
+
+def _open_text(path: str, temporary: Path) -> Any:
+    return opener_for(Path(path))(temporary, "wt", encoding="utf-8", errors="backslashreplace", newline="\n")
+
+
+@contextlib.contextmanager
+def _naming_the_outputs(*paths: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"Cannot write {' and '.join(paths)}: {error.strerror}.") from error
 
 
 def json_line(**fields: Any) -> str:

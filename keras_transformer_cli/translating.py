@@ -64,7 +64,7 @@ def _translate_lines(arguments: argparse.Namespace) -> None:
     batches = read_line_batches(path, encoding=arguments.encoding, style=None if is_json else style)
     prefixes = _PrefixFile(arguments.prefixes, arguments.encoding, total)
 
-    with keeping_edits(arguments.output) as require_unedited, open_output(arguments.output) as output:
+    with open_output(arguments.output, keeping_edits) as output:
         translator = load_translator(arguments, **options)
         beam_size = max(n, translator.options.beam_size)
         if beam_size > translator.options.beam_size:
@@ -92,7 +92,6 @@ def _translate_lines(arguments: argparse.Namespace) -> None:
                 output.flush()
                 progress.update(line - 1 - progress.n)
         prefixes.require_count(line - 1)
-        require_unedited()
     if arguments.output not in (None, "-"):
         logger.info(f"Lines: {line - 1:,} translated. The result is in {arguments.output}.")
     warned.log()
@@ -209,7 +208,6 @@ def _translate_documents(path: str | None, output: str | None, arguments: argpar
         (documents := load()).write_folder(folder, arguments.format, arguments.encoding)
     else:
         document = Document(path, output, arguments.format, arguments.encoding)
-        with keeping_edits(output) as require_unedited, open_output(output) as file:
+        with open_output(output, keeping_edits) as file:
             file.write((documents := load()).translate(document))
-            require_unedited()
     documents.finish(output)

@@ -13,7 +13,7 @@ import contextlib
 import hashlib
 import json
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 from keras_transformer.errors import InputError
@@ -29,7 +29,9 @@ class Edited(InputError):
     """An output is not as it was written, so it may hold a person's work."""
 
     def __init__(self, output: StrPath) -> None:
-        super().__init__(f"{output} was edited, so it stays. Delete it to have it written anew.")
+        super().__init__(
+            f"{output} stays, since it was edited or added by a person. Delete it to have it written anew."
+        )
 
 
 class OutputRecord:
@@ -110,20 +112,14 @@ def _digest(path: Path) -> str:
 
 
 @contextlib.contextmanager
-def keeping_edits(output: StrPath | None) -> Iterator[Callable[[], None]]:
-    """Guard the writing of one named file. If it is of a translated folder, that folder's record applies.
-
-    Yields the check, which is to be repeated just before the file is replaced.
-    """
-    path = Path(output or ".").resolve()
-    record = None if path.is_dir() else OutputRecord.around(path)
-
-    def require_unedited() -> None:
-        if record:
-            record.require_unedited(path)
-
-    require_unedited()
-    yield require_unedited
-    if record:
-        record.add(path, path)
-        record.tidy()
+def keeping_edits(output: StrPath) -> Iterator[Path]:
+    """Like `atomic_file`. If the file is of a translated folder, that folder's record applies."""
+    path = Path(output).resolve()
+    if path.is_dir() or not (record := OutputRecord.around(path)):
+        with atomic_file(output) as temporary:
+            yield temporary
+        return
+    record.require_unedited(path)
+    with record.replacing(path) as temporary:
+        yield temporary
+    record.tidy()
