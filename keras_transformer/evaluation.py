@@ -5,7 +5,7 @@ import logging
 import os
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Unpack
 
@@ -20,15 +20,16 @@ from keras_transformer.formats.recognition import FORMATS
 from keras_transformer.formats.text import content_suffix, read_lines
 from keras_transformer.machine import host
 from keras_transformer.options.keywords import SearchKeywords
+from keras_transformer.options.search import SamplingOptions, seed_of_row
 from keras_transformer.text.vocabulary import checked_pair
-from keras_transformer.translator import Translator
+from keras_transformer.translator import Translator, was_left_untranslated
 
 TextsOrFile = Iterable[str] | StrPath  # A string for each pair, or a file with a line for each.
 References = list[Sequence[str | None]]  # Whole sets of references, with None where a set lacks one.
 
 METRIC_NAMES = {"bleu": "BLEU", "chrf": "chrF", "ter": "TER"}
 _SIGNIFICANCE_LEVEL = 0.05
-_FEW_SEGMENTS = 100
+_FEW_SEGMENTS, _SEGMENTS_PER_PART = 100, 1000
 _BYTES_PER_SEGMENT = 100_000  # sacreBLEU holds the counts of all 1,000 resamples at once.
 
 logger = logging.getLogger(__name__)
@@ -71,14 +72,37 @@ def evaluate(
 
 
 def translate_segments(
-    translator: Translator, sources: Sequence[str], **options: Unpack[SearchKeywords]
+    translator: Translator,
+    sources: Sequence[str],
+    progress: Callable[[int], object] = lambda count: None,
+    /,
+    **options: Unpack[SearchKeywords],
 ) -> list[str]:
-    """The segments of a test set are aligned as they are, so they are not split into sentences."""
+    """The segments of a test set are aligned as they are, so they are not split into sentences.
+
+    `progress` is called with the number of segments in each part that is done.
+    """
     options.setdefault("split_sentences", False)
-    results = translator.translate_nbest(sources, 1, warn=False, **options)
-    if cut := sum(best.truncated for (best,) in results):
-        logger.warning(f"{cut:,} of {len(results):,} sentences or their translations were cut at a limit.")
-    return [best.translation for (best,) in results]
+    seed = SamplingOptions(seed=options.get("seed", translator.options.seed)).seed  # It refuses a bad one.
+    translations: list[str] = []
+    cut = untranslated = 0
+    for start in range(0, len(sources), _SEGMENTS_PER_PART):
+        part, options["seed"] = sources[start : start + _SEGMENTS_PER_PART], seed_of_row(seed, start)
+        for source, (best,) in zip(
+            part, translator.translate_nbest(part, 1, warn=False, **options), strict=True
+        ):
+            translations.append(best.translation)
+            cut += best.truncated
+            untranslated += was_left_untranslated(translator, source, best.translation)
+        progress(len(part))
+    if cut:
+        logger.warning(f"{cut:,} of {len(sources):,} sentences or their translations were cut at a limit.")
+    if untranslated:
+        logger.warning(
+            f"{untranslated:,} of {len(sources):,} sentences were left untranslated, because their "
+            "translations seemed invented."
+        )
+    return translations
 
 
 def score_translations(

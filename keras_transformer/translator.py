@@ -441,6 +441,11 @@ class Translator:
         return [*pairs, *zip(alone, self.translate(alone, beam_size=1, shortlist=None), strict=True)]
 
 
+def was_left_untranslated(translator: Translator, source: str, translation: str) -> bool:
+    """What `check` would say of one of the translator's latest translations, without its other work."""
+    return translator._origins.get(hash((source, translation)), _Origin()).untranslated
+
+
 def _engine_for(models: list[Any]) -> tuple[Engine, Machine]:
     """The engine, and the part of the machine that it uses."""
     model, machine = models[0], this_machine()

@@ -19,7 +19,7 @@ from keras_transformer.evaluation import (
     warn_if_too_short,
 )
 from keras_transformer.files import is_hub_name
-from keras_transformer.options.search import BatchOptions, SearchOptions, seed_of_row
+from keras_transformer.options.search import BatchOptions, SearchOptions
 from keras_transformer_cli.common import (
     count_pairs,
     in_parts,
@@ -110,13 +110,8 @@ def _check_models(models: dict[str, Any], arguments: argparse.Namespace, options
 
 def _translate(system: argparse.Namespace, segments: EvaluationSet, options: dict[str, Any]) -> list[str]:
     translator = load_translator(system, **options)
-    translations: list[str] = []
     with progress_bar(len(segments.sources), "pairs") as progress:
-        for sources, _ in in_parts(zip(segments.sources, segments.targets, strict=True)):
-            seed = seed_of_row(translator.options.seed, len(translations))
-            translations += translate_segments(translator, sources, seed=seed)
-            progress.update(len(sources))
-    return translations
+        return translate_segments(translator, segments.sources, progress.update)
 
 
 def _print_scores(

@@ -83,6 +83,24 @@ def test_cut_sentences_are_counted(translator, caplog):
     assert "1 of 2 sentences" in caplog.text
 
 
+def test_the_command_counts_cut_sentences_once_for_all_parts(model_folder, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(evaluation, "_SEGMENTS_PER_PART", 2)
+    (corpus := tmp_path / "test.tsv").write_text(
+        "Red dog runs here.\tRot hund rennt hier.\nDog.\tHund.\n" * 3
+    )
+    assert main(["evaluate", str(model_folder), str(corpus), "--max-source-tokens", "3"]) == 0
+    err = capsys.readouterr().err
+    assert re.findall(r"\d+ of \d+ sentences", err) == ["3 of 6 sentences"] and "untranslated" not in err
+
+
+def test_each_part_is_sampled_as_within_the_whole(translator, monkeypatch):
+    monkeypatch.setattr(evaluation, "_SEGMENTS_PER_PART", 2)
+    options = {"temperature": 3.0, "seed": 7, "max_output_tokens": 4, "protect": False}
+    found = evaluate(translator, [("Dog.", "Hund.")] * 4, **options).translations
+    assert found == translator.translate(["Dog."] * 4, split_sentences=False, **options)
+    assert found[:2] != found[2:]
+
+
 @pytest.mark.parametrize(("corpus", "message"), [([], "no pairs"), (["Dog."], "item 1 is 'Dog.'")])
 def test_what_is_no_corpus_is_refused(translator, corpus, message):
     with pytest.raises(InputError, match=message):

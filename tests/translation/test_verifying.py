@@ -15,7 +15,7 @@ import pytest
 import tensorflow as tf
 from toys import WORDS, toy_corpus, toy_model, toy_translation
 
-from keras_transformer import Tokenizer, Translator
+from keras_transformer import Tokenizer, Translator, evaluate
 from keras_transformer.convert.saved_model import Service
 from keras_transformer.protection.checks import LEFT_UNTRANSLATED
 from keras_transformer.tensors import IMPOSSIBLE
@@ -191,6 +191,16 @@ def test_the_served_graph_verifies_and_says_what_it_left(inventor):
     expected = [toy_translation(RIGHT), toy_translation(CURABLE), HOPELESS]
     assert [text.decode() for text in outputs["translation"].numpy()] == expected
     np.testing.assert_array_equal(outputs["untranslated"], [False, False, True])
+
+
+def test_evaluate_counts_untranslated_sentences_once_for_all_parts(inventor, monkeypatch, caplog):
+    monkeypatch.setattr("keras_transformer.evaluation._SEGMENTS_PER_PART", 2)
+    pairs = [(source, toy_translation(source)) for source in (HOPELESS, RIGHT, CURABLE, HOPELESS, RIGHT)]
+    evaluate(inventor, pairs, verify=False)
+    assert "untranslated" not in caplog.text
+    assert evaluate(inventor, pairs).translations.count(HOPELESS) == 2
+    (warning,) = (message for message in caplog.messages if "untranslated" in message)
+    assert warning.startswith("2 of 5 sentences were left untranslated")
 
 
 def test_the_command_explains_each_attempt(inventor, monkeypatch, capsys):
