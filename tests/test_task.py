@@ -12,6 +12,7 @@ from toys import toy_corpus
 
 from keras_transformer import InputError, Translator, generated_corpus
 from keras_transformer.callbacks import Validation
+from keras_transformer.data.corpus import Corpus
 from keras_transformer.data.task import find_task
 from keras_transformer.manifests import read_versioned, write_versioned
 from keras_transformer.migrations import upgrade_search_options
@@ -125,6 +126,12 @@ def test_the_names_of_files_tell_their_languages(tmp_path, names, expected):
     for path in paths:
         path.write_text("Hola.\n")
     assert Corpora(Configuration(train=list(map(str, paths)))).names_languages == expected
+
+
+@pytest.mark.parametrize("names", ["train.en.gz train.de.gz", "news.en.txt news.de.TXT", "pairs.tsv"])
+def test_usual_names_of_files_load_none_of_the_large_tables_of_language_names(monkeypatch, names):
+    monkeypatch.setattr("keras_transformer.formats.languages._names", lambda: pytest.fail("It was loaded."))
+    assert Corpus([], list(map(Path, names.split()))).names_languages == (" " in names)
 
 
 @pytest.mark.parametrize("size", [1, 3, 10, 30, 300])

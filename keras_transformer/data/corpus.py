@@ -15,6 +15,8 @@ from keras_transformer.formats.recognition import FORMATS, open_one_file, open_t
 from keras_transformer.options.corpora import CorpusOptions
 from keras_transformer.options.search import SearchOptions
 
+_USUAL_SUFFIXES = re.compile(r"(?:\.(?:txt|sgm|xml|srt|vtt|gz|bz2|xz|zst))+$", re.IGNORECASE)
+
 
 class Corpus:
     """`(source, target)` strings, stripped and in NFC. Each iteration reads the files again.
@@ -52,9 +54,13 @@ class Corpus:
 
 def _are_two_languages(paths: Sequence[Path]) -> bool:
     """As in `train.es` and `train.pt.gz`, `en-GB.txt` and `en-US.txt`, or `news_es.txt` and `news_pt.txt`."""
+    if len(paths) < 2:
+        return False
     tags = set()
     for path in paths:
-        parts = [piece for part in path.name.split(".") for piece in (*re.split("[_-]", part), part)]
+        # A part that is no code is looked up among the names of languages, and loading those takes 100 MB.
+        name = _USUAL_SUFFIXES.sub("", path.name)
+        parts = [piece for part in name.split(".") for piece in (*re.split("[_-]", part), part)]
         # The last part that is a language counts, and a code with its region comes after the code alone.
         tags.add(next(filter(None, map(language_tag, reversed(parts))), None))
     return len(tags - {None}) == 2
