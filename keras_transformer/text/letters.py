@@ -60,7 +60,8 @@ class LetterRestorer:
     """
 
     def __init__(self, tokenizer: Tokenizer, spellings: tf.Tensor) -> None:
-        known = known_characters(tokenizer)
+        # Until fine-tuning has taught it an added character, a model still writes the unknown token for it.
+        known = known_characters(tokenizer) - set(tokenizer.added_characters)
         self._lacking = rf"[^\s\pZ{LOST}{re.escape(''.join(sorted(known)))}]+"
         table = {context: letter for context, letter in _table_for(tokenizer).items() if letter not in known}
         with tf.init_scope():

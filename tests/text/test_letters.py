@@ -64,6 +64,12 @@ def test_letters_come_from_the_source_or_the_table(lacking, language, source, wr
     assert restore(restorer_for(lacking, language), [source], [written]) == [expected]
 
 
+def test_a_letter_that_fine_tuning_has_added_but_not_yet_taught_is_still_restored(lacking):
+    restorer = restorer_for(lacking.with_characters(["Ä", "Ö", "Å"]), "de")
+    written = "?rzte aus ?sterreich, Ägypten und ?rhus"
+    assert restore(restorer, ["Århus"], [written]) == ["Ärzte aus Österreich, Ägypten und Århus"]
+
+
 def test_each_unknown_token_leaves_something_whatever_else_is_in_the_batch(lacking):
     generator, restorer = random.Random(0), restorer_for(lacking, "de")
     sources, translations = (
