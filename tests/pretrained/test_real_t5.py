@@ -10,6 +10,9 @@ from numpy.testing import assert_allclose
 from serving_session import open_session
 
 from keras_transformer import import_pretrained
+from keras_transformer.model.copies import assign_weights
+from keras_transformer.storage.model_folder import Stored
+from keras_transformer.training.characters import weights_for
 
 pytestmark = pytest.mark.pretrained
 
@@ -94,6 +97,26 @@ def test_real_text_comes_through_in_python_and_under_the_servers_loader(tmp_path
     assert translations[1].startswith("{name} hat") and "Geldkatze" in translations[1]
     with open_session(translator.export(tmp_path, **options)) as session:
         assert session.run("translate", text=[text.encode() for text in texts])["translation"] == translations
+
+
+def test_new_letters_are_told_apart_before_any_training():
+    start = import_pretrained("google-t5/t5-small", target_language="de")
+    tokenizer = start.tokenizer.with_characters(["Ä", "Ö"])
+    model = type(start.model)(**{**start.model.architecture(), "vocabulary_size": tokenizer.vocabulary_size})
+    assign_weights(model, weights_for(tokenizer, Stored(start.model, start.tokenizer, start.options)))
+
+    def log_odds_of_a(noun):
+        """Of Ä against Ö, where the noun's translation begins."""
+        source = [*tokenizer.prefix_ids, *tokenizer.encode(f"We talked about the {noun}."), tokenizer.end_id]
+        target = [tokenizer.start_id, *tokenizer.encode("Wir sprachen über die Ä")[:-1]]
+        logits = model((np.array([source]), np.array([target]))).numpy()[0, -1]
+        return logits[tokenizer.pieces.index("Ä")] - logits[tokenizer.pieces.index("Ö")]
+
+    with_a = list(map(log_odds_of_a, ["changes", "doctors", "similarity", "statement", "elders"]))
+    with_o = list(map(log_odds_of_a, ["public", "opening", "economy", "ecology", "oil"]))
+    assert min(with_a) > max(with_o)
+    # A short run shifts the odds of all words towards the commoner letter, which must not close the gap.
+    assert np.mean(with_a) - np.mean(with_o) > 1.5
 
 
 def test_ctranslate2_translates_alike(ours, name, their_greedy, tmp_path):
