@@ -15,7 +15,7 @@ from keras_transformer.translation.verifying import Judged, Verdict, Verificatio
 _REASONS = {
     Verdict.DOUBTFUL: "a part of that may be invented, with a gain of {gain:.2f}",
     Verdict.INVENTED: "that seems to be invented, with a gain of {gain:.2f}",
-    Verdict.UNUSABLE: "that lacks the lead-in, was cut, or only copies the source",
+    Verdict.UNUSABLE: "that lacks the lead-in or the prefix, was cut, or only copies the source",
 }
 
 

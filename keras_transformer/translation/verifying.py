@@ -12,14 +12,15 @@ from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
+import tensorflow_text
 
 from keras_transformer.graphs import after_bytes, repeat_while
 from keras_transformer.options.search import SearchOptions
 from keras_transformer.protection.spans import take_out_spans
-from keras_transformer.protection.words import lower
+from keras_transformer.protection.words import capitalized, lower
 from keras_transformer.search.scoring import length_penalty
 from keras_transformer.tensors import IMPOSSIBLE
-from keras_transformer.text.markers import CUT, any_in, contains, indices_of, split, spread
+from keras_transformer.text.markers import CUT, any_in, contains, indices_of, join, split, spread, sum_before
 from keras_transformer.text.sentences import (
     Translations,
     is_blank,
@@ -36,6 +37,7 @@ from keras_transformer.translation.searching import PlainSentences, TextModel
 # What stands before the sentence in each attempt. A numbered clause or an answer looks unlike the kinds of
 # text that a model invents, and the lead-in is the same in the translation, from which it is taken off again.
 LEAD_INS = ("", "2.1 ", "14 - ", "A: ")
+_FREE_ROUND = 1  # This attempt is made without the user's prefix, which may be what misled the model.
 
 # Costs and gains are in nats for each token. The manual says on which sentences the values were chosen.
 _SURE_COST = 0.35  # A translation that costs less than this is accepted without a second look.
@@ -79,7 +81,7 @@ class Verdict(enum.IntEnum):
     FAITHFUL = 0
     DOUBTFUL = 1  # It is short, and a word or two may be invented.
     INVENTED = 2
-    UNUSABLE = 3  # A retry that lost its lead-in, hit a limit, or only copies its source.
+    UNUSABLE = 3  # A retry that lacks its lead-in or its prefix, hit a limit, or only copies its source.
 
 
 class Judged(NamedTuple):
@@ -89,6 +91,12 @@ class Judged(NamedTuple):
     gains: tf.Tensor
     verdicts: tf.Tensor
 
+    def replaced(self, where: tf.Tensor, new: "Judged") -> "Judged":
+        translations = self.translations.replaced(where, new.translations)
+        return Judged(
+            translations, tf.where(where, new.gains, self.gains), tf.where(where, new.verdicts, self.verdicts)
+        )
+
 
 class Verification(NamedTuple):
     """Where the translation of some sentences stands after a round."""
@@ -96,6 +104,7 @@ class Verification(NamedTuple):
     rounds: tf.Tensor
     is_due: tf.Tensor  # For each sentence: it is translated in the next round.
     best: Judged
+    free: Judged  # The translations of the `_FREE_ROUND`.
 
 
 class _Candidates(NamedTuple):
@@ -104,6 +113,7 @@ class _Candidates(NamedTuple):
     translations: Translations
     log_probabilities: tf.Tensor
     has_lead_in: tf.Tensor
+    has_prefix: tf.Tensor  # It begins with the user's prefix, if there is one.
     is_usable: tf.Tensor
     is_short: tf.Tensor
     is_scored: tf.Tensor  # (2, sentences, n): it is scored given an empty source, and given its own.
@@ -130,7 +140,8 @@ def search_until_faithful(
     def one_round(state: Verification) -> Verification:
         shown = runner.run(_with_lead_in, sentences, state)
         candidates, pairs = runner.run(_candidates, sentences, shown, state, search(shown), model=model)
-        judged, state = runner.run(_judge, state, candidates, score_pairs(model, *pairs, runner))
+        scores = score_pairs(model, *pairs, runner)
+        judged, state = runner.run(_judge, state, candidates, scores, sentences.prefixes.texts)
         if report:
             report(shown, judged, state)
         return state
@@ -146,7 +157,7 @@ def _before_first_round(sentences: PlainSentences, n: tf.Tensor) -> Verification
     nothing = Judged(
         Translations.empty(count, n), tf.zeros((count,)), tf.fill((count,), Verdict.UNUSABLE.value)
     )
-    return Verification(tf.constant(0), tf.fill((count,), True), nothing)
+    return Verification(tf.constant(0), tf.fill((count,), True), nothing, nothing)
 
 
 def _with_lead_in(sentences: PlainSentences, state: Verification) -> PlainSentences:
@@ -156,7 +167,8 @@ def _with_lead_in(sentences: PlainSentences, state: Verification) -> PlainSenten
     """
     lead_in, prefixes = tf.gather(LEAD_INS, state.rounds), sentences.prefixes
     tags, bodies = take_language_tags(sentences.lines)
-    shares = tf.where(tf.equal(prefixes.texts, ""), "", lead_in + prefixes.texts)
+    is_forced = tf.not_equal(prefixes.texts, "") & tf.not_equal(state.rounds, _FREE_ROUND)
+    shares = tf.where(is_forced, lead_in + prefixes.texts, "")
     return sentences._replace(
         lines=tf.where(state.is_due, tags + lead_in + bodies, ""),
         prefixes=prefixes._replace(texts=shares, written=shares),
@@ -184,6 +196,11 @@ def _candidates(
     has_lead_in = tf.equal(tf.strings.substr(found.texts, 0, size), lead_in)
     texts = tf.strings.substr(tf.where(has_lead_in, found.texts, lead_in + found.texts), size, -1)
     is_usable = ~is_retry | (has_lead_in & ~copies_source(bodies, texts) & ~found.truncated[:, None])
+    prefixes, is_forced = sentences.prefixes.texts[:, None], tf.not_equal(shown.prefixes.texts, "")[:, None]
+    # After a lead-in, a model may go on in lower case. A name such as "iPhone" stays as it is.
+    had_capital = contains(state.best.translations.texts[:, :1], r"^\p{Lu}") & ~is_forced
+    texts = tf.where(had_capital & contains(texts, r"^\p{Ll}+(?:\PL|$)"), capitalized(texts), texts)
+    has_prefix = is_forced | tf.equal(prefixes + _after(prefixes, texts), texts)
 
     is_short = lengths <= _SHORT_TOKENS
     # The search's score leaves out a forced prefix. A user answers for that, and the model for the rest.
@@ -193,9 +210,8 @@ def _candidates(
     # A cut translation is flagged already, and a sample is meant to be a draw from the model as it is.
     is_open = state.is_due & ~found.truncated & tf.equal(options.number("temperature", tf.float32), 0)
     # A doubtful translation is judged as a whole, so one with a prefix is scored given its source again.
-    has_prefix = tf.not_equal(sentences.prefixes.texts, "")[:, None]
     is_suspect = is_open[:, None] & is_usable & (is_unsure | is_retry)
-    is_scored = tf.stack([is_suspect, is_suspect & has_prefix]) & (found.scores > IMPOSSIBLE / 2)
+    is_scored = tf.stack([is_suspect, is_suspect & is_forced]) & (found.scores > IMPOSSIBLE / 2)
     chosen = tf.where(is_scored)
     # An empty source keeps its language tag, without which the model could not know what to write in.
     pairs = (
@@ -204,8 +220,12 @@ def _candidates(
         options.at(chosen[:, 1]),
     )
     return _Candidates(
-        found._replace(texts=texts), totals, has_lead_in, is_usable, is_short, is_scored
+        found._replace(texts=texts), totals, has_lead_in, has_prefix, is_usable, is_short, is_scored
     ), pairs
+
+
+def _after(prefixes: tf.Tensor, texts: tf.Tensor) -> tf.Tensor:
+    return after_bytes(texts, tf.zeros_like(texts, tf.int32) + tf.strings.length(prefixes))
 
 
 def copies_source(sources: tf.Tensor, translations: tf.Tensor) -> tf.Tensor:
@@ -226,9 +246,11 @@ def _letters(texts: tf.Tensor) -> tf.Tensor:
     return tf.strings.regex_replace(lower(texts), r"\PL+", "")
 
 
-def _judge(state: Verification, candidates: _Candidates, scores: PairScores) -> tuple[Judged, Verification]:
+def _judge(
+    state: Verification, candidates: _Candidates, scores: PairScores, prefixes: tf.Tensor
+) -> tuple[Judged, Verification]:
     """Keep the better of each sentence's translations. It is due again while that may be invented."""
-    found, totals, has_lead_in, is_usable, is_short, is_scored = candidates
+    found, totals, has_lead_in, has_prefix, is_usable, is_short, is_scored = candidates
 
     def in_place(values: tf.Tensor, default: float) -> tf.Tensor:
         return tf.reshape(spread(values, tf.reshape(is_scored, (-1,)), default), tf.shape(is_scored))
@@ -241,23 +263,22 @@ def _judge(state: Verification, candidates: _Candidates, scores: PairScores) -> 
     verdicts = verdicts_on(evidence, is_short, state.rounds > 0, is_new_ending=is_rescored & ~is_repeated)
     verdicts = tf.where(is_suspect, verdicts, Verdict.FAITHFUL.value)
     verdicts = tf.where(is_usable, verdicts, Verdict.UNUSABLE.value)
+    as_written = Judged(found, evidence.gain[:, 0], verdicts[:, 0])
+    verdicts = tf.where(has_prefix, verdicts, Verdict.UNUSABLE.value)
     new = Judged(_without_invented(found, verdicts), evidence.gain[:, 0], verdicts[:, 0])
 
     old, is_sound = state.best, new.verdicts < Verdict.INVENTED.value
     is_same = is_repeated[:, 0]
     is_better = (old.verdicts >= Verdict.INVENTED.value) | ((new.gains > old.gains + _BETTER_GAIN) & ~is_same)
     is_taken = state.is_due & (tf.equal(state.rounds, 0) | (is_sound & is_better))
-    best = Judged(
-        old.translations.replaced(is_taken, new.translations),
-        tf.where(is_taken, new.gains, old.gains),
-        tf.where(is_taken, new.verdicts, old.verdicts),
-    )
+    free = state.free.replaced(state.is_due & tf.equal(state.rounds, _FREE_ROUND), as_written)
+    best = _with_own_subject(old.replaced(is_taken, new), free, prefixes)
     # A doubt is settled once a sound retry gives the same translation, or none that is better. Nor is it
     # worth another lead-in if the model has dropped this one.
     is_settled = is_sound & (is_same | ~is_taken)
     is_settled |= ~has_lead_in[:, 0] & tf.equal(best.verdicts, Verdict.DOUBTFUL.value)
     is_due = state.is_due & (best.verdicts > Verdict.FAITHFUL.value) & ~is_settled
-    return new, Verification(state.rounds + 1, is_due & (state.rounds + 1 < len(LEAD_INS)), best)
+    return new, Verification(state.rounds + 1, is_due & (state.rounds + 1 < len(LEAD_INS)), best, free)
 
 
 def verdicts_on(
@@ -287,19 +308,55 @@ def _without_invented(found: Translations, verdicts: tf.Tensor) -> Translations:
     return found._replace(texts=tf.gather(texts, order, batch_dims=1), scores=scores)
 
 
+def _with_own_subject(best: Judged, free: Judged, prefixes: tf.Tensor) -> Judged:
+    """Where a prefix has made the model swap the subject, go on as its sound translation without one does."""
+    found = best.translations
+    mended, is_swapped = mend_subjects(prefixes, found.texts[:, 0], free.translations.texts[:, 0])
+    is_swapped &= free.verdicts < Verdict.INVENTED.value
+    return best.replaced(is_swapped, free._replace(translations=_only(mended, found)))
+
+
+def mend_subjects(prefixes: tf.Tensor, forced: tf.Tensor, free: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """Write each prefix over as many words of the `free` translation. Also gives where `forced` needs that.
+
+    A prefix that does not suit the source, such as an article of another gender, makes a model look for
+    another subject. The two translations then differ in the word after the prefix, and in no later one.
+    Words are compared by their beginnings, since their endings agree with the subject. A word of under
+    four letters is taken for a pronoun, as after "Kannst" for "Können Sie", and may differ.
+
+    "Das", "Das Bett war nass." and "Die Handtücher waren nass." -> "Das Handtücher waren nass.", true
+    """
+    counts = tf.strings.length(tf.strings.regex_replace(prefixes, " *[^ ]+ *", "x"))
+    words, owners = split(tf.strings.regex_replace(free, " +", CUT))
+    is_later = sum_before(tf.ones_like(owners), owners) >= tf.gather(counts, owners)
+    free_rests = join(tf.where(is_later, " " + words, ""), owners, tf.size(free))
+    is_closed = contains(prefixes, " $")
+    rests = tf.stack([tf.where(is_closed, " ", "") + _after(prefixes, forced), free_rests])
+    rests = tensorflow_text.normalize_utf8(lower(rests), "NFD")
+    subjects = tf.strings.regex_replace(rests, "^ ([^ ]{1,2}).*", r"\1")
+    initials = tf.strings.regex_replace(rests, "^ [^ ]+| ([^ ])[^ ]*", r"\1")
+    is_swapped = (subjects[0] != subjects[1]) & (initials[0] == initials[1]) & (initials[0] != "")
+    is_swapped &= (counts > 0) & tf.reduce_all(contains(rests, r"^ [\pL\pM]{4}"), 0)
+    return prefixes + tf.where(is_closed, tf.strings.strip(free_rests), free_rests), is_swapped
+
+
+def _only(texts: tf.Tensor, found: Translations) -> Translations:
+    """N-best lists in which `texts` take the place of the best entries, and the others are dropped."""
+    is_best = tf.equal(tf.range(tf.shape(found.scores)[1]), 0)
+    return found._replace(
+        texts=tf.broadcast_to(texts[:, None], tf.shape(found.texts)),
+        scores=tf.where(is_best, found.scores, IMPOSSIBLE),
+    )
+
+
 def _or_sources(sentences: PlainSentences, best: Judged) -> Translations:
     """Give the source in place of an invented translation. It follows a prefix as a new word."""
-    found, (_, bodies) = best.translations, take_language_tags(sentences.lines)
+    prefixes, (_, bodies) = sentences.prefixes, take_language_tags(sentences.lines)
+    found = best.translations._replace(texts=_after(prefixes.texts[:, None], best.translations.texts))
     is_left = tf.equal(best.verdicts, Verdict.INVENTED.value)
-    is_alternative = is_left[:, None] & (tf.range(tf.shape(found.scores)[1]) > 0)
-    sizes = tf.zeros_like(found.texts, tf.int32) + tf.strings.length(sentences.prefixes.texts)[:, None]
-    sources = tf.where(contains(sentences.prefixes.texts, "[^ ]$"), " ", "") + bodies
-    rests = tf.where(is_left[:, None], sources[:, None], after_bytes(found.texts, sizes))
-    return found._replace(
-        texts=sentences.prefixes.written[:, None] + rests,
-        scores=tf.where(is_alternative, IMPOSSIBLE, found.scores),
-        untranslated=is_left,
-    )
+    sources = tf.where(contains(prefixes.texts, "[^ ]$"), " ", "") + bodies
+    found = found.replaced(is_left, _only(sources, found))
+    return found._replace(texts=prefixes.written[:, None] + found.texts, untranslated=is_left)
 
 
 def invented_sentences(

@@ -19,7 +19,14 @@ from keras_transformer import Tokenizer, Translator, evaluate
 from keras_transformer.convert.saved_model import Service
 from keras_transformer.protection.checks import LEFT_UNTRANSLATED
 from keras_transformer.tensors import IMPOSSIBLE
-from keras_transformer.translation.verifying import LEAD_INS, Evidence, Verdict, copies_source, verdicts_on
+from keras_transformer.translation.verifying import (
+    LEAD_INS,
+    Evidence,
+    Verdict,
+    copies_source,
+    mend_subjects,
+    verdicts_on,
+)
 from keras_transformer_cli import main
 
 RIGHT, CURABLE, HOPELESS = "Red dog runs.", "Big cat sings.", "Green bird runs."
@@ -126,6 +133,29 @@ def test_a_short_retry_that_swaps_the_subject_to_suit_a_prefix_is_invented():
     evidence, yes = Evidence(tf.constant([1.51, 0.83]), tf.constant([3.72, 4.11])), tf.constant(True)
     verdicts = verdicts_on(evidence, is_short=yes, is_retry=yes, is_new_ending=yes)
     assert verdicts.numpy().tolist() == [Verdict.INVENTED, Verdict.FAITHFUL]
+
+
+def test_only_a_subject_that_differs_from_the_models_own_is_mended():
+    towels = "Die Handtücher waren nass."
+    cases = [
+        ("Das", "Das Bett war nass.", towels, "Das Handtücher waren nass."),
+        ("Das ", "Das Bett war nass.", towels, "Das Handtücher waren nass."),
+        ("Ein altes ", "Ein altes Bett fiel um.", "Eine alte Bank fiel um.", "Ein altes Bank fiel um."),
+        ("Das ", "Das Handtuch war nass.", towels, None),
+        ("Das B", "Das Bad war nass.", towels, None),
+        ("Nass ", "Nass waren die Handtücher.", towels, None),
+        ("Man ", "Man muss gehen.", "Sie müssen gehen.", None),
+        ("Kannst ", "Kannst du ihn sehen?", "Können Sie ihn sehen?", None),
+        ("Du ", "Du gehst.", "Sie laufen.", None),
+        ("", "Das Bett war nass.", "Ein Bett war nass.", None),
+        ("Das ", "Das Bett war nass.", "", None),
+    ]
+    *texts, expected = zip(*cases, strict=True)
+    mended, is_swapped = (each.numpy() for each in mend_subjects(*map(tf.constant, texts)))
+    assert (
+        tuple(text.decode() if flag else None for text, flag in zip(mended, is_swapped, strict=True))
+        == expected
+    )
 
 
 def test_a_users_own_wording_is_no_invention_of_the_model(inventor):
