@@ -1,12 +1,12 @@
 """After the search: putting spans, tags, numbers and terms into translations, and those into their layout."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import tensorflow as tf
 
 from keras_transformer.graphs import Run, for_each
 from keras_transformer.protection.icu import without_false_quotes, without_labels
+from keras_transformer.protection.placing import SLOTS_PER_GAP, Aligner, place
 from keras_transformer.protection.prefixes import WRITTEN, Prefixes
 from keras_transformer.protection.preparing import Protected
 from keras_transformer.protection.retrying import (
@@ -14,8 +14,6 @@ from keras_transformer.protection.retrying import (
     Shown,
     ShownAs,
     find,
-    is_positional_placeholder,
-    may_be_spelt,
 )
 from keras_transformer.protection.spans import ADDRESS, PRINTF, PROSE
 from keras_transformer.protection.words import (
@@ -23,7 +21,6 @@ from keras_transformer.protection.words import (
     WordKind,
     Words,
     capitalized,
-    lower,
     split_words,
     upper,
     with_menu_key,
@@ -44,15 +41,11 @@ from keras_transformer.text.markers import (
     contains,
     fill,
     following,
-    indices_of,
     previous,
     rewrite,
     select,
 )
 from keras_transformer.text.sentences import Translations, join_sentences
-
-# From the words of a source and a target, each with the space before it, to a matrix of attention.
-Align = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
 
 _ESCAPES = (("&", "&amp;"), ("<", "&lt;"), (">", "&gt;"))
 _ONE_AMPERSAND, _TWO_AMPERSANDS = " (&|&amp;) ", " (?:&|&amp;){2} "
@@ -87,7 +80,7 @@ class Given(NamedTuple):
 
 
 def restore(
-    protected: Protected, prefixes: Prefixes, attempt: Attempt, align: Align, run: Run
+    protected: Protected, prefixes: Prefixes, attempt: Attempt, aligner: Aligner, run: Run
 ) -> Translations:
     """Replace the stand-ins in each hypothesis, and put in the tags and the words that the model never saw.
 
@@ -97,7 +90,7 @@ def restore(
     """
 
     def restore_one(hypothesis: tf.Tensor, restored: Translations) -> Translations:
-        return run(_restore_one, hypothesis, protected, prefixes, attempt, restored, align=align)
+        return run(_restore_one, hypothesis, protected, prefixes, attempt, restored, aligner=aligner)
 
     restored, unfinished = run(_begin_restoring, protected, prefixes, attempt)
     return for_each(unfinished, restore_one, restored)
@@ -154,7 +147,7 @@ def _restore_one(
     attempt: Attempt,
     restored: Translations,
     *,
-    align: Align,
+    aligner: Aligner,
 ) -> Translations:
     sentence, rank = tf.unstack(hypothesis, 2)
     members = protected.words_of(sentence)
@@ -167,7 +160,9 @@ def _restore_one(
         contains(attempt.beginnings[sentence], " $"),
         prefixes.is_continued[sentence] & ~prefixes.ends_in_space[protected.sentences.rows[sentence]],
     )
-    text, is_put_back = _write(words, shown, given, attempt.translations.texts[sentence, rank], style, align)
+    text, is_put_back = _write(
+        words, shown, given, attempt.translations.texts[sentence, rank], style, aligner
+    )
     is_left = restored.untranslated[sentence]
     text, is_put_back = tf.where(is_left, _as_in_source(words, given, style), text), is_put_back & ~is_left
     text = tf.strings.regex_replace(
@@ -193,14 +188,12 @@ def _as_in_source(words: Words, given: Given, style: Style) -> tf.Tensor:
 
 
 def _write(
-    words: Words, shown: Shown, given: Given, translation: tf.Tensor, style: Style, align: Align
+    words: Words, shown: Shown, given: Given, translation: tf.Tensor, style: Style, aligner: Aligner
 ) -> tuple[tf.Tensor, tf.Tensor]:
     """One translation, with `CUT` and `SPAN_END` around each span, and whether a lost word was put back."""
     target = split_words(translation[None])
     found = find(words, shown, target)
-    keys, places = place(
-        words, shown, target, found.places, lambda: align(shown.texts, target.gaps + target.texts)
-    )
+    keys, places = place(words, shown, target, found.places, aligner)
     found = found._replace(places=places, is_missing=found.is_missing & (places < 0))
 
     # A number that the model copied stays as the model wrote it, since its separators may be localised.
@@ -229,7 +222,9 @@ def _write(
     all_keys = tf.concat([SLOTS_PER_GAP * tf.range(length) + 2, select(keys, is_inserted)], 0)
     order = tf.math.top_k(-all_keys, tf.size(all_keys)).indices
     pieces = tf.concat([kept, select(_spaced_markers(words, is_moved), is_inserted)], 0)
-    skeleton = start + tf.strings.reduce_join(tf.gather(pieces, order))
+    is_guessed_number = select(found.is_missing & words.are(WordKind.NUMBER, WordKind.TIME), is_inserted)
+    is_guessed_number = tf.gather(tf.pad(is_guessed_number, [(length, 0)]), order)
+    skeleton = start + _apart_from_numbers(tf.gather(pieces, order), is_guessed_number)
     has_spans = tf.reduce_any(words.are(WordKind.SPAN, WordKind.COUNT))
     skeleton = tf.where(has_spans, tf.strings.regex_replace(skeleton, _INVENTED_PLACEHOLDER, r"\1"), skeleton)
     skeleton = _styled(rewrite(skeleton, _RULES), style)
@@ -241,6 +236,17 @@ def _write(
     spans = select(tf.where(words.are(WordKind.TERM), terms, CUT + words.texts + SPAN_END), is_inserted)
     spans = tf.gather(spans, select(order, order >= length) - length)
     return fill(skeleton[None], spans)[0][0], tf.reduce_any(found.is_missing & ~given.words)
+
+
+def _apart_from_numbers(pieces: tf.Tensor, is_guessed_number: tf.Tensor) -> tf.Tensor:
+    """Join the pieces, with brackets around a number that is put back beside another.
+
+    "1 000 130 Pfund" would read as one number, so it is "1 000 (130) Pfund".
+    """
+    is_guessed_number, pieces = select(is_guessed_number, pieces != ""), select(pieces, pieces != "")
+    is_number = is_guessed_number | contains(pieces, r"\d")
+    needs_brackets = is_guessed_number & (previous(is_number, False) | following(is_number, False))
+    return tf.strings.reduce_join(tf.where(needs_brackets, f" ({SPAN}){JOINT}", pieces))
 
 
 def _lengths(texts: tf.Tensor) -> tf.Tensor:
@@ -277,156 +283,3 @@ def _styled(texts: tf.Tensor, style: Style) -> tf.Tensor:
             style.escapes[..., index], tf.strings.regex_replace(texts, character, reference), texts
         )
     return texts
-
-
-# Placing what the model never saw. A *gap* is a place between target words, and gap 0 is before the first.
-# An *alignment* is a matrix of source words by target words, whose columns sum to 1.
-
-SLOTS_PER_GAP = 3  # At each gap come closing tags, then other insertions, and then the target word.
-
-_NOTE = r"^<(?:su[bp]|r[pt]|g|x)\b"
-_DAMPING, _SHARPNESS = 0.3, 1.5
-_SAME_WORD = 0.5
-_SPELT_SHARE = 0.5  # A word that gives a missing count this much of its attention stands for it.
-_DIAGONAL, _DIAGONAL_WIDTH = 0.02, 0.2
-_DECAY = 0.4  # How much less each further word counts in placing something next to its neighbours.
-
-
-def place(
-    words: Words, shown: Shown, target: Words, places: tf.Tensor, attention: Callable[[], tf.Tensor]
-) -> tuple[tf.Tensor, tf.Tensor]:
-    """A key for each source word. Sorted by it, tags are nested as in the source, and marks keep their order.
-
-    A key is `SLOTS_PER_GAP` times the word's gap, plus its slot there. With attention on equal words:
-
-    "one <b> two </b>" and the translation "two one" -> `<b>` gets gap 0, and `</b>` gap 1
-
-    Args:
-        places: the target word that stands for each source word, or -1.
-        attention: gives the model's attention from target words to source words. It is called only if needed.
-
-    Returns:
-        The keys, and `places` with the word in which the model has spelt out a count, as "un" for 1.
-    """
-    length, order = tf.size(target.texts), tf.range(tf.size(places))
-    is_seen = ~shown.are(ShownAs.NOTHING)
-    seen_before = tf.cumsum(tf.cast(is_seen, tf.int32), exclusive=True)
-    at_start = ~is_seen & (seen_before == 0)
-    at_end = ~is_seen & (seen_before == tf.reduce_sum(tf.cast(is_seen, tf.int32)))
-    partners = _partners(words)
-
-    def by_alignment() -> tuple[tf.Tensor, tf.Tensor]:
-        alignment = _alignment(attention(), words, shown, target, places)
-        # A note on a word is placed as if it closed a pair around that word.
-        is_note = words.are(WordKind.MARK) & words.touches(r"\pL") & contains(words.texts, _NOTE)
-        others = tf.where(is_note, order - 1, partners)
-        starts, ends = _intervals(alignment, tf.minimum(order, others), tf.maximum(order, others))
-        encloses_words = tf.not_equal(seen_before, tf.gather(seen_before, others))
-        of_pairs = tf.where(order < others, starts, ends)
-        # In "d'un", the elided word attends to the count as much as the one that spells it.
-        is_whole = contains(target.texts, r"^\pL") & ~contains(following(target.texts, ""), "^['’]")
-        # A model may also drop the count. Then it is the counted noun that attends to it, and that must stay.
-        is_noun = tf.one_hot(following(tf.argmax(alignment, 1, tf.int32), -1), length, True, False)
-        shares = tf.where(is_whole & ~is_noun, alignment, 0.0)
-        is_spelt = may_be_spelt(words, shown) & (places < 0) & (tf.reduce_max(shares, 1) > _SPELT_SHARE)
-        gaps = tf.where(encloses_words, of_pairs, _points(alignment, seen_before, is_seen))
-        return gaps, tf.where(is_spelt, tf.argmax(shares, 1, tf.int32), places)
-
-    is_open_question = ~words.are(WordKind.PLAIN) & (places < 0) & ~at_start & ~at_end
-    # A pair that touches only one end of the sentence may move away from it.
-    is_fixed = (at_start | at_end) & tf.gather(at_start | at_end, partners)
-    is_needed = tf.reduce_any(is_open_question) & (length > 0)
-    gaps, places = tf.cond(is_needed, by_alignment, lambda: (tf.zeros_like(order), places))
-    gaps = tf.where(is_fixed, tf.where(at_start, 0, length), gaps)
-    keys = tf.where(places >= 0, SLOTS_PER_GAP * places + 2, SLOTS_PER_GAP * gaps + 1)
-    return _well_nested(words, keys, partners), places
-
-
-def _partners(words: Words) -> tf.Tensor:
-    """For each tag, the other tag of its pair. A word that has none in this sentence gets its own index."""
-    is_open, is_close = words.are(WordKind.OPEN), words.are(WordKind.CLOSE)
-    depths = tf.cumsum(tf.cast(is_open, tf.int32) - tf.cast(is_close, tf.int32))
-    order = tf.range(tf.size(depths))
-    could_close = (
-        is_open[:, None] & is_close & (order > order[:, None]) & tf.equal(depths, depths[:, None] - 1)
-    )
-    closes = could_close & (tf.cumsum(tf.cast(could_close, tf.int32), 1) == 1)
-    distances = tf.where(closes, order - order[:, None], 0)
-    return order + tf.reduce_sum(distances, 1) - tf.reduce_sum(distances, 0)
-
-
-def _alignment(
-    attention: tf.Tensor, words: Words, shown: Shown, target: Words, places: tf.Tensor
-) -> tf.Tensor:
-    """Attention, corrected by copied words and by the glossary, and by word order where it says nothing."""
-    seen, length = tf.cast(~shown.are(ShownAs.NOTHING), tf.float32), tf.size(target.texts)
-    source_shares = (tf.cumsum(seen) - 0.5) / tf.maximum(tf.reduce_sum(seen), 1.0)
-    target_shares = (tf.cast(tf.range(length), tf.float32) + 0.5) / tf.cast(length, tf.float32)
-    nearness = tf.exp(-tf.abs(source_shares[:, None] - target_shares) / _DIAGONAL_WIDTH) * seen[:, None]
-    is_same = tf.equal(lower(tf.strings.strip(shown.texts))[:, None], lower(target.texts))
-    is_stand_in = tf.equal(places[:, None], tf.range(length))
-    # A word that draws attention from everywhere, as a full stop does, says little about any one word.
-    attention = _normalized(attention)
-    attention = (attention / (tf.reduce_sum(attention, 1, keepdims=True) + _DAMPING)) ** _SHARPNESS
-    weights = _normalized(attention) * (1 + 4 * tf.cast(is_same, tf.float32))
-    weights += _DIAGONAL * _normalized(nearness)
-    weights += _SAME_WORD * tf.cast(is_same, tf.float32) * nearness
-    # A term's translation stands for that term, wherever the model looked while a prefix made it write that.
-    is_term = words.are(WordKind.TERM)[:, None] & tf.equal(lower(words.texts)[:, None], lower(target.texts))
-    weights += 100 * _normalized(tf.where(is_term, weights, 0.0))
-    return _normalized(weights + 100 * tf.cast(is_stand_in, tf.float32))
-
-
-def _normalized(weights: tf.Tensor) -> tf.Tensor:
-    return weights / tf.maximum(tf.reduce_sum(weights, 0), 1e-9)
-
-
-def _intervals(alignment: tf.Tensor, firsts: tf.Tensor, lasts: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """For each range of source words, the gaps around the target words that attend more to it than not."""
-    totals = tf.cumsum(alignment, 0, exclusive=True)
-    shares = tf.gather(totals, lasts) - tf.gather(totals, firsts)
-    gains = tf.pad(tf.cumsum(shares - 0.5, 1), [(0, 0), (1, 0)])
-    is_before = tf.range(tf.shape(gains)[1]) <= tf.argmax(shares, 1, tf.int32)[:, None]
-    starts = tf.argmin(tf.where(is_before, gains, gains.dtype.max), 1, tf.int32)
-    return starts, tf.argmax(tf.where(is_before, gains.dtype.min, gains), 1, tf.int32)
-
-
-def _points(alignment: tf.Tensor, seen_before: tf.Tensor, is_seen: tf.Tensor) -> tf.Tensor:
-    """For each source word, the gap that best parts the words on its left from those on its right."""
-    offsets = tf.cast(seen_before[:, None] - seen_before, tf.float32) - 0.5
-    sides = tf.sign(offsets) * _DECAY ** tf.abs(offsets) * tf.cast(is_seen, tf.float32)
-    return tf.argmax(tf.pad(tf.cumsum(tf.matmul(sides, alignment), 1), [(0, 0), (1, 0)]), 1, tf.int32)
-
-
-def _in_source_order(keys: tf.Tensor, chosen: tf.Tensor) -> tf.Tensor:
-    """Deal out the keys of the chosen words again, lowest first."""
-    values = select(keys, chosen)
-    ascending = -tf.math.top_k(-values, tf.size(values)).values
-    return tf.tensor_scatter_nd_update(keys, indices_of(chosen)[:, None], ascending)
-
-
-def _well_nested(words: Words, keys: tf.Tensor, partners: tf.Tensor) -> tf.Tensor:
-    """Change the keys as little as will leave each tag and span inside the same pairs of tags.
-
-    If no smaller change does that, they take their order in the source, which always does.
-    """
-    order = tf.range(tf.size(keys))
-    is_tag, is_mark = words.are(WordKind.OPEN, WordKind.CLOSE), words.are(WordKind.MARK)
-    is_checked = is_tag | is_mark | words.are(WordKind.SPAN, WordKind.COUNT)
-    keys = _in_source_order(_in_source_order(keys, is_mark), is_positional_placeholder(words))
-    is_lone = is_tag & tf.equal(partners, order)
-
-    def precedes(keys: tf.Tensor) -> tf.Tensor:
-        return (keys[:, None] < keys) | (tf.equal(keys[:, None], keys) & (order[:, None] < order))
-
-    def is_right(keys: tf.Tensor) -> tf.Tensor:
-        is_swapped = tf.not_equal(precedes(keys), precedes(order))
-        # A word has entered or left a pair if it has passed just one of the two tags.
-        is_wrong = tf.not_equal(is_swapped, tf.gather(is_swapped, partners)) | (is_swapped & is_lone[:, None])
-        return ~tf.reduce_any(is_wrong & is_checked)
-
-    closes_first = keys - tf.cast((partners < order) & (keys > tf.gather(keys, partners)), tf.int32)
-    chosen = _in_source_order(keys, is_checked)
-    for better in (_in_source_order(keys, is_tag | is_mark), closes_first, keys):
-        chosen = tf.where(is_right(better), better, chosen)
-    return chosen

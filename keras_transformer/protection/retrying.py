@@ -17,13 +17,24 @@ from keras_transformer.protection.spans import POSITIONAL
 from keras_transformer.protection.words import (
     GUARDED,
     SPACED,
+    Lexicon,
     WordKind,
     Words,
     capitalized,
     number_keys,
     split_words,
 )
-from keras_transformer.text.markers import CUT, contains, following, indices_of, join, matches, rewrite
+from keras_transformer.text.markers import (
+    CUT,
+    contains,
+    following,
+    indices_of,
+    join,
+    matches,
+    previous,
+    rewrite,
+    sum_before,
+)
 from keras_transformer.text.sentences import Translations
 
 
@@ -47,6 +58,8 @@ _FORMS = {
     WordKind.COUNT: [ShownAs.DIGITS, ShownAs.CODE, ShownAs.NOTHING, ShownAs.NOTHING],
 }
 _TIDY = (("  +", " "), (r" ([.,;:!?)])( |$)", r"\1\2"))  # For the spaces that a word leaves behind.
+_LONG_SENTENCE = 16  # Of words and signs. A model seldom skips a passage of a shorter one.
+_FREQUENT_COST = 9.2  # By `Lexicon.cost`, that of a vocabulary's first 500 tokens.
 
 
 class Shown(NamedTuple):
@@ -78,6 +91,7 @@ def search_until_kept(
     protected: Protected,
     prefixes: Prefixes,
     search: Callable[[tf.Tensor, tf.Tensor], Translations],
+    lexicon: Lexicon,
     n: tf.Tensor,
     run: Run,
     report: Callable[[Protected, Attempt], None] | None = None,
@@ -90,7 +104,7 @@ def search_until_kept(
     """
 
     def one_round(attempt: Attempt) -> Attempt:
-        planned, inputs, beginnings = run(_next_inputs, protected, prefixes, attempt)
+        planned, inputs, beginnings = run(_next_inputs, protected, prefixes, attempt, lexicon=lexicon)
         found = search(inputs, beginnings)
         attempt, to_review = run(_with_translations, protected, attempt, planned, found)
         attempt = for_each(
@@ -117,13 +131,20 @@ def _before_first_round(protected: Protected, n: tf.Tensor) -> Attempt:
 
 
 def _next_inputs(
-    protected: Protected, prefixes: Prefixes, attempt: Attempt
+    protected: Protected, prefixes: Prefixes, attempt: Attempt, *, lexicon: Lexicon
 ) -> tuple[Attempt, tf.Tensor, tf.Tensor]:
     """Show each lost word in its next form. Also gives the inputs, empty unless due, and their prefixes."""
     words, sentences = protected.words, protected.sentences
     failures = attempt.failures + tf.cast(attempt.is_lost, tf.int32)
     shown = show(words, protected.digits, failures)
-    inputs = join(shown.texts, words.sentences, tf.size(sentences.rows))
+    is_skipped = words.are(WordKind.NUMBER, WordKind.TIME) & tf.equal(failures, 2)
+    is_divided = protected.any_word(is_skipped) & ~prefixes.is_continued
+    texts = tf.cond(
+        tf.reduce_any(is_divided),
+        lambda: _in_halves(words, shown.texts, is_divided, lexicon),
+        lambda: shown.texts,
+    )
+    inputs = join(texts, words.sentences, tf.size(sentences.rows))
     inputs = tf.where(protected.any_word(shown.are(ShownAs.NOTHING)), rewrite(inputs, _TIDY), inputs)
     inputs = tf.strings.strip(inputs)
     inputs = tf.where(
@@ -136,6 +157,28 @@ def _next_inputs(
     is_open = protected.any_word(shown.are(ShownAs.NOTHING) & words.are(*GUARDED))
     beginnings = tf.where(is_open, tf.strings.strip(beginnings), beginnings)
     return planned, tf.where(attempt.is_due, inputs, ""), beginnings
+
+
+def _in_halves(words: Words, texts: tf.Tensor, is_divided: tf.Tensor, lexicon: Lexicon) -> tf.Tensor:
+    """Make two sentences of a long one, since a number that is lost twice is in a passage that is skipped.
+
+    The second begins near the middle: after a comma, or else with a frequent word that follows a number or
+    a bracket. "... at up to 130mph (210km/h) with a hot drink ..." -> "... (210km/h). With a hot drink ..."
+    """
+    owners, ones = words.sentences, tf.ones_like(words.sentences)
+    lengths = tf.gather(tf.math.segment_sum(ones, owners), owners)
+    distances = tf.abs(sum_before(ones, owners) / lengths - 0.5)  # From the middle.
+    may_begin = tf.gather(is_divided, owners) & (lengths >= _LONG_SENTENCE) & (distances <= 0.3)
+    may_begin &= words.are(WordKind.PLAIN) & matches(texts, r" \p{Ll}+")
+    after_comma = matches(previous(texts, ""), " ?[,;:]")
+    after_number = previous(words.are(WordKind.NUMBER, WordKind.TIME) | (texts == ")"), False)
+    is_frequent = lexicon.cost(tf.where(may_begin & after_number, words.readings, "")) < _FREQUENT_COST
+    may_begin &= after_comma | (after_number & is_frequent)
+    costs = tf.where(may_begin, distances + tf.cast(~after_comma, tf.float64), tf.float64.max)
+    is_best = may_begin & tf.equal(costs, tf.gather(tf.math.segment_min(costs, owners), owners))
+    begins = is_best & tf.equal(sum_before(tf.cast(is_best, tf.int32), owners), 0)
+    texts = tf.where(following(begins & after_comma, False), "", texts)
+    return tf.where(begins, ". " + capitalized(words.readings), texts)
 
 
 def _with_translations(

@@ -18,7 +18,7 @@ from keras_transformer.translation.allowance import RowAllowance
 from keras_transformer.translation.explaining import Explanation
 from keras_transformer.translation.row_options import RowOptions
 from keras_transformer.translation.running import Runner
-from keras_transformer.translation.scoring import Aligner
+from keras_transformer.translation.scoring import ModelAligner
 from keras_transformer.translation.searching import PlainSentences, TextModel
 from keras_transformer.translation.verifying import search_until_faithful
 
@@ -57,8 +57,8 @@ class Pipeline:
             )
 
         report = self.explanation.note_losses if self.explanation else None
-        attempt = search_until_kept(protected, prefixes, search, self.n, run, report)
-        restored = restore(protected, prefixes, attempt, Aligner(self.model), run)
+        attempt = search_until_kept(protected, prefixes, search, self.model.lexicon, self.n, run, report)
+        restored = restore(protected, prefixes, attempt, ModelAligner(self.model), run)
         return run(join_texts, protected, prefixes, restored)
 
     def search(self, texts: tf.Tensor, options: RowOptions, owners: tf.Tensor) -> Translations:

@@ -84,13 +84,12 @@ def _count_batch(chosen: tf.Tensor, pairs: TokenizedPairs, *, model: TextModel) 
 
 
 @dataclasses.dataclass(frozen=True)
-class Aligner:
-    """Finds the source words to which each word of a translation attends, by running the model over both."""
+class ModelAligner:
+    """The `Aligner` of protection, which runs the model over a sentence and its translation."""
 
     model: TextModel
 
-    def __call__(self, source_words: tf.Tensor, target_words: tf.Tensor) -> tf.Tensor:
-        """`(source words, target words)`, for words that each begin with the space before them."""
+    def attention(self, source_words: tf.Tensor, target_words: tf.Tensor) -> tf.Tensor:
         model, first = self.model, tf.constant([0])
         sources, source_overlaps = self._tokens(source_words, False)
         targets, target_overlaps = self._tokens(target_words, True)
@@ -104,6 +103,13 @@ class Aligner:
         return tf.matmul(
             tf.matmul(source_overlaps, attention, transpose_b=True), target_overlaps, transpose_b=True
         )
+
+    def log_probabilities(self, source_words: tf.Tensor, translations: tf.Tensor) -> tf.Tensor:
+        model, order = self.model, tf.range(tf.size(translations))
+        sources, _ = model.encode(one_line(tf.strings.reduce_join(source_words))[None], _MAX_ALIGNED_TOKENS)
+        targets, _ = model.encode(one_line(translations), _MAX_ALIGNED_TOKENS, target=True)
+        source_ids = model.encoder_inputs(sources, tf.zeros_like(order))
+        return tf.reduce_sum(model.log_probabilities(source_ids, model.padded(targets, order)), 1)
 
     def _tokens(self, words: tf.Tensor, target: bool) -> tuple[TokenLists, tf.Tensor]:
         """The tokens of a sentence, and `(words, tokens)`: the share of each token that lies in each word."""

@@ -1,5 +1,6 @@
 """Google's T5 weights, against `transformers`. The sentences are our own."""
 
+import re
 import subprocess
 import sys
 
@@ -117,6 +118,21 @@ def test_new_letters_are_told_apart_before_any_training():
     assert min(with_a) > max(with_o)
     # A short run shifts the odds of all words towards the commoner letter, which must not close the gap.
     assert np.mean(with_a) - np.mean(with_o) > 1.5
+
+
+def test_t5s_own_faults_are_repaired():
+    fined = "A driver has been fined £2,000 after a fall of 300ft (91m) in 2009"
+    cases = [
+        ("The bus was late.", "", "Der Bus war .*"),
+        ("Does it hurt?", "", "[A-Z].* es\\?"),
+        ("The fridge was loud.", "Das ", "Das Kühlschrank war laut."),
+        ("The end of {n, plural, one {# hour}}", "", "{n, plural, one {Ende # Stunde}}"),
+        (f"{fined} with a child asleep on the back seat.", "", ".* Geldstrafe von £2,000 .*"),
+    ]
+    sources, prefixes, patterns = zip(*cases, strict=True)
+    translator = import_pretrained("google-t5/t5-small", target_language="de")
+    for pattern, found in zip(patterns, translator.translate(sources, prefixes=prefixes), strict=True):
+        assert re.fullmatch(pattern, found)
 
 
 def test_ctranslate2_translates_alike(ours, name, their_greedy, tmp_path):

@@ -34,10 +34,16 @@ def lexicon():
 
 @pytest.fixture
 def through(lexicon, monkeypatch):
-    """Translates by a function of a sentence, with attention on equal words. Also gives what that saw."""
+    """Translates by a function of a sentence, with attention on equal words. Also gives what that saw.
 
-    def run(texts, model=str, align=_equal_words, glossary=None, prefixes=None, **options):
-        seen = []
+    Of other translations, the model finds those likely that are `fluent`.
+    """
+
+    def run(texts, model=str, align=_equal_words, glossary=None, prefixes=None, fluent=(), **options):
+        def log_probabilities(_, choices):
+            return tf.constant([0.0 if text.decode() in fluent else -9.0 for text in choices.numpy()])
+
+        seen, aligner = [], types.SimpleNamespace(attention=align, log_probabilities=log_probabilities)
 
         class Scripted(pipeline.Pipeline):
             def search(self, texts, options, owners):
@@ -50,7 +56,7 @@ def through(lexicon, monkeypatch):
                 outputs = tf.constant(outputs)
                 return Translations.empty(len(sentences), 1)._replace(texts=outputs)
 
-        monkeypatch.setattr(pipeline, "Aligner", lambda _: align)
+        monkeypatch.setattr(pipeline, "ModelAligner", lambda _: aligner)
         words = types.SimpleNamespace(lexicon=lexicon, valid_rows=lambda texts: (texts, False))
         options, terms = SearchOptions(**options), Glossary.of(glossary or {})
         translate = Scripted(words, Runner(None, None), options, terms, tf.constant(1))
@@ -559,12 +565,54 @@ def test_the_elided_word_before_a_spelt_count_stays(through):
     assert found == "{n, plural, one {Vu d’# chien}}"
 
 
-def test_a_noun_that_attends_to_a_dropped_count_stays(through):
+@pytest.mark.parametrize("share", [0.6, 0.9])
+def test_a_noun_that_attends_to_a_dropped_count_stays(through, share):
     def align(source, target):
-        return tf.transpose(tf.constant([[0, 1, 0, 0], [0, 0, 0.6, 0.4]]))
+        return tf.transpose(tf.constant([[0, 1, 0, 0], [0, 0, share, 1 - share]]))
 
-    (found,), _ = through(["We saw {n, plural, one {# dog}}"], lambda _: "Vu chien", align)
+    text = "We saw {n, plural, one {# dog}}"
+    (found,), _ = through([text], lambda _: "Vu chien", align, fluent=["Vu 1 chien"])
     assert found in ("{n, plural, one {Vu # chien}}", "{n, plural, one {Vu chien #}}")
+
+
+def test_a_spelt_count_need_not_have_most_of_its_words_attention(through):
+    def align(source, target):
+        return tf.transpose(tf.constant([[1, 0, 0, 0], [0, 0.6, 0.3, 0.1], [0, 0, 0.1, 0.9]]))
+
+    text = "End of {n, plural, one {# day}}"
+    (found,), _ = through([text], lambda _: "Ende eines Tages", align, fluent=["Ende 1 Tages"])
+    assert found == "{n, plural, one {Ende # Tages}}"
+
+
+def _skipping(sentence):
+    """A model that leaves out what a sentence has beyond its first twelve words."""
+    return " ".join(" ".join(part.split()[:12]) for part in re.split(r"(?<=\.) ", sentence))
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (
+            "We saw a red dog in the snow, and a cat, and the dog runs in 1,250 cats.",
+            "We saw a red dog in the snow. And a cat, and the dog runs in 1,250 cats.",
+        ),
+        (
+            "We saw a red dog in the snow of 1999 in the red snow and a cat in 1,250 dogs.",
+            "We saw a red dog in the snow of 1999. In the red snow and a cat in 1,250 dogs.",
+        ),
+    ],
+)
+def test_a_sentence_of_which_the_model_skips_a_number_is_translated_in_halves(through, text, expected):
+    kept = "We saw 1,250 dogs, and a cat, and a red dog."
+    found, seen = through([kept, text], _skipping)
+    assert (found, len(seen)) == ([kept, expected], 4)
+
+
+@pytest.mark.parametrize("written", ["We saw 1 000 dogs", "We saw dogs", "dogs 7"])
+def test_a_number_that_is_put_back_never_runs_into_another(through, written):
+    (found,), _ = through(["We saw 1,000 at 130 or 210 dogs"], lambda _: written)
+    assert {"130", "210"} <= set(re.findall(r"\d+", found))
+    assert not re.search(r"\d[ ,.]?(130|210)|(130|210)[ ,.]?\d", found)
 
 
 def test_many_arguments_do_not_multiply_without_bound():

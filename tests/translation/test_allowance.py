@@ -6,7 +6,8 @@ import tensorflow as tf
 
 from keras_transformer.convert.saved_model import Service
 from keras_transformer.engines.engine import Hypotheses
-from keras_transformer.translation import allowance, pipeline
+from keras_transformer.translation import allowance
+from keras_transformer.translation.scoring import ModelAligner
 from keras_transformer.translation.searching import TextModel
 
 ALLOWANCE = 5100  # For rows of 100 tokens.
@@ -26,7 +27,7 @@ def serve(translator, monkeypatch):
 
         searches = []
         monkeypatch.setattr(TextModel, "search", search)
-        monkeypatch.setattr(pipeline, "Aligner", lambda _: lambda *words: tf.zeros(list(map(len, words))))
+        monkeypatch.setattr(ModelAligner, "attention", lambda _, *words: tf.zeros(list(map(len, words))))
         chosen = translator.options.replace(**{"max_row_tokens": 100, "verify": False, **exported})
         outputs = Service(translator._stored(chosen)).translate_with_options(
             tf.constant(texts), tf.constant([options] * len(texts))
