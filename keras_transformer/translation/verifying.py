@@ -104,19 +104,21 @@ class Verification(NamedTuple):
     rounds: tf.Tensor
     is_due: tf.Tensor  # For each sentence: it is translated in the next round.
     best: Judged
-    free: Judged  # The translations of the `_FREE_ROUND`.
+    free: tf.Tensor  # For each sentence: its translation in the `_FREE_ROUND` if that was sound, or else "".
+    is_swapped: tf.Tensor  # For each sentence: after its prefix, the model writes another subject.
 
 
 class _Candidates(NamedTuple):
     """The translations of one round, without their lead-in. The next fields are `(sentences, n)`."""
 
     translations: Translations
-    log_probabilities: tf.Tensor
+    log_probabilities: tf.Tensor  # Given the source, by the search's score.
     has_lead_in: tf.Tensor
     has_prefix: tf.Tensor  # It begins with the user's prefix, if there is one.
     is_usable: tf.Tensor
     is_short: tf.Tensor
-    is_scored: tf.Tensor  # (2, sentences, n): it is scored given an empty source, and given its own.
+    is_suspect: tf.Tensor  # It is scored given an empty source.
+    is_rescored: tf.Tensor  # It is scored given its source too, since the search's score leaves out a prefix.
 
 
 # It is told the sentences as the model saw them, what came of them, and the state after that round.
@@ -157,7 +159,8 @@ def _before_first_round(sentences: PlainSentences, n: tf.Tensor) -> Verification
     nothing = Judged(
         Translations.empty(count, n), tf.zeros((count,)), tf.fill((count,), Verdict.UNUSABLE.value)
     )
-    return Verification(tf.constant(0), tf.fill((count,), True), nothing, nothing)
+    is_due = tf.fill((count,), True)
+    return Verification(tf.constant(0), is_due, nothing, tf.fill((count,), ""), ~is_due)
 
 
 def _with_lead_in(sentences: PlainSentences, state: Verification) -> PlainSentences:
@@ -184,44 +187,55 @@ def _candidates(
     model: TextModel,
 ) -> tuple[_Candidates, tuple[tf.Tensor, tf.Tensor, RowOptions]]:
     """Take the lead-in off the translations. Also gives the pairs that must be scored to judge them."""
-    options, shape, is_retry = sentences.options, tf.shape(found.scores), state.rounds > 0
+    options, is_retry = sentences.options, state.rounds > 0
     tags, bodies = take_language_tags(sentences.lines)
-    # The search has already scored each translation given its source, and divided by the length penalty.
-    tokens, _ = model.encode(tf.reshape(found.texts, (-1,)), tf.int32.max, target=True)
-    lengths = tf.cast(tf.reshape(tokens.lengths + 1, shape), tf.float32)
-    totals = found.scores * length_penalty(lengths, options.number("length_penalty", tf.float32)[:, None])
-
-    lead_in = tf.gather(LEAD_INS, state.rounds)
-    size = tf.strings.length(lead_in)
-    has_lead_in = tf.equal(tf.strings.substr(found.texts, 0, size), lead_in)
-    texts = tf.strings.substr(tf.where(has_lead_in, found.texts, lead_in + found.texts), size, -1)
-    is_usable = ~is_retry | (has_lead_in & ~copies_source(bodies, texts) & ~found.truncated[:, None])
     prefixes, is_forced = sentences.prefixes.texts[:, None], tf.not_equal(shown.prefixes.texts, "")[:, None]
-    # After a lead-in, a model may go on in lower case. A name such as "iPhone" stays as it is.
-    had_capital = contains(state.best.translations.texts[:, :1], r"^\p{Lu}") & ~is_forced
-    texts = tf.where(had_capital & contains(texts, r"^\p{Ll}+(?:\PL|$)"), capitalized(texts), texts)
+    texts, has_lead_in = _without_lead_in(found.texts, state, is_forced)
     has_prefix = is_forced | tf.equal(prefixes + _after(prefixes, texts), texts)
+    is_usable = ~is_retry | (has_lead_in & ~copies_source(bodies, texts) & ~found.truncated[:, None])
 
-    is_short = lengths <= _SHORT_TOKENS
-    # The search's score leaves out a forced prefix. A user answers for that, and the model for the rest.
-    forced = tf.strings.length(shown.prefixes.texts)[:, None] / tf.maximum(tf.strings.length(found.texts), 1)
-    own_lengths = tf.maximum(lengths * (1 - tf.cast(forced, tf.float32)), tf.minimum(lengths, _LEAST_TOKENS))
-    is_unsure = -totals > own_lengths * tf.where(is_short, _SURE_COST, _SURE_COST_IF_LONG)
+    totals, is_short, is_unsure = _first_look(found, shown, model)
     # A cut translation is flagged already, and a sample is meant to be a draw from the model as it is.
     is_open = state.is_due & ~found.truncated & tf.equal(options.number("temperature", tf.float32), 0)
-    # A doubtful translation is judged as a whole, so one with a prefix is scored given its source again.
-    is_suspect = is_open[:, None] & is_usable & (is_unsure | is_retry)
-    is_scored = tf.stack([is_suspect, is_suspect & is_forced]) & (found.scores > IMPOSSIBLE / 2)
-    chosen = tf.where(is_scored)
+    is_suspect = is_open[:, None] & is_usable & (is_unsure | is_retry) & (found.scores > IMPOSSIBLE / 2)
+    is_rescored = is_suspect & is_forced
+
     # An empty source keeps its language tag, without which the model could not know what to write in.
-    pairs = (
-        tf.gather_nd(tf.stack([tags, shown.lines]), chosen[:, :2]),
-        tf.gather_nd(tf.stack([texts, found.texts]), chosen),
-        options.at(chosen[:, 1]),
-    )
-    return _Candidates(
-        found._replace(texts=texts), totals, has_lead_in, has_prefix, is_usable, is_short, is_scored
-    ), pairs
+    sources, targets = tf.stack([tags, shown.lines]), tf.stack([texts, found.texts])
+    chosen = tf.where(tf.stack([is_suspect, is_rescored]))  # Each is a kind of pair, a sentence and a rank.
+    pairs = tf.gather_nd(sources, chosen[:, :2]), tf.gather_nd(targets, chosen), options.at(chosen[:, 1])
+    flags = has_lead_in, has_prefix, is_usable, is_short, is_suspect, is_rescored
+    return _Candidates(found._replace(texts=texts), totals, *flags), pairs
+
+
+def _without_lead_in(
+    texts: tf.Tensor, state: Verification, is_forced: tf.Tensor
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """Take this round's lead-in off `(sentences, n)` translations. Also gives which of them had it.
+
+    "2.1 tut es weh?" -> "Tut es weh?", if the best so far has a capital. A name such as "iPhone" stays.
+    """
+    lead_in = tf.gather(LEAD_INS, state.rounds)
+    rests = _after(lead_in, texts)
+    has_lead_in = tf.equal(lead_in + rests, texts)
+    texts = tf.where(has_lead_in, rests, texts)
+    had_capital = contains(state.best.translations.texts[:, :1], r"^\p{Lu}") & ~is_forced
+    lost_capital = had_capital & contains(texts, r"^\p{Ll}+(?:\PL|$)")
+    return tf.where(lost_capital, capitalized(texts), texts), has_lead_in
+
+
+def _first_look(
+    found: Translations, shown: PlainSentences, model: TextModel
+) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+    """By the search's scores: each log-probability, which translations are short, and which are costly."""
+    tokens, _ = model.encode(tf.reshape(found.texts, (-1,)), tf.int32.max, target=True)
+    lengths = tf.cast(tf.reshape(tokens.lengths + 1, tf.shape(found.scores)), tf.float32)
+    exponents = shown.options.number("length_penalty", tf.float32)[:, None]
+    totals, is_short = found.scores * length_penalty(lengths, exponents), lengths <= _SHORT_TOKENS
+    # The score leaves out a forced prefix. A user answers for that, and the model for the rest.
+    forced = tf.strings.length(shown.prefixes.texts)[:, None] / tf.maximum(tf.strings.length(found.texts), 1)
+    own_lengths = tf.maximum(lengths * (1 - tf.cast(forced, tf.float32)), tf.minimum(lengths, _LEAST_TOKENS))
+    return totals, is_short, -totals > own_lengths * tf.where(is_short, _SURE_COST, _SURE_COST_IF_LONG)
 
 
 def _after(prefixes: tf.Tensor, texts: tf.Tensor) -> tf.Tensor:
@@ -250,35 +264,46 @@ def _judge(
     state: Verification, candidates: _Candidates, scores: PairScores, prefixes: tf.Tensor
 ) -> tuple[Judged, Verification]:
     """Keep the better of each sentence's translations. It is due again while that may be invented."""
-    found, totals, has_lead_in, has_prefix, is_usable, is_short, is_scored = candidates
+    old, found = state.best, candidates.translations
+    is_repeated = tf.equal(found.texts, old.translations.texts[:, :1])
+    gains, own_verdicts = _weigh(candidates, scores, state.rounds > 0, is_repeated)
+    verdicts = tf.where(candidates.has_prefix, own_verdicts, Verdict.UNUSABLE.value)
+    new = Judged(_without_invented(found, verdicts), gains[:, 0], verdicts[:, 0])
+
+    is_sound, is_same = new.verdicts < Verdict.INVENTED.value, is_repeated[:, 0]
+    is_better = (old.verdicts >= Verdict.INVENTED.value) | ((new.gains > old.gains + _BETTER_GAIN) & ~is_same)
+    is_better |= state.is_swapped & tf.equal(new.verdicts, Verdict.FAITHFUL.value)
+    is_taken = state.is_due & (tf.equal(state.rounds, 0) | (is_sound & is_better))
+    best = old.replaced(is_taken, new)
+    # A doubt is settled once a sound retry gives the same translation, or none that is better. Nor is it
+    # worth another lead-in if the model has dropped this one.
+    is_settled = is_sound & (is_same | ~is_taken)
+    is_settled |= ~candidates.has_lead_in[:, 0] & tf.equal(best.verdicts, Verdict.DOUBTFUL.value)
+    is_due = state.is_due & (best.verdicts > Verdict.FAITHFUL.value) & ~is_settled
+    is_due &= state.rounds + 1 < len(LEAD_INS)
+
+    is_free = tf.equal(state.rounds, _FREE_ROUND) & (own_verdicts[:, 0] < Verdict.INVENTED.value)
+    free = tf.where(is_free, found.texts[:, 0], state.free)
+    best, is_swapped = _with_own_subject(best, found.texts[:, 0], free, prefixes, state, is_due)
+    return new, Verification(state.rounds + 1, is_due, best, free, is_swapped)
+
+
+def _weigh(
+    candidates: _Candidates, scores: PairScores, is_retry: tf.Tensor, is_repeated: tf.Tensor
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """The gain and the `Verdict` of each candidate, given the scores of the pairs that it asked for."""
+    is_scored = tf.stack([candidates.is_suspect, candidates.is_rescored])
 
     def in_place(values: tf.Tensor, default: float) -> tf.Tensor:
         return tf.reshape(spread(values, tf.reshape(is_scored, (-1,)), default), tf.shape(is_scored))
 
     without_source, with_source = tf.unstack(in_place(scores.log_probability, 0.0), 2)
+    with_source = tf.where(candidates.is_rescored, with_source, candidates.log_probabilities)
     counts = in_place(tf.cast(scores.token_count, tf.float32), 1.0)[0]
-    is_suspect, is_rescored = tf.unstack(is_scored, 2)
-    evidence = Evidence(-tf.where(is_rescored, with_source, totals) / counts, -without_source / counts)
-    is_repeated = tf.equal(found.texts, state.best.translations.texts[:, :1])
-    verdicts = verdicts_on(evidence, is_short, state.rounds > 0, is_new_ending=is_rescored & ~is_repeated)
-    verdicts = tf.where(is_suspect, verdicts, Verdict.FAITHFUL.value)
-    verdicts = tf.where(is_usable, verdicts, Verdict.UNUSABLE.value)
-    as_written = Judged(found, evidence.gain[:, 0], verdicts[:, 0])
-    verdicts = tf.where(has_prefix, verdicts, Verdict.UNUSABLE.value)
-    new = Judged(_without_invented(found, verdicts), evidence.gain[:, 0], verdicts[:, 0])
-
-    old, is_sound = state.best, new.verdicts < Verdict.INVENTED.value
-    is_same = is_repeated[:, 0]
-    is_better = (old.verdicts >= Verdict.INVENTED.value) | ((new.gains > old.gains + _BETTER_GAIN) & ~is_same)
-    is_taken = state.is_due & (tf.equal(state.rounds, 0) | (is_sound & is_better))
-    free = state.free.replaced(state.is_due & tf.equal(state.rounds, _FREE_ROUND), as_written)
-    best = _with_own_subject(old.replaced(is_taken, new), free, prefixes)
-    # A doubt is settled once a sound retry gives the same translation, or none that is better. Nor is it
-    # worth another lead-in if the model has dropped this one.
-    is_settled = is_sound & (is_same | ~is_taken)
-    is_settled |= ~has_lead_in[:, 0] & tf.equal(best.verdicts, Verdict.DOUBTFUL.value)
-    is_due = state.is_due & (best.verdicts > Verdict.FAITHFUL.value) & ~is_settled
-    return new, Verification(state.rounds + 1, is_due & (state.rounds + 1 < len(LEAD_INS)), best, free)
+    evidence = Evidence(-with_source / counts, -without_source / counts)
+    verdicts = verdicts_on(evidence, candidates.is_short, is_retry, candidates.is_rescored & ~is_repeated)
+    verdicts = tf.where(candidates.is_suspect, verdicts, Verdict.FAITHFUL.value)
+    return evidence.gain, tf.where(candidates.is_usable, verdicts, Verdict.UNUSABLE.value)
 
 
 def verdicts_on(
@@ -308,12 +333,28 @@ def _without_invented(found: Translations, verdicts: tf.Tensor) -> Translations:
     return found._replace(texts=tf.gather(texts, order, batch_dims=1), scores=scores)
 
 
-def _with_own_subject(best: Judged, free: Judged, prefixes: tf.Tensor) -> Judged:
-    """Where a prefix has made the model swap the subject, go on as its sound translation without one does."""
-    found = best.translations
-    mended, is_swapped = mend_subjects(prefixes, found.texts[:, 0], free.translations.texts[:, 0])
-    is_swapped &= free.verdicts < Verdict.INVENTED.value
-    return best.replaced(is_swapped, free._replace(translations=_only(mended, found)))
+def _with_own_subject(
+    best: Judged,
+    latest: tf.Tensor,
+    free: tf.Tensor,
+    prefixes: tf.Tensor,
+    last: Verification,
+    is_due: tf.Tensor,
+) -> tuple[Judged, tf.Tensor]:
+    """Where a prefix has made the model swap the subject, go on as the `free` translation does.
+
+    That breaks the agreement with the prefix, so it is done only once no attempt has proved faithful: another
+    subject may be a synonym. If all are invented, any of them may show the swap. Also gives where one does.
+    """
+    is_invented = best.verdicts >= Verdict.INVENTED.value
+    is_latest = is_invented & tf.not_equal(last.rounds, _FREE_ROUND)
+    mended, is_swapped = mend_subjects(
+        prefixes, tf.where(is_latest, latest, best.translations.texts[:, 0]), free
+    )
+    is_swapped |= is_invented & last.is_swapped
+    is_mended = is_swapped & last.is_due & ~is_due & (best.verdicts > Verdict.FAITHFUL.value)
+    sound = Judged(_only(mended, best.translations), best.gains, tf.constant(Verdict.DOUBTFUL.value))
+    return best.replaced(is_mended, sound), is_swapped
 
 
 def mend_subjects(prefixes: tf.Tensor, forced: tf.Tensor, free: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
@@ -321,8 +362,8 @@ def mend_subjects(prefixes: tf.Tensor, forced: tf.Tensor, free: tf.Tensor) -> tu
 
     A prefix that does not suit the source, such as an article of another gender, makes a model look for
     another subject. The two translations then differ in the word after the prefix, and in no later one.
-    Words are compared by their beginnings, since their endings agree with the subject. A word of under
-    four letters is taken for a pronoun, as after "Kannst" for "Können Sie", and may differ.
+    Words are compared by their beginnings, without accents, since the rest agrees with the subject. A very
+    short word is taken for a pronoun, as after "Kannst" for "Können Sie", and may differ.
 
     "Das", "Das Bett war nass." and "Die Handtücher waren nass." -> "Das Handtücher waren nass.", true
     """
@@ -332,11 +373,11 @@ def mend_subjects(prefixes: tf.Tensor, forced: tf.Tensor, free: tf.Tensor) -> tu
     free_rests = join(tf.where(is_later, " " + words, ""), owners, tf.size(free))
     is_closed = contains(prefixes, " $")
     rests = tf.stack([tf.where(is_closed, " ", "") + _after(prefixes, forced), free_rests])
-    rests = tensorflow_text.normalize_utf8(lower(rests), "NFD")
+    rests = tf.strings.regex_replace(tensorflow_text.normalize_utf8(lower(rests), "NFD"), r"\pM", "")
     subjects = tf.strings.regex_replace(rests, "^ ([^ ]{1,2}).*", r"\1")
     initials = tf.strings.regex_replace(rests, "^ [^ ]+| ([^ ])[^ ]*", r"\1")
     is_swapped = (subjects[0] != subjects[1]) & (initials[0] == initials[1]) & (initials[0] != "")
-    is_swapped &= (counts > 0) & tf.reduce_all(contains(rests, r"^ [\pL\pM]{4}"), 0)
+    is_swapped &= (counts > 0) & contains(rests[0], r"^ \pL{4}") & contains(rests[1], r"^ \pL{3}")
     return prefixes + tf.where(is_closed, tf.strings.strip(free_rests), free_rests), is_swapped
 
 

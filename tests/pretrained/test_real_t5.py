@@ -126,6 +126,8 @@ def test_t5s_own_faults_are_repaired():
         ("The bus was late.", "", "Der Bus war .*"),
         ("Does it hurt?", "", "[A-Z].* es\\?"),
         ("The fridge was loud.", "Das ", "Das Kühlschrank war laut."),
+        ("The fridge was awful.", "Das", "Das Kühlschrank war .*"),
+        ("The car was old.", "Der", "Der Wagen war alt."),
         ("The end of {n, plural, one {# hour}}", "", "{n, plural, one {Ende # Stunde}}"),
         (f"{fined} with a child asleep on the back seat.", "", ".* Geldstrafe von £2,000 .*"),
     ]

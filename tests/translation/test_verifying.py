@@ -141,6 +141,8 @@ def test_only_a_subject_that_differs_from_the_models_own_is_mended():
         ("Das", "Das Bett war nass.", towels, "Das Handtücher waren nass."),
         ("Das ", "Das Bett war nass.", towels, "Das Handtücher waren nass."),
         ("Ein altes ", "Ein altes Bett fiel um.", "Eine alte Bank fiel um.", "Ein altes Bank fiel um."),
+        ("La", "La chambre était sale.", "Le bus était sale.", "La bus était sale."),
+        ("Die", "Die Ärztin war alt.", "Der Arzt war alt.", None),
         ("Das ", "Das Handtuch war nass.", towels, None),
         ("Das B", "Das Bad war nass.", towels, None),
         ("Nass ", "Nass waren die Handtücher.", towels, None),
