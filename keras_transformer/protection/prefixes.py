@@ -198,32 +198,42 @@ def _begun(
         For that word and for those of the prefix that begin it, its index, and else -1. Also its ending.
     """
     wanted = indices_of(is_wanted & words.are(*_COPIED, *WRITTEN))
-    candidates, steps = words.at(wanted), tf.range(_LAST_WORDS)
-    is_written = candidates.are(*WRITTEN)
-    texts = tf.where(is_written & tf.gather(is_loud, wanted), upper(candidates.texts), candidates.texts)
-    swapped = rewrite(texts, _SWAP_SEPARATORS)
-    as_read = tf.where(candidates.are(WordKind.TIME), candidates.readings, capitalized(texts))
-    forms = tf.stack([texts, swapped, tf.strings.regex_replace(swapped, r"\.", " "), as_read], 1)
-
-    # A *tail* is the text from one of the prefix's last words to its end. A span begins in the very last.
+    candidates, steps, size = words.at(wanted), tf.range(_LAST_WORDS), tf.size(is_wanted)
+    forms = _spellings(candidates, tf.gather(is_loud, wanted))
+    # (candidates, _LAST_WORDS): the last words of each one's prefix, and the text from each to its end.
     places = tf.maximum(tf.gather(ends, candidates.sentences)[:, None] + steps - (_LAST_WORDS - 1), 0)
     pieces = tf.gather(tf.where(in_prefix, words.gaps + words.texts, CUT), places)
     tails = tf.strings.reduce_join(tf.where(steps >= steps[:, None], pieces[:, None], ""), 2)
     tails = tf.strings.regex_replace(tails, f"^ |{PREFIX_END}$", "")[:, :, None]
+
+    # (candidates, _LAST_WORDS, spellings): whether that spelling begins with that tail.
     sizes = tf.strings.length(tails) + tf.zeros_like(forms, tf.int32)[:, None]
     forms = tf.broadcast_to(forms[:, None], tf.shape(sizes))
     fits = (tf.strings.substr(forms, 0 * sizes, sizes) == tails) & (sizes > 0)
-    fits &= (is_written[:, None] != (steps == _LAST_WORDS - 1))[:, :, None]
+    # The last word is the one with `PREFIX_END`. A span begins in it, and a number or a term before it.
+    fits &= (candidates.are(*WRITTEN)[:, None] != (steps == _LAST_WORDS - 1))[:, :, None]
 
+    # Each row takes its first fit: the earliest candidate, with the longest tail.
     found = tf.cast(tf.where(fits), tf.int32)
     rows = tf.gather(candidates.sentences, found[:, 0])
     found = select(found, rows != previous(rows, -1))
-    taken, size = tf.gather(wanted, found[:, 0]), tf.size(is_wanted)
-    members = tf.where(steps >= found[:, 1:2], tf.gather(places, found[:, 0]), -1)
-    members = tf.concat([members, taken[:, None]], 1)
+    candidate, first_step = found[:, 0], found[:, 1:2]
+    taken = tf.gather(wanted, candidate)
+    members = tf.concat([tf.where(steps >= first_step, tf.gather(places, candidate), -1), taken[:, None]], 1)
     begun = tf.math.unsorted_segment_max(taken[:, None] + 0 * members, members, size)
     endings = join(tf.gather_nd(after_bytes(forms, sizes), found), taken, size)
     return tf.maximum(begun, -1), tf.where(words.are(*WRITTEN), endings, "")
+
+
+def _spellings(words: Words, is_loud: tf.Tensor) -> tf.Tensor:
+    """`(words, 4)`: the ways in which a prefix may write each word.
+
+    "1,208.40" -> itself, "1.208,40" and "1 208,40". The fourth has a capital, or is a time as it was typed.
+    """
+    texts = tf.where(words.are(*WRITTEN) & is_loud, upper(words.texts), words.texts)
+    swapped = rewrite(texts, _SWAP_SEPARATORS)
+    as_read = tf.where(words.are(WordKind.TIME), words.readings, capitalized(texts))
+    return tf.stack([texts, swapped, tf.strings.regex_replace(swapped, r"\.", " "), as_read], 1)
 
 
 def _partners(texts: tf.Tensor, rows: tf.Tensor, in_prefix: tf.Tensor, takes_part: tf.Tensor) -> tf.Tensor:

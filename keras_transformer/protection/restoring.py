@@ -9,12 +9,7 @@ from keras_transformer.protection.icu import without_false_quotes, without_label
 from keras_transformer.protection.placing import SLOTS_PER_GAP, Aligner, place
 from keras_transformer.protection.prefixes import WRITTEN, Prefixes
 from keras_transformer.protection.preparing import Protected
-from keras_transformer.protection.retrying import (
-    Attempt,
-    Shown,
-    ShownAs,
-    find,
-)
+from keras_transformer.protection.retrying import Attempt, Shown, ShownAs, find
 from keras_transformer.protection.spans import ADDRESS, PRINTF, PROSE
 from keras_transformer.protection.words import (
     SPACED,
@@ -44,6 +39,7 @@ from keras_transformer.text.markers import (
     previous,
     rewrite,
     select,
+    spread,
 )
 from keras_transformer.text.sentences import Translations, join_sentences
 
@@ -222,9 +218,9 @@ def _write(
     all_keys = tf.concat([SLOTS_PER_GAP * tf.range(length) + 2, select(keys, is_inserted)], 0)
     order = tf.math.top_k(-all_keys, tf.size(all_keys)).indices
     pieces = tf.concat([kept, select(_spaced_markers(words, is_moved), is_inserted)], 0)
-    is_guessed_number = select(found.is_missing & words.are(WordKind.NUMBER, WordKind.TIME), is_inserted)
-    is_guessed_number = tf.gather(tf.pad(is_guessed_number, [(length, 0)]), order)
-    skeleton = start + _apart_from_numbers(tf.gather(pieces, order), is_guessed_number)
+    flags = tf.stack([words.are(WordKind.NUMBER, WordKind.TIME), found.is_missing], 1)
+    flags = tf.gather(tf.pad(select(flags, is_inserted), [(length, 0), (0, 0)]), order)
+    skeleton = start + _apart_from_numbers(tf.gather(pieces, order), flags[:, 0], flags[:, 1])
     has_spans = tf.reduce_any(words.are(WordKind.SPAN, WordKind.COUNT))
     skeleton = tf.where(has_spans, tf.strings.regex_replace(skeleton, _INVENTED_PLACEHOLDER, r"\1"), skeleton)
     skeleton = _styled(rewrite(skeleton, _RULES), style)
@@ -238,14 +234,15 @@ def _write(
     return fill(skeleton[None], spans)[0][0], tf.reduce_any(found.is_missing & ~given.words)
 
 
-def _apart_from_numbers(pieces: tf.Tensor, is_guessed_number: tf.Tensor) -> tf.Tensor:
+def _apart_from_numbers(pieces: tf.Tensor, marks_number: tf.Tensor, is_put_back: tf.Tensor) -> tf.Tensor:
     """Join the pieces, with brackets around a number that is put back beside another.
 
     "1 000 130 Pfund" would read as one number, so it is "1 000 (130) Pfund".
     """
-    is_guessed_number, pieces = select(is_guessed_number, pieces != ""), select(pieces, pieces != "")
-    is_number = is_guessed_number | contains(pieces, r"\d")
-    needs_brackets = is_guessed_number & (previous(is_number, False) | following(is_number, False))
+    is_word = contains(pieces, "[^ ]")
+    is_number = select(marks_number | contains(pieces, r"\d"), is_word)
+    has_neighbour = spread(previous(is_number, False) | following(is_number, False), is_word, False)
+    needs_brackets = marks_number & is_put_back & has_neighbour
     return tf.strings.reduce_join(tf.where(needs_brackets, f" ({SPAN}){JOINT}", pieces))
 
 

@@ -26,6 +26,7 @@ from keras_transformer.protection.words import (
 )
 from keras_transformer.text.markers import (
     CUT,
+    any_in,
     contains,
     following,
     indices_of,
@@ -35,7 +36,7 @@ from keras_transformer.text.markers import (
     rewrite,
     sum_before,
 )
-from keras_transformer.text.sentences import Translations
+from keras_transformer.text.sentences import Translations, cut_sentences
 
 
 class ShownAs(enum.IntEnum):
@@ -94,17 +95,21 @@ def search_until_kept(
     lexicon: Lexicon,
     n: tf.Tensor,
     run: Run,
+    splits: bool,
     report: Callable[[Protected, Attempt], None] | None = None,
 ) -> Attempt:
     """Translate the sentences, and then again those whose best translation has lost a word.
 
     "Hi %s!" -> the model sees "Hi X67!". If it writes "Hallo!", it then sees "Hi 67!".
 
-    `search` gets the model's inputs, and how their translations must begin. `report` hears of each round.
+    `search` gets the model's inputs, and how their translations must begin. If it `splits` them into
+    sentences, a long one may be given to it in halves. `report` hears of each round.
     """
 
     def one_round(attempt: Attempt) -> Attempt:
-        planned, inputs, beginnings = run(_next_inputs, protected, prefixes, attempt, lexicon=lexicon)
+        planned, inputs, beginnings = run(
+            _next_inputs, protected, prefixes, attempt, lexicon=lexicon, splits=splits
+        )
         found = search(inputs, beginnings)
         attempt, to_review = run(_with_translations, protected, attempt, planned, found)
         attempt = for_each(
@@ -131,14 +136,14 @@ def _before_first_round(protected: Protected, n: tf.Tensor) -> Attempt:
 
 
 def _next_inputs(
-    protected: Protected, prefixes: Prefixes, attempt: Attempt, *, lexicon: Lexicon
+    protected: Protected, prefixes: Prefixes, attempt: Attempt, *, lexicon: Lexicon, splits: bool
 ) -> tuple[Attempt, tf.Tensor, tf.Tensor]:
     """Show each lost word in its next form. Also gives the inputs, empty unless due, and their prefixes."""
     words, sentences = protected.words, protected.sentences
     failures = attempt.failures + tf.cast(attempt.is_lost, tf.int32)
     shown = show(words, protected.digits, failures)
     is_skipped = words.are(WordKind.NUMBER, WordKind.TIME) & tf.equal(failures, 2)
-    is_divided = protected.any_word(is_skipped) & ~prefixes.is_continued
+    is_divided = protected.any_word(is_skipped) & ~prefixes.is_continued & splits
     texts = tf.cond(
         tf.reduce_any(is_divided),
         lambda: _in_halves(words, shown.texts, is_divided, lexicon),
@@ -162,23 +167,34 @@ def _next_inputs(
 def _in_halves(words: Words, texts: tf.Tensor, is_divided: tf.Tensor, lexicon: Lexicon) -> tf.Tensor:
     """Make two sentences of a long one, since a number that is lost twice is in a passage that is skipped.
 
-    The second begins near the middle: after a comma, or else with a frequent word that follows a number or
-    a bracket. "... at up to 130mph (210km/h) with a hot drink ..." -> "... (210km/h). With a hot drink ..."
+    The second begins near the middle, outside brackets: after a comma, or else with a frequent word that
+    follows a number or a bracket.
+
+    "... at up to 130mph (210km/h) with a hot drink ..." -> "... (210km/h). With a hot drink ..."
     """
     owners, ones = words.sentences, tf.ones_like(words.sentences)
     lengths = tf.gather(tf.math.segment_sum(ones, owners), owners)
     distances = tf.abs(sum_before(ones, owners) / lengths - 0.5)  # From the middle.
+    opens, closes = (tf.cast(contains(texts, signs), tf.int32) for signs in (r"[(\[]", r"[)\]]"))
     may_begin = tf.gather(is_divided, owners) & (lengths >= _LONG_SENTENCE) & (distances <= 0.3)
     may_begin &= words.are(WordKind.PLAIN) & matches(texts, r" \p{Ll}+")
+    may_begin &= sum_before(opens - closes, owners) <= 0
     after_comma = matches(previous(texts, ""), " ?[,;:]")
     after_number = previous(words.are(WordKind.NUMBER, WordKind.TIME) | (texts == ")"), False)
     is_frequent = lexicon.cost(tf.where(may_begin & after_number, words.readings, "")) < _FREQUENT_COST
     may_begin &= after_comma | (after_number & is_frequent)
+
+    # "91 m. With" would stay one sentence, like an abbreviation, and the model would drop the second half.
+    starts, earlier = ". " + capitalized(words.readings), previous(previous(texts, ""), "")
+    ends = previous(earlier, "") + earlier + tf.where(after_comma, "", previous(texts, ""))
+    _, cut_words = cut_sentences(tf.where(may_begin, ends + starts, ""))
+    may_begin &= any_in(tf.equal(cut_words, previous(cut_words, -1)), cut_words, tf.size(texts))
+
     costs = tf.where(may_begin, distances + tf.cast(~after_comma, tf.float64), tf.float64.max)
     is_best = may_begin & tf.equal(costs, tf.gather(tf.math.segment_min(costs, owners), owners))
     begins = is_best & tf.equal(sum_before(tf.cast(is_best, tf.int32), owners), 0)
     texts = tf.where(following(begins & after_comma, False), "", texts)
-    return tf.where(begins, ". " + capitalized(words.readings), texts)
+    return tf.where(begins, starts, texts)
 
 
 def _with_translations(

@@ -40,9 +40,9 @@ class Pipeline:
 
         A text for which `is_plain` is true passes through protection untouched.
         """
-        run = self.runner.run_protection
+        run, lexicon, splits = self.runner.run_protection, self.model.lexicon, self.options.split_sentences
         sentences = run(split_texts, texts, options.prefixes, is_plain, rules=SplitRules.of(self.options))
-        protected = run(protect, sentences, self.glossary, lexicon=self.model.lexicon)
+        protected = run(protect, sentences, self.glossary, lexicon=lexicon)
         if self.allowance:
             protected = self.allowance.limit_restoring(protected, self.n)
         protected, prefixes = run(take_prefixes, protected)
@@ -51,13 +51,12 @@ class Pipeline:
 
         def search(shown: tf.Tensor, beginnings: tf.Tensor) -> Translations:
             found = self.search(shown, options._replace(prefixes=options.prefixes + beginnings), rows)
-            lexicon = self.model.lexicon
             return (
                 run(lexicon.with_unknown_words, shown, found) if isinstance(lexicon, WordLexicon) else found
             )
 
         report = self.explanation.note_losses if self.explanation else None
-        attempt = search_until_kept(protected, prefixes, search, self.model.lexicon, self.n, run, report)
+        attempt = search_until_kept(protected, prefixes, search, lexicon, self.n, run, splits, report)
         restored = restore(protected, prefixes, attempt, ModelAligner(self.model), run)
         return run(join_texts, protected, prefixes, restored)
 

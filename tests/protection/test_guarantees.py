@@ -608,11 +608,32 @@ def test_a_sentence_of_which_the_model_skips_a_number_is_translated_in_halves(th
     assert (found, len(seen)) == ([kept, expected], 4)
 
 
+@pytest.mark.parametrize(
+    ("middle", "options"),
+    [("snow, and", {"split_sentences": False}), ("B, and", {}), ("(red snow, and snow) and", {})],
+)
+def test_a_sentence_is_halved_only_outside_brackets_and_where_the_search_splits(through, middle, options):
+    text = f"We saw a red dog in the {middle} a cat and the dog runs in 1,250 cats."
+    (found,), seen = through([text], _skipping, **options)
+    assert len(seen) > 2 and "1,250" in found
+    assert all(", and" in each for each in seen)
+
+
 @pytest.mark.parametrize("written", ["We saw 1 000 dogs", "We saw dogs", "dogs 7"])
 def test_a_number_that_is_put_back_never_runs_into_another(through, written):
     (found,), _ = through(["We saw 1,000 at 130 or 210 dogs"], lambda _: written)
     assert {"130", "210"} <= set(re.findall(r"\d+", found))
     assert not re.search(r"\d[ ,.]?(130|210)|(130|210)[ ,.]?\d", found)
+
+
+@pytest.mark.parametrize("text", ["We saw 130 or 210", "We saw 210 or 130"])
+def test_a_number_that_is_put_back_never_runs_into_one_that_had_a_stand_in(through, text):
+    def keeps_one_stand_in(sentence):
+        return " ".join(["We saw", *re.findall(r"\b\d\d\b", sentence)[:1]])
+
+    (found,), _ = through([text], keeps_one_stand_in)
+    assert sorted(re.findall(r"\d+", found)) == ["130", "210"]
+    assert not re.search(r"\d \d", found)
 
 
 def test_many_arguments_do_not_multiply_without_bound():
