@@ -34,7 +34,7 @@ class Explanation:
             notes += [f"Read:   {read[index].decode()}", f"Wrote:  {written[index].decode()}"]
 
     def note_verdicts(self, shown: PlainSentences, new: Judged, state: Verification) -> None:
-        verdicts, gains, is_due = new.verdicts.numpy(), new.gains.numpy(), state.is_due.numpy()
+        verdicts, gains, is_due = new.verdicts.numpy(), new.evidence.gain.numpy(), state.is_due.numpy()
         kept, kept_verdicts = state.best.translations.texts.numpy()[:, 0], state.best.verdicts.numpy()
         for index, notes in self._of(shown):
             reason = _REASONS.get(verdicts[index], "that is no better than an earlier one")

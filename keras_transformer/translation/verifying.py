@@ -20,7 +20,7 @@ from keras_transformer.protection.spans import take_out_spans
 from keras_transformer.protection.words import capitalized, lower
 from keras_transformer.search.scoring import length_penalty
 from keras_transformer.tensors import IMPOSSIBLE
-from keras_transformer.text.markers import CUT, any_in, contains, indices_of, join, split, spread, sum_before
+from keras_transformer.text.markers import CUT, any_in, contains, indices_of, matches, split, spread
 from keras_transformer.text.sentences import (
     Translations,
     is_blank,
@@ -49,6 +49,8 @@ _LEAST_TOKENS = 3.0  # What follows a prefix may cost as much as a word, a full 
 _INVENTED, _DOUBTFUL = (3.0, 0.7), (4.0, 0.85)
 _LEAST_GAIN = 1.5  # This much clears a long translation, or a retry.
 _BETTER_GAIN = 0.25  # A retry must gain this much more than a translation that is only doubtful.
+_SYNONYM_COST = 0.7  # Up to this cost, another subject after a prefix is taken for a synonym.
+_RAMBLING = 4  # No translation has this many times the bytes of its source.
 _COPIED_FOR_EACH_NEW_WORD = 3  # A retry that takes this many words from its source is only a copy.
 # A person translates more freely than a model. So `check` clears a sentence that gains this much in all.
 _FREE_TOTAL_GAIN = 15.0
@@ -85,17 +87,16 @@ class Verdict(enum.IntEnum):
 
 
 class Judged(NamedTuple):
-    """The translations of some sentences, with the gain and the `Verdict` of the best one of each."""
+    """The translations of some sentences, with the `Evidence` and the `Verdict` of the best one of each."""
 
     translations: Translations
-    gains: tf.Tensor
+    evidence: Evidence
     verdicts: tf.Tensor
 
     def replaced(self, where: tf.Tensor, new: "Judged") -> "Judged":
         translations = self.translations.replaced(where, new.translations)
-        return Judged(
-            translations, tf.where(where, new.gains, self.gains), tf.where(where, new.verdicts, self.verdicts)
-        )
+        evidence = Evidence(*map(tf.where, (where, where), new.evidence, self.evidence))
+        return Judged(translations, evidence, tf.where(where, new.verdicts, self.verdicts))
 
 
 class Verification(NamedTuple):
@@ -157,7 +158,9 @@ def search_until_faithful(
 def _before_first_round(sentences: PlainSentences, n: tf.Tensor) -> Verification:
     count = tf.size(sentences.lines)
     nothing = Judged(
-        Translations.empty(count, n), tf.zeros((count,)), tf.fill((count,), Verdict.UNUSABLE.value)
+        Translations.empty(count, n),
+        Evidence(*[tf.zeros((count,))] * 2),
+        tf.fill((count,), Verdict.UNUSABLE.value),
     )
     is_due = tf.fill((count,), True)
     return Verification(tf.constant(0), is_due, nothing, tf.fill((count,), ""), ~is_due)
@@ -195,8 +198,11 @@ def _candidates(
     is_usable = ~is_retry | (has_lead_in & ~copies_source(bodies, texts) & ~found.truncated[:, None])
 
     totals, is_short, is_unsure = _first_look(found, shown, model)
-    # A cut translation is flagged already, and a sample is meant to be a draw from the model as it is.
-    is_open = state.is_due & ~found.truncated & tf.equal(options.number("temperature", tf.float32), 0)
+    # A translation that a limit has cut is no whole sentence, and is judged only if it rambles. A sample is
+    # meant to be a draw from the model as it is.
+    rambles = tf.strings.length(texts[:, 0]) > _RAMBLING * tf.strings.length(bodies)
+    is_open = state.is_due & (~found.truncated | rambles)
+    is_open &= tf.equal(options.number("temperature", tf.float32), 0)
     is_suspect = is_open[:, None] & is_usable & (is_unsure | is_retry) & (found.scores > IMPOSSIBLE / 2)
     is_rescored = is_suspect & is_forced
 
@@ -266,12 +272,15 @@ def _judge(
     """Keep the better of each sentence's translations. It is due again while that may be invented."""
     old, found = state.best, candidates.translations
     is_repeated = tf.equal(found.texts, old.translations.texts[:, :1])
-    gains, own_verdicts = _weigh(candidates, scores, state.rounds > 0, is_repeated)
+    evidence, own_verdicts = _weigh(candidates, scores, state.rounds > 0, is_repeated)
     verdicts = tf.where(candidates.has_prefix, own_verdicts, Verdict.UNUSABLE.value)
-    new = Judged(_without_invented(found, verdicts), gains[:, 0], verdicts[:, 0])
+    new = Judged(
+        _without_invented(found, verdicts), Evidence(*(costs[:, 0] for costs in evidence)), verdicts[:, 0]
+    )
 
     is_sound, is_same = new.verdicts < Verdict.INVENTED.value, is_repeated[:, 0]
-    is_better = (old.verdicts >= Verdict.INVENTED.value) | ((new.gains > old.gains + _BETTER_GAIN) & ~is_same)
+    is_better = (new.evidence.gain > old.evidence.gain + _BETTER_GAIN) & ~is_same
+    is_better |= old.verdicts >= Verdict.INVENTED.value
     is_better |= state.is_swapped & tf.equal(new.verdicts, Verdict.FAITHFUL.value)
     is_taken = state.is_due & (tf.equal(state.rounds, 0) | (is_sound & is_better))
     best = old.replaced(is_taken, new)
@@ -290,8 +299,8 @@ def _judge(
 
 def _weigh(
     candidates: _Candidates, scores: PairScores, is_retry: tf.Tensor, is_repeated: tf.Tensor
-) -> tuple[tf.Tensor, tf.Tensor]:
-    """The gain and the `Verdict` of each candidate, given the scores of the pairs that it asked for."""
+) -> tuple[Evidence, tf.Tensor]:
+    """The evidence and the `Verdict` of each candidate, given the scores of the pairs that it asked for."""
     is_scored = tf.stack([candidates.is_suspect, candidates.is_rescored])
 
     def in_place(values: tf.Tensor, default: float) -> tf.Tensor:
@@ -303,7 +312,7 @@ def _weigh(
     evidence = Evidence(-with_source / counts, -without_source / counts)
     verdicts = verdicts_on(evidence, candidates.is_short, is_retry, candidates.is_rescored & ~is_repeated)
     verdicts = tf.where(candidates.is_suspect, verdicts, Verdict.FAITHFUL.value)
-    return evidence.gain, tf.where(candidates.is_usable, verdicts, Verdict.UNUSABLE.value)
+    return evidence, tf.where(candidates.is_usable, verdicts, Verdict.UNUSABLE.value)
 
 
 def verdicts_on(
@@ -313,7 +322,8 @@ def verdicts_on(
 
     A retry that gains little is rejected even if it is not fluent, as a lead-in may only confuse a model.
     A prefix that does not suit the source, such as an article of another gender, makes the model look for
-    another subject under any lead-in. So a short retry that gives a prefix a new ending must gain the share.
+    another subject under any lead-in. So a short retry that gives a prefix a new ending must gain the share,
+    and a doubtful first ending must gain as much as it costs.
     """
     gains_little, (_, least_share) = evidence.gain < _LEAST_GAIN, _INVENTED
     is_invented = tf.where(
@@ -322,6 +332,7 @@ def verdicts_on(
         evidence.is_weak(*_INVENTED) & (is_short | gains_little),
     )
     is_doubtful = is_short & evidence.is_weak(*_DOUBTFUL)
+    is_invented |= is_doubtful & is_new_ending & (evidence.gain < evidence.cost)
     return tf.where(is_invented, Verdict.INVENTED.value, tf.cast(is_doubtful, tf.int32))
 
 
@@ -343,8 +354,8 @@ def _with_own_subject(
 ) -> tuple[Judged, tf.Tensor]:
     """Where a prefix has made the model swap the subject, go on as the `free` translation does.
 
-    That breaks the agreement with the prefix, so it is done only once no attempt has proved faithful: another
-    subject may be a synonym. If all are invented, any of them may show the swap. Also gives where one does.
+    That breaks the agreement with the prefix, so it waits for the last attempt, and a subject that costs
+    little stays. If all attempts are invented, any of them may show the swap. Also gives where one does.
     """
     is_invented = best.verdicts >= Verdict.INVENTED.value
     is_latest = is_invented & tf.not_equal(last.rounds, _FREE_ROUND)
@@ -352,33 +363,32 @@ def _with_own_subject(
         prefixes, tf.where(is_latest, latest, best.translations.texts[:, 0]), free
     )
     is_swapped |= is_invented & last.is_swapped
-    is_mended = is_swapped & last.is_due & ~is_due & (best.verdicts > Verdict.FAITHFUL.value)
-    sound = Judged(_only(mended, best.translations), best.gains, tf.constant(Verdict.DOUBTFUL.value))
+    is_mended = is_swapped & last.is_due & ~is_due & (is_invented | (best.evidence.cost > _SYNONYM_COST))
+    sound = Judged(_only(mended, best.translations), best.evidence, tf.constant(Verdict.DOUBTFUL.value))
     return best.replaced(is_mended, sound), is_swapped
 
 
 def mend_subjects(prefixes: tf.Tensor, forced: tf.Tensor, free: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """Write each prefix over as many words of the `free` translation. Also gives where `forced` needs that.
+    """Write each prefix over the first word of the `free` translation. Also gives where `forced` needs that.
 
-    A prefix that does not suit the source, such as an article of another gender, makes a model look for
-    another subject. The two translations then differ in the word after the prefix, and in no later one.
-    Words are compared by their beginnings, without accents, since the rest agrees with the subject. A very
-    short word is taken for a pronoun, as after "Kannst" for "Können Sie", and may differ.
+    An article that does not suit the source makes a model look for another subject. The two translations
+    then differ in their second word, and in no later one. Words are compared by their beginnings, without
+    accents, since the rest agrees with the subject. A very short word is taken for a pronoun, as after
+    "Kannst" for "Können Sie", and may differ.
 
     "Das", "Das Bett war nass." and "Die Handtücher waren nass." -> "Das Handtücher waren nass.", true
     """
-    counts = tf.strings.length(tf.strings.regex_replace(prefixes, " *[^ ]+ *", "x"))
-    words, owners = split(tf.strings.regex_replace(free, " +", CUT))
-    is_later = sum_before(tf.ones_like(owners), owners) >= tf.gather(counts, owners)
-    free_rests = join(tf.where(is_later, " " + words, ""), owners, tf.size(free))
-    is_closed = contains(prefixes, " $")
-    rests = tf.stack([tf.where(is_closed, " ", "") + _after(prefixes, forced), free_rests])
+    first_words = tf.strings.strip(prefixes)
+    free_rests = tf.strings.regex_replace(free, r"^(?:\pL['’]|[^ ]+ ?)", " ", replace_global=False)
+    rests = tf.stack([_after(first_words, forced), free_rests])
     rests = tf.strings.regex_replace(tensorflow_text.normalize_utf8(lower(rests), "NFD"), r"\pM", "")
     subjects = tf.strings.regex_replace(rests, "^ ([^ ]{1,2}).*", r"\1")
     initials = tf.strings.regex_replace(rests, "^ [^ ]+| ([^ ])[^ ]*", r"\1")
     is_swapped = (subjects[0] != subjects[1]) & (initials[0] == initials[1]) & (initials[0] != "")
-    is_swapped &= (counts > 0) & contains(rests[0], r"^ \pL{4}") & contains(rests[1], r"^ \pL{3}")
-    return prefixes + tf.where(is_closed, tf.strings.strip(free_rests), free_rests), is_swapped
+    is_swapped &= (
+        matches(prefixes, "[^ ]+ ?") & contains(rests[0], r"^ \pL{4}") & contains(rests[1], r"^ \pL{3}")
+    )
+    return first_words + free_rests, is_swapped
 
 
 def _only(texts: tf.Tensor, found: Translations) -> Translations:
@@ -387,6 +397,7 @@ def _only(texts: tf.Tensor, found: Translations) -> Translations:
     return found._replace(
         texts=tf.broadcast_to(texts[:, None], tf.shape(found.texts)),
         scores=tf.where(is_best, found.scores, IMPOSSIBLE),
+        truncated=tf.zeros_like(found.truncated),
     )
 
 

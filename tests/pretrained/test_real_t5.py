@@ -135,6 +135,10 @@ def test_t5s_own_faults_are_repaired():
     translator = import_pretrained("google-t5/t5-small", target_language="de")
     for pattern, found in zip(patterns, translator.translate(sources, prefixes=prefixes), strict=True):
         assert re.fullmatch(pattern, found)
+    # These prefixes lead to an English sentence about a hotel, and to a list that never ends.
+    greedy = translator.translate(["The room was cold."], prefixes=["Es"], beam_size=1)
+    endless = translator.translate(["The bed was hard."], prefixes=["Hart"])
+    assert re.search("kalt|cold", greedy[0]) and re.search("Bett|bed", endless[0])
 
 
 def test_ctranslate2_translates_alike(ours, name, their_greedy, tmp_path):

@@ -140,7 +140,7 @@ def test_only_a_subject_that_differs_from_the_models_own_is_mended():
     cases = [
         ("Das", "Das Bett war nass.", towels, "Das Handtücher waren nass."),
         ("Das ", "Das Bett war nass.", towels, "Das Handtücher waren nass."),
-        ("Ein altes ", "Ein altes Bett fiel um.", "Eine alte Bank fiel um.", "Ein altes Bank fiel um."),
+        ("Das ist ", "Das ist alles wegen dir.", "All dies ist wegen dir.", None),
         ("La", "La chambre était sale.", "Le bus était sale.", "La bus était sale."),
         ("Die", "Die Ärztin war alt.", "Der Arzt war alt.", None),
         ("Das ", "Das Handtuch war nass.", towels, None),
@@ -148,6 +148,7 @@ def test_only_a_subject_that_differs_from_the_models_own_is_mended():
         ("Nass ", "Nass waren die Handtücher.", towels, None),
         ("Man ", "Man muss gehen.", "Sie müssen gehen.", None),
         ("Kannst ", "Kannst du ihn sehen?", "Können Sie ihn sehen?", None),
+        ("La ", "La chambre est là.", "L'autobus est là.", "La autobus est là."),
         ("Du ", "Du gehst.", "Sie laufen.", None),
         ("", "Das Bett war nass.", "Ein Bett war nass.", None),
         ("Das ", "Das Bett war nass.", "", None),
