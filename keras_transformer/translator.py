@@ -348,13 +348,14 @@ class Translator:
             pipeline = Pipeline(model, runner, options, self._glossary(options), tf.constant(n), explanation)
             found = pipeline(as_strings(sources), RowOptions.of_input(options, beginnings, len(results)))
             columns = (column.numpy().tolist() for column in found)
-            for (source, prefix), translations, scores, truncated, *flags in zip(
+            for (source, prefix), translations, scores, truncated, put_back, untranslated in zip(
                 chunk, *columns, strict=True
             ):
                 pairs = zip(translations, scores, strict=True)
                 hypotheses = [Hypothesis(text.decode(), score, truncated) for text, score in pairs]
                 is_exempt = truncated or prefix or options.temperature or model.is_steered_by_user
-                origin = _Origin(options.verifies and not is_exempt, *flags)
+                is_verified = (options.verifies and not is_exempt) or untranslated
+                origin = _Origin(is_verified, put_back, untranslated)
                 results.append((hypotheses, origin))
                 self._origins[hash((source, hypotheses[0].translation))] = origin
                 if len(self._origins) > _REMEMBERED_PAIRS:

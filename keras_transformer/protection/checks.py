@@ -27,6 +27,7 @@ from keras_transformer.text.markers import (
     ENTITY,
     contains,
     matches,
+    previous,
     select,
     spread,
     without_markers,
@@ -35,7 +36,7 @@ from keras_transformer.text.sentences import LINE_BREAKS
 from keras_transformer.text.tokenizer import as_strings
 
 PUT_BACK = "put back: the model lost a span, a number or a term, which was placed by its attention"
-LEFT_UNTRANSLATED = "untranslated: a sentence is given as in the source, since the model only invented others"
+LEFT_UNTRANSLATED = "untranslated: a sentence is given as in the source, since no attempt was faithful"
 
 _SYLLABLE_LOOP = re.compile(r"([^\W\d_]{2,8}?)\1{2,}")  # As in "Benenenen", or in a script without spaces.
 # Words three times in a row, or five words or more twice.
@@ -48,6 +49,7 @@ _OTHER_CLOCK = {hour: hour + 12 for hour in range(1, 12)} | {12: 0, 24: 0}
 _LATE_IN_THE_DAY = re.compile(
     "(?i)afternoon|evening|night|nachmittag|abend|nacht|après-midi|soir|nuit|amiaz|seara|noapte|tarde|noche"
 )
+_SPELT_MINUS = re.compile(r"(?i)\b(?:minus|moins|menos)\b")
 _MIN_UNTRANSLATED_WORDS = 4
 _MIN_SOURCE_SIZE, _MIN_LENGTH_RATIO = 25, 0.4
 
@@ -55,6 +57,7 @@ _MIN_SOURCE_SIZE, _MIN_LENGTH_RATIO = 25, 0.4
 class _Text(NamedTuple):
     words: list[str]  # The runs of letters, in lower case.
     numbers: dict[str, str]  # As they are written, by their keys.
+    negatives: set[str]  # The keys of those with a minus sign.
     spans: list[str]
     prose: str  # Without the spans.
 
@@ -113,6 +116,8 @@ def _changed_numbers(source: _Text, target: _Text) -> Iterator[str]:
         yield f"changed number: the translation lacks {', '.join(source.numbers[key] for key in changed)}"
     elif added := [key for key in invented if _is_long(key)]:
         yield f"changed number: the source lacks {', '.join(target.numbers[key] for key in added)}"
+    elif (unsigned := source.negatives - target.negatives) and not _SPELT_MINUS.search(target.prose):
+        yield f"changed number: the translation lacks the minus sign of {source.numbers[min(unsigned)]}"
 
 
 def _meanings(text: _Text, open_hour: str) -> dict[str, set[str]]:
@@ -160,16 +165,19 @@ def _read(texts: Sequence[str], options: TextOptions) -> tuple[list[_Text], Word
     prose = tf.strings.strip(tf.strings.regex_replace(lines, f" ?{ANY_SPAN}", ""))
     letters = tf.strings.regex_replace(lower(prose), r"[^\pL\pM]+", " ")
     read = [
-        _Text(runs.decode().split(), {}, [], text.decode())
+        _Text(runs.decode().split(), {}, set(), [], text.decode())
         for runs, text in zip(letters.numpy(), prose.numpy(), strict=True)
     ]
     is_notable = (spans != "") | contains(words.texts, r"^X?\d")
-    rows, written, spans = (select(column, is_notable) for column in (words.sentences, words.texts, spans))
-    for row, word, key, span in zip(
-        *(c.numpy().tolist() for c in (rows, written, number_keys(written), spans)), strict=True
-    ):
+    follows_minus = words.follow_minus()
+    is_negative = follows_minus | (words.touches(r"\p{Sc}") & previous(follows_minus, False))
+    columns = [select(each, is_notable) for each in (words.texts, words.sentences, spans, is_negative)]
+    columns.append(number_keys(columns[0]))
+    for word, row, span, has_sign, key in zip(*(each.numpy().tolist() for each in columns), strict=True):
         if span:
             read[row].spans.append(span.decode())
         else:
             read[row].numbers[key.decode()] = word.decode()
+            if has_sign:
+                read[row].negatives.add(key.decode())
     return read, words

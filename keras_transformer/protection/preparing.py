@@ -42,6 +42,7 @@ from keras_transformer.text.markers import (
     any_in,
     contains,
     fill,
+    following,
     indices_of,
     join,
     look_up,
@@ -309,6 +310,7 @@ def _guard(
     # An amount stays with a currency sign that the model cannot see, or the model would invent one.
     is_amount = previous(is_unknown, False) & words.touches(r"\p{Sc}") & matches(written, NUMBER)
     words = words.turned_into(WordKind.SPAN, is_amount | ends_range)
+    words, is_negative = _with_signs(words, is_early)
 
     as_written = words._replace(readings=tf.where(is_early, written, markers.MARK))
     marked, is_in_term = glossary.mark_terms(as_written, tf.gather(sentences.rows, words.sentences))
@@ -319,7 +321,8 @@ def _guard(
     stays_apart = (is_single | previous(is_single, False)) & (words.gaps != "")
     is_span = words.are(WordKind.SPAN) & ~is_in_term
     continues_span = is_span & previous(is_span, False) & ~words.is_first() & ~stays_apart
-    words = words.merged(is_in_term | continues_span)
+    follows_sign = is_negative & previous(words.are(WordKind.NUMBER), False)
+    words = words.merged(is_in_term | continues_span | follows_sign)
     is_term = words.are(WordKind.TERM)
     texts = tf.where(is_term, lexicon.as_written(tf.strings.strip(words.texts)), words.texts)
     return words._replace(texts=texts).turned_into(
@@ -327,10 +330,24 @@ def _guard(
     )
 
 
+def _with_signs(words: Words, is_early: tf.Tensor) -> tuple[Words, tf.Tensor]:
+    """Guard each minus sign with its number, however short. Also gives the numbers that join their signs.
+
+    "-5" is a number. "-$5" is a span, since the model may move the currency sign from between the two.
+    """
+    is_number, follows_minus = is_early & matches(words.readings, NUMBER), words.follow_minus()
+    is_negative = follows_minus & is_number
+    is_sign = following(is_negative, False)
+    is_currency = follows_minus & following(is_number & words.touches(r"\p{Sc}"), False)
+    is_debt = following(is_currency, False) | is_currency | previous(is_currency, False)
+    words = words._replace(readings=tf.where(is_sign, "-", words.readings))
+    return words.turned_into(WordKind.NUMBER, is_sign).turned_into(WordKind.SPAN, is_debt), is_negative
+
+
 def _free_numbers(words: Words, count: tf.Tensor) -> tf.Tensor:
     """For each guarded word, two digits that nothing else in its sentence has, or "" if none are left."""
     size = len(_NUMBERS)
-    used = look_up(_NUMBERS, tf.strings.regex_replace(words.readings, "^X", ""))
+    used = look_up(_NUMBERS, tf.strings.regex_replace(words.readings, "^[X-]", ""))
     uses = tf.math.unsorted_segment_sum(
         tf.ones_like(used), words.sentences * (size + 1) + used, count * (size + 1)
     )

@@ -239,7 +239,7 @@ def _apart_from_numbers(pieces: tf.Tensor, marks_number: tf.Tensor, is_put_back:
 
     "1 000 130 Pfund" would read as one number, so it is "1 000 (130) Pfund".
     """
-    is_word = contains(pieces, "[^ ]")
+    is_word = contains(pieces, r"[^ \p{Sc}]")
     is_number = select(marks_number | contains(pieces, r"\d"), is_word)
     has_neighbour = spread(previous(is_number, False) | following(is_number, False), is_word, False)
     needs_brackets = marks_number & is_put_back & has_neighbour

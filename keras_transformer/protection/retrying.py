@@ -21,6 +21,7 @@ from keras_transformer.protection.words import (
     WordKind,
     Words,
     capitalized,
+    lower,
     number_keys,
     split_words,
 )
@@ -34,6 +35,7 @@ from keras_transformer.text.markers import (
     matches,
     previous,
     rewrite,
+    split,
     sum_before,
 )
 from keras_transformer.text.sentences import Translations, cut_sentences
@@ -61,6 +63,8 @@ _FORMS = {
 _TIDY = (("  +", " "), (r" ([.,;:!?)])( |$)", r"\1\2"))  # For the spaces that a word leaves behind.
 _LONG_SENTENCE = 16  # Of words and signs. A model seldom skips a passage of a shorter one.
 _FREQUENT_COST = 9.2  # By `Lexicon.cost`, that of a vocabulary's first 500 tokens.
+_COPIED_FOR_EACH_NEW_WORD = 3  # A retry that takes this many words from its source is only a copy.
+_FOUR_WORDS = r"(?:\pL\pL\PL.*){3}\pL\pL"  # With fewer, a copy may well be the translation.
 
 
 class Shown(NamedTuple):
@@ -111,7 +115,7 @@ def search_until_kept(
             _next_inputs, protected, prefixes, attempt, lexicon=lexicon, splits=splits
         )
         found = search(inputs, beginnings)
-        attempt, to_review = run(_with_translations, protected, attempt, planned, found)
+        attempt, to_review = run(_with_translations, protected, attempt, planned, inputs, found)
         attempt = for_each(
             to_review, lambda sentence, attempt: run(_review, sentence, protected, attempt), attempt
         )
@@ -198,13 +202,17 @@ def _in_halves(words: Words, texts: tf.Tensor, is_divided: tf.Tensor, lexicon: L
 
 
 def _with_translations(
-    protected: Protected, last: Attempt, planned: Attempt, new: Translations
+    protected: Protected, last: Attempt, planned: Attempt, inputs: tf.Tensor, new: Translations
 ) -> tuple[Attempt, tf.Tensor]:
     """Keep the new translations. Also gives the indices of those in which a word could be lost.
 
     An export may refuse to search again, which shows as a cut translation without a score. Such a sentence
-    stays as it was in the last round, so its lost words are put back.
+    stays as it was in the last round, so its lost words are put back. A retry that gives up translating and
+    copies its source counts as untranslated.
     """
+    had_copied = copies_source(inputs, last.translations.texts)[:, 0] & ~last.translations.untranslated
+    is_copy = (last.rounds > 0) & copies_source(inputs, new.texts)[:, 0] & contains(inputs, _FOUR_WORDS)
+    new = new._replace(untranslated=new.untranslated | (is_copy & ~had_copied))
     is_new = last.is_due & ~((last.rounds > 0) & new.truncated & tf.equal(new.scores[:, 0], 0))
     is_new_word = tf.gather(is_new, protected.words.sentences)
     attempt = Attempt(
@@ -217,6 +225,20 @@ def _with_translations(
         translations=last.translations.replaced(is_new, new),
     )
     return attempt, indices_of(is_new & protected.any_word(protected.words.are(*GUARDED)))
+
+
+def copies_source(sources: tf.Tensor, translations: tf.Tensor) -> tf.Tensor:
+    """For `(sentences, n)` translations, whether nearly all the words of each, if any, are its source's.
+
+    A copy keeps every stand-in and gains much from its source, so it would be preferred to a translation.
+    """
+    texts = tf.concat([sources[:, None], translations], 1)
+    words, owners = split(tf.strings.regex_replace(lower(tf.reshape(texts, (-1,))), r"[^\pL\pM]+", CUT))
+    sentences, columns = owners // tf.shape(texts)[1], owners % tf.shape(texts)[1]
+    ids = tf.unique(tf.strings.as_string(sentences) + CUT + words).idx
+    is_copied = tf.gather(any_in(tf.equal(columns, 0), ids, tf.size(ids)), ids)
+    votes = tf.where(tf.equal(words, ""), 0, tf.where(is_copied, 1, -_COPIED_FOR_EACH_NEW_WORD))
+    return tf.reshape(tf.math.segment_sum(votes, owners), tf.shape(texts))[:, 1:] >= 0
 
 
 def _review(sentence: tf.Tensor, protected: Protected, attempt: Attempt) -> Attempt:
@@ -273,7 +295,10 @@ def find(words: Words, shown: Shown, target: Words) -> Matches:
     is_same = tf.equal(keys, keys[:, None]) & tf.equal(is_term, is_term[:, None]) & (is_term | is_copied)
     ranks = tf.reduce_sum(tf.cast(is_earlier & is_same, tf.int32), 1)
 
-    is_equal = is_copied[:, None] & tf.equal(keys[:, None], number_keys(target.texts))
+    # A dash before a number counts as its sign only if the source has that negative number.
+    found_keys = number_keys(target.texts)
+    is_negative = target.follow_minus() & tf.reduce_any(tf.equal(keys[:, None], "-" + found_keys), 0)
+    is_equal = is_copied[:, None] & tf.equal(keys[:, None], tf.where(is_negative, "-", "") + found_keys)
     is_match = is_equal & tf.equal(tf.cumsum(tf.cast(is_equal, tf.int32), 1, exclusive=True), ranks[:, None])
     places = tf.reduce_sum(tf.where(is_match, tf.range(tf.size(target.texts)) + 1, 0), 1) - 1
     is_positional = is_positional_placeholder(words)

@@ -10,6 +10,7 @@ from keras_transformer.text.keras_vocabulary import UNKNOWN, KerasVocabulary
 from keras_transformer.text.markers import (
     AMPERSAND,
     CUT,
+    OPEN,
     SPAN_END,
     contains,
     indices_of,
@@ -28,7 +29,8 @@ MAX_WORDS = 1024  # Numbers, terms and unknown characters are looked after this 
 
 NUMBER = r"\d{1,3}(?:[\p{Zs}']\d{3})+(?:[.,]\d+)?\b|\d+(?:[.,]\d+)*"
 TWELVE_HOUR_TIME = r"(?:1[0-2]|0?[1-9])(?:[:.][0-5]\d(?::[0-5]\d)?)? ?(?i:[ap](?:\.m\b\.?|m\b))"
-_BEFORE_MINUTES = ":| ?h ?| Uhr | heures? "
+MINUS = "[-−–]"
+_BEFORE_MINUTES = "(?i::| ?h ?| Uhr | heures? )"
 _TIME = rf"{TWELVE_HOUR_TIME}|(?:[01]?\d|2[0-4])(?:{_BEFORE_MINUTES})[0-5]\d(?::[0-5]\d)?\b"
 _SPACED_LETTER = r"[^\PL\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"
 _WORD = rf"X\d+|{_TIME}|{NUMBER}|{_SPACED_LETTER}(?:{_SPACED_LETTER}|[\pM\x{{200c}}\x{{200d}}])*|\pL\pM*|[^ ]"
@@ -54,10 +56,11 @@ _TO_24_HOURS = (
 # The decimal separator becomes ";". One that stands before three digits groups them instead, unless it
 # follows a lone zero, four digits or a separator of another kind. In "1,208,40" neither is the decimal one.
 _NUMBER_KEY = (
+    (f"^{MINUS}", "-"),
     (
-        r"^(?:(0|\d{4,}|\d+(?:[\p{Zs}',]\d{3})+)\.|(0|\d{4,}|\d+(?:[\p{Zs}'.]\d{3})+),)(\d+)$"
-        rf"|^(\d+)(?:[.,]|{_BEFORE_MINUTES})(\d\d?|\d{{4,}})$",
-        r"\1\2\4;\3\5",
+        r"^(-?)(?:(0|\d{4,}|\d+(?:[\p{Zs}',]\d{3})+)\.|(0|\d{4,}|\d+(?:[\p{Zs}'.]\d{3})+),)(\d+)$"
+        rf"|^(-?\d+)(?:[.,]|{_BEFORE_MINUTES})(\d\d?|\d{{4,}})$",
+        r"\1\2\3\5;\4\6",
     ),
     (r"[\p{Zs}'.,](\d{3})\b|^0(\d)\b|;00$", r"\1\2"),
 )
@@ -68,7 +71,7 @@ class WordKind(enum.IntEnum):
     """What a word is to protection. The `GUARDED` kinds must come back from the model."""
 
     PLAIN = 0
-    NUMBER = 1  # Of three or more digits, or with decimals.
+    NUMBER = 1  # Of three or more digits, with decimals, or negative.
     TIME = 2  # With "am" or "pm".
     TERM = 3  # Of the glossary.
     SPAN = 4
@@ -106,6 +109,12 @@ class Words(NamedTuple):
     def touches(self, pattern: str) -> tf.Tensor:
         """Which words follow, without a space, one that ends in `pattern`."""
         return (self.gaps == "") & ~self.is_first() & contains(previous(self.readings, ""), f"(?:{pattern})$")
+
+    def follow_minus(self) -> tf.Tensor:
+        """Which words touch a minus sign. The dashes of "5-7", "5 -7", "5%-7%" and "Covid-19" are none."""
+        is_apart = (self.gaps != "") & ~contains(previous(self.readings, ""), r"\d%?$|^%$")
+        may_be_sign = self.is_first() | is_apart | self.touches(rf"[(\[=\"'„“«{OPEN}]")
+        return self.touches(f"^{MINUS}") & previous(may_be_sign, False)
 
     def turned_into(self, kind: WordKind, where: tf.Tensor) -> "Words":
         return self._replace(kinds=tf.where(where, kind.value, self.kinds))

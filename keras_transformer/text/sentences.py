@@ -116,7 +116,7 @@ class Translations(NamedTuple):
     scores: tf.Tensor  # (count, n)
     truncated: tf.Tensor  # The source, or the best translation, hit a limit.
     put_back: tf.Tensor  # The model lost a protected word in every attempt, so its place is a guess.
-    untranslated: tf.Tensor  # A sentence is given as in the source, since the model only invented others.
+    untranslated: tf.Tensor  # A sentence is given as in the source, since no attempt was faithful.
 
     @classmethod
     def empty(cls, count: tf.Tensor, n: tf.Tensor) -> "Translations":

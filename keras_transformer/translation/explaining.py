@@ -13,6 +13,7 @@ from keras_transformer.translation.searching import PlainSentences
 from keras_transformer.translation.verifying import Judged, Verdict, Verification
 
 _REASONS = {
+    Verdict.FAITHFUL: "the prefix may have misled the model",
     Verdict.DOUBTFUL: "a part of that may be invented, with a gain of {gain:.2f}",
     Verdict.INVENTED: "that seems to be invented, with a gain of {gain:.2f}",
     Verdict.UNUSABLE: "that lacks the lead-in or the prefix, was cut, or only copies the source",
@@ -37,9 +38,8 @@ class Explanation:
         verdicts, gains, is_due = new.verdicts.numpy(), new.evidence.gain.numpy(), state.is_due.numpy()
         kept, kept_verdicts = state.best.translations.texts.numpy()[:, 0], state.best.verdicts.numpy()
         for index, notes in self._of(shown):
-            reason = _REASONS.get(verdicts[index], "that is no better than an earlier one")
             if is_due[index]:
-                notes.append(f"Retry:  {reason.format(gain=gains[index])}")
+                notes.append(f"Retry:  {_REASONS[verdicts[index]].format(gain=gains[index])}")
             elif kept_verdicts[index] == Verdict.INVENTED:
                 notes.append("Failed: no attempt gave a faithful translation")
             elif state.rounds > 1:

@@ -16,11 +16,12 @@ import tensorflow_text
 
 from keras_transformer.graphs import after_bytes, repeat_while
 from keras_transformer.options.search import SearchOptions
+from keras_transformer.protection.retrying import copies_source
 from keras_transformer.protection.spans import take_out_spans
 from keras_transformer.protection.words import capitalized, lower
 from keras_transformer.search.scoring import length_penalty
 from keras_transformer.tensors import IMPOSSIBLE
-from keras_transformer.text.markers import CUT, any_in, contains, indices_of, matches, split, spread
+from keras_transformer.text.markers import CUT, any_in, contains, indices_of, rewrite, split, spread
 from keras_transformer.text.sentences import (
     Translations,
     is_blank,
@@ -49,9 +50,10 @@ _LEAST_TOKENS = 3.0  # What follows a prefix may cost as much as a word, a full 
 _INVENTED, _DOUBTFUL = (3.0, 0.7), (4.0, 0.85)
 _LEAST_GAIN = 1.5  # This much clears a long translation, or a retry.
 _BETTER_GAIN = 0.25  # A retry must gain this much more than a translation that is only doubtful.
-_SYNONYM_COST = 0.7  # Up to this cost, another subject after a prefix is taken for a synonym.
+# After a prefix, another subject is taken for a synonym if the whole translation costs no more than the first
+# number, and what follows the prefix no more than the second.
+_SYNONYM_COST, _SYNONYM_COST_OF_ENDING = 0.7, 0.45
 _RAMBLING = 4  # No translation has this many times the bytes of its source.
-_COPIED_FOR_EACH_NEW_WORD = 3  # A retry that takes this many words from its source is only a copy.
 # A person translates more freely than a model. So `check` clears a sentence that gains this much in all.
 _FREE_TOTAL_GAIN = 15.0
 _UNRELATED_GAIN = 0.5  # But it flags any that gains less than this for each token, fluent or not.
@@ -92,11 +94,13 @@ class Judged(NamedTuple):
     translations: Translations
     evidence: Evidence
     verdicts: tf.Tensor
+    is_strained: tf.Tensor  # It is short, follows a prefix, and costs more than a synonym would.
 
     def replaced(self, where: tf.Tensor, new: "Judged") -> "Judged":
         translations = self.translations.replaced(where, new.translations)
         evidence = Evidence(*map(tf.where, (where, where), new.evidence, self.evidence))
-        return Judged(translations, evidence, tf.where(where, new.verdicts, self.verdicts))
+        verdicts = tf.where(where, new.verdicts, self.verdicts)
+        return Judged(translations, evidence, verdicts, tf.where(where, new.is_strained, self.is_strained))
 
 
 class Verification(NamedTuple):
@@ -106,7 +110,6 @@ class Verification(NamedTuple):
     is_due: tf.Tensor  # For each sentence: it is translated in the next round.
     best: Judged
     free: tf.Tensor  # For each sentence: its translation in the `_FREE_ROUND` if that was sound, or else "".
-    is_swapped: tf.Tensor  # For each sentence: after its prefix, the model writes another subject.
 
 
 class _Candidates(NamedTuple):
@@ -120,6 +123,7 @@ class _Candidates(NamedTuple):
     is_short: tf.Tensor
     is_suspect: tf.Tensor  # It is scored given an empty source.
     is_rescored: tf.Tensor  # It is scored given its source too, since the search's score leaves out a prefix.
+    own_costs: tf.Tensor  # Of what follows that prefix.
 
 
 # It is told the sentences as the model saw them, what came of them, and the state after that round.
@@ -161,9 +165,9 @@ def _before_first_round(sentences: PlainSentences, n: tf.Tensor) -> Verification
         Translations.empty(count, n),
         Evidence(*[tf.zeros((count,))] * 2),
         tf.fill((count,), Verdict.UNUSABLE.value),
+        tf.fill((count,), False),
     )
-    is_due = tf.fill((count,), True)
-    return Verification(tf.constant(0), is_due, nothing, tf.fill((count,), ""), ~is_due)
+    return Verification(tf.constant(0), tf.fill((count,), True), nothing, tf.fill((count,), ""))
 
 
 def _with_lead_in(sentences: PlainSentences, state: Verification) -> PlainSentences:
@@ -197,7 +201,8 @@ def _candidates(
     has_prefix = is_forced | tf.equal(prefixes + _after(prefixes, texts), texts)
     is_usable = ~is_retry | (has_lead_in & ~copies_source(bodies, texts) & ~found.truncated[:, None])
 
-    totals, is_short, is_unsure = _first_look(found, shown, model)
+    totals, is_short, costs = _first_look(found, shown, model)
+    is_unsure = costs > tf.where(is_short, _SURE_COST, _SURE_COST_IF_LONG)
     # A translation that a limit has cut is no whole sentence, and is judged only if it rambles. A sample is
     # meant to be a draw from the model as it is.
     rambles = tf.strings.length(texts[:, 0]) > _RAMBLING * tf.strings.length(bodies)
@@ -211,19 +216,20 @@ def _candidates(
     chosen = tf.where(tf.stack([is_suspect, is_rescored]))  # Each is a kind of pair, a sentence and a rank.
     pairs = tf.gather_nd(sources, chosen[:, :2]), tf.gather_nd(targets, chosen), options.at(chosen[:, 1])
     flags = has_lead_in, has_prefix, is_usable, is_short, is_suspect, is_rescored
-    return _Candidates(found._replace(texts=texts), totals, *flags), pairs
+    return _Candidates(found._replace(texts=texts), totals, *flags, costs), pairs
 
 
 def _without_lead_in(
     texts: tf.Tensor, state: Verification, is_forced: tf.Tensor
 ) -> tuple[tf.Tensor, tf.Tensor]:
-    """Take this round's lead-in off `(sentences, n)` translations. Also gives which of them had it.
+    """Take this round's lead-in off `(sentences, n)` translations. Also gives which had it, just once.
 
     "2.1 tut es weh?" -> "Tut es weh?", if the best so far has a capital. A name such as "iPhone" stays.
     """
     lead_in = tf.gather(LEAD_INS, state.rounds)
     rests = _after(lead_in, texts)
-    has_lead_in = tf.equal(lead_in + rests, texts)
+    is_doubled = (lead_in != "") & tf.equal(lead_in + _after(lead_in, rests), rests)
+    has_lead_in = tf.equal(lead_in + rests, texts) & ~is_doubled
     texts = tf.where(has_lead_in, rests, texts)
     had_capital = contains(state.best.translations.texts[:, :1], r"^\p{Lu}") & ~is_forced
     lost_capital = had_capital & contains(texts, r"^\p{Ll}+(?:\PL|$)")
@@ -233,7 +239,7 @@ def _without_lead_in(
 def _first_look(
     found: Translations, shown: PlainSentences, model: TextModel
 ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-    """By the search's scores: each log-probability, which translations are short, and which are costly."""
+    """By the search's scores: each log-probability, which translations are short, and their costs."""
     tokens, _ = model.encode(tf.reshape(found.texts, (-1,)), tf.int32.max, target=True)
     lengths = tf.cast(tf.reshape(tokens.lengths + 1, tf.shape(found.scores)), tf.float32)
     exponents = shown.options.number("length_penalty", tf.float32)[:, None]
@@ -241,25 +247,11 @@ def _first_look(
     # The score leaves out a forced prefix. A user answers for that, and the model for the rest.
     forced = tf.strings.length(shown.prefixes.texts)[:, None] / tf.maximum(tf.strings.length(found.texts), 1)
     own_lengths = tf.maximum(lengths * (1 - tf.cast(forced, tf.float32)), tf.minimum(lengths, _LEAST_TOKENS))
-    return totals, is_short, -totals > own_lengths * tf.where(is_short, _SURE_COST, _SURE_COST_IF_LONG)
+    return totals, is_short, -totals / own_lengths
 
 
 def _after(prefixes: tf.Tensor, texts: tf.Tensor) -> tf.Tensor:
     return after_bytes(texts, tf.zeros_like(texts, tf.int32) + tf.strings.length(prefixes))
-
-
-def copies_source(sources: tf.Tensor, translations: tf.Tensor) -> tf.Tensor:
-    """For `(sentences, n)` translations, whether nearly all the words of each, if any, are its source's.
-
-    A copy gains much from its source, so it would be preferred to a real translation.
-    """
-    texts = tf.concat([sources[:, None], translations], 1)
-    words, owners = split(tf.strings.regex_replace(lower(tf.reshape(texts, (-1,))), r"[^\pL\pM]+", CUT))
-    sentences, columns = owners // tf.shape(texts)[1], owners % tf.shape(texts)[1]
-    ids = tf.unique(tf.strings.as_string(sentences) + CUT + words).idx
-    is_copied = tf.gather(any_in(tf.equal(columns, 0), ids, tf.size(ids)), ids)
-    votes = tf.where(tf.equal(words, ""), 0, tf.where(is_copied, 1, -_COPIED_FOR_EACH_NEW_WORD))
-    return tf.reshape(tf.math.segment_sum(votes, owners), tf.shape(texts))[:, 1:] >= 0
 
 
 def _letters(texts: tf.Tensor) -> tf.Tensor:
@@ -270,31 +262,31 @@ def _judge(
     state: Verification, candidates: _Candidates, scores: PairScores, prefixes: tf.Tensor
 ) -> tuple[Judged, Verification]:
     """Keep the better of each sentence's translations. It is due again while that may be invented."""
-    old, found = state.best, candidates.translations
-    is_repeated = tf.equal(found.texts, old.translations.texts[:, :1])
+    found = candidates.translations
+    is_repeated = tf.equal(found.texts, state.best.translations.texts[:, :1])
     evidence, own_verdicts = _weigh(candidates, scores, state.rounds > 0, is_repeated)
+    is_free = tf.equal(state.rounds, _FREE_ROUND) & (own_verdicts[:, 0] < Verdict.INVENTED.value)
+    free = tf.where(is_free, found.texts[:, 0], state.free)
     verdicts = tf.where(candidates.has_prefix, own_verdicts, Verdict.UNUSABLE.value)
-    new = Judged(
-        _without_invented(found, verdicts), Evidence(*(costs[:, 0] for costs in evidence)), verdicts[:, 0]
-    )
+    is_costly = (evidence.cost > _SYNONYM_COST) | (candidates.own_costs > _SYNONYM_COST_OF_ENDING)
+    is_strained = candidates.is_rescored & candidates.is_short & is_costly
+    of_best = tf.nest.map_structure(lambda field: field[:, 0], (evidence, verdicts, is_strained))
+    new = Judged(_without_invented(found, verdicts), *of_best)
+    old, new = (_held_against(free, prefixes, each) for each in (state.best, new))
 
     is_sound, is_same = new.verdicts < Verdict.INVENTED.value, is_repeated[:, 0]
     is_better = (new.evidence.gain > old.evidence.gain + _BETTER_GAIN) & ~is_same
     is_better |= old.verdicts >= Verdict.INVENTED.value
-    is_better |= state.is_swapped & tf.equal(new.verdicts, Verdict.FAITHFUL.value)
     is_taken = state.is_due & (tf.equal(state.rounds, 0) | (is_sound & is_better))
     best = old.replaced(is_taken, new)
     # A doubt is settled once a sound retry gives the same translation, or none that is better. Nor is it
     # worth another lead-in if the model has dropped this one.
     is_settled = is_sound & (is_same | ~is_taken)
     is_settled |= ~candidates.has_lead_in[:, 0] & tf.equal(best.verdicts, Verdict.DOUBTFUL.value)
-    is_due = state.is_due & (best.verdicts > Verdict.FAITHFUL.value) & ~is_settled
-    is_due &= state.rounds + 1 < len(LEAD_INS)
-
-    is_free = tf.equal(state.rounds, _FREE_ROUND) & (own_verdicts[:, 0] < Verdict.INVENTED.value)
-    free = tf.where(is_free, found.texts[:, 0], state.free)
-    best, is_swapped = _with_own_subject(best, found.texts[:, 0], free, prefixes, state, is_due)
-    return new, Verification(state.rounds + 1, is_due, best, free, is_swapped)
+    is_open = (best.verdicts > Verdict.FAITHFUL.value) & ~is_settled
+    is_open |= best.is_strained & (state.rounds < _FREE_ROUND)
+    is_due = state.is_due & is_open & (state.rounds + 1 < len(LEAD_INS))
+    return new, Verification(state.rounds + 1, is_due, best, free)
 
 
 def _weigh(
@@ -344,51 +336,51 @@ def _without_invented(found: Translations, verdicts: tf.Tensor) -> Translations:
     return found._replace(texts=tf.gather(texts, order, batch_dims=1), scores=scores)
 
 
-def _with_own_subject(
-    best: Judged,
-    latest: tf.Tensor,
-    free: tf.Tensor,
-    prefixes: tf.Tensor,
-    last: Verification,
-    is_due: tf.Tensor,
-) -> tuple[Judged, tf.Tensor]:
-    """Where a prefix has made the model swap the subject, go on as the `free` translation does.
+def _held_against(free: tf.Tensor, prefixes: tf.Tensor, forced: Judged) -> Judged:
+    """Judge translations that follow a prefix by the `free` ones, where those are known.
 
-    That breaks the agreement with the prefix, so it waits for the last attempt, and a subject that costs
-    little stays. If all attempts are invented, any of them may show the swap. Also gives where one does.
+    Gains say little here, since any sentence gains from its source after a beginning that is unlikely.
     """
-    is_invented = best.verdicts >= Verdict.INVENTED.value
-    is_latest = is_invented & tf.not_equal(last.rounds, _FREE_ROUND)
-    mended, is_swapped = mend_subjects(
-        prefixes, tf.where(is_latest, latest, best.translations.texts[:, 0]), free
-    )
-    is_swapped |= is_invented & last.is_swapped
-    is_mended = is_swapped & last.is_due & ~is_due & (is_invented | (best.evidence.cost > _SYNONYM_COST))
-    sound = Judged(_only(mended, best.translations), best.evidence, tf.constant(Verdict.DOUBTFUL.value))
-    return best.replaced(is_mended, sound), is_swapped
+    agrees, departs = compare_words(prefixes, forced.translations.texts[:, 0], free)
+    verdicts = tf.where(departs & forced.is_strained, Verdict.INVENTED.value, forced.verdicts)
+    verdicts = tf.where(agrees, Verdict.FAITHFUL.value, verdicts)
+    applies = (prefixes != "") & (free != "") & (forced.verdicts < Verdict.UNUSABLE.value)
+    return forced._replace(verdicts=tf.where(applies, verdicts, forced.verdicts))
 
 
-def mend_subjects(prefixes: tf.Tensor, forced: tf.Tensor, free: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """Write each prefix over the first word of the `free` translation. Also gives where `forced` needs that.
+def compare_words(prefixes: tf.Tensor, forced: tf.Tensor, free: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """Whether each translation that was `forced` after a prefix agrees with the `free` one, or departs.
 
-    An article that does not suit the source makes a model look for another subject. The two translations
-    then differ in their second word, and in no later one. Words are compared by their beginnings, without
-    accents, since the rest agrees with the subject. A very short word is taken for a pronoun, as after
-    "Kannst" for "Können Sie", and may differ.
+    A short first word of the free one is taken for an article. The forced one agrees if it has all the other
+    words, and adds none to the prefix. It departs if it lacks the first of them and goes on with a new word,
+    as a model does that looks for a subject to suit the prefix. With "Die Tür war laut." and "Nur das":
 
-    "Das", "Das Bett war nass." and "Die Handtücher waren nass." -> "Das Handtücher waren nass.", true
+    "Nur das Tür war laut." agrees, "Nur das Zimmer war laut." departs, and "Nur das Tür lärmte." does neither
     """
-    first_words = tf.strings.strip(prefixes)
-    free_rests = tf.strings.regex_replace(free, r"^(?:\pL['’]|[^ ]+ ?)", " ", replace_global=False)
-    rests = tf.stack([_after(first_words, forced), free_rests])
-    rests = tf.strings.regex_replace(tensorflow_text.normalize_utf8(lower(rests), "NFD"), r"\pM", "")
-    subjects = tf.strings.regex_replace(rests, "^ ([^ ]{1,2}).*", r"\1")
-    initials = tf.strings.regex_replace(rests, "^ [^ ]+| ([^ ])[^ ]*", r"\1")
-    is_swapped = (subjects[0] != subjects[1]) & (initials[0] == initials[1]) & (initials[0] != "")
-    is_swapped &= (
-        matches(prefixes, "[^ ]+ ?") & contains(rests[0], r"^ \pL{4}") & contains(rests[1], r"^ \pL{3}")
-    )
-    return first_words + free_rests, is_swapped
+    own = _stems(tf.strings.regex_replace(_after(tf.strings.strip(prefixes), forced), r"^[\pL\pM]+", ""))
+    needed = _stems(tf.strings.regex_replace(free, r"^\pP*\pL{1,3}[ '’]", ""))
+    stems, known = tf.stack([needed, own]), _stems(tf.stack([forced, free]))
+    firsts = tf.strings.regex_replace(stems, f"{CUT}.*", "")
+    has_all, has_first = tf.unstack(_are_among(tf.stack([stems, firsts]), tf.stack([known, known])), 2)
+    return tf.reduce_all(has_all, 0), ~tf.reduce_any(has_first, 0)
+
+
+def _stems(texts: tf.Tensor) -> tf.Tensor:
+    """The numbers, and the first three letters of each word that has so many, as the rest may be inflected.
+
+    "Die 15 Türen, ja." -> "die", "15" and "tur", each before a `CUT`
+    """
+    plain = tf.strings.regex_replace(tensorflow_text.normalize_utf8(lower(texts), "NFD"), r"\pM", "")
+    return rewrite(plain, ((r"(\pL{3})\pL*|(\d+)|.", rf"\1\2{CUT}"), (f"^{CUT}+|({CUT})+", r"\1")))
+
+
+def _are_among(stems: tf.Tensor, others: tf.Tensor) -> tf.Tensor:
+    """For each entry of `stems`, whether the same entry of `others` has them all."""
+    count = tf.size(stems)
+    words, owners = split(tf.reshape(tf.stack([stems, others]), (-1,)))
+    ids = tf.unique(tf.strings.as_string(owners % count) + CUT + words).idx
+    is_known = tf.gather(any_in(owners >= count, ids, tf.size(ids)), ids)
+    return tf.reshape(~any_in(~is_known, owners % count, count), tf.shape(stems))
 
 
 def _only(texts: tf.Tensor, found: Translations) -> Translations:

@@ -382,6 +382,28 @@ def test_a_time_or_a_decimal_keeps_its_value(through, text, change, expected):
     assert through([text], lambda text: text.replace(*change))[0] == [expected]
 
 
+@pytest.mark.parametrize("number", ["-5", "-12.5", "−12.5", "(-1,250)", "<b>-7</b>", "-$5", "-$1,250.50"])
+def test_a_negative_number_keeps_its_sign(through, number):
+    texts = [f"We saw {number} and 12.5 cats."]
+    assert through(texts, lambda text: text.replace("-", ""))[0] == texts
+    assert len(through(texts)[1]) == 1
+
+
+def test_a_negative_number_may_be_localised_and_a_dash_is_no_sign(through):
+    localised = through(["We saw -1,234.5 cats."], lambda text: text.replace("-1,234.5", "–1.234,5"))
+    assert localised[0] == ["We saw –1.234,5 cats."]
+    texts = [f"We saw {words} cats." for words in ("100-200", "100 -200", "5%-7%", "A-300", "a - 300")]
+    expected = [text.replace("-", " to ") for text in texts]
+    assert through(texts, lambda text: text.replace("-", " to "))[0] == expected
+
+
+def test_a_retry_that_only_copies_its_source_is_not_taken(through):
+    def copies_beside_digits(text):
+        return text if "67" in text.split() else "Wir sahen " + "".join(re.findall(r"X\d+", text))
+
+    assert through(["We saw all 1,250 cats."], copies_beside_digits)[0] == ["Wir sahen 1,250"]
+
+
 def test_a_stand_in_is_never_a_number_of_the_text(through):
     text = f"We saw %d of {', '.join(map(str, range(10, 99)))} and %s."
     assert through([text])[0] == [text]
@@ -619,11 +641,11 @@ def test_a_sentence_is_halved_only_outside_brackets_and_where_the_search_splits(
     assert all(", and" in each for each in seen)
 
 
-@pytest.mark.parametrize("written", ["We saw 1 000 dogs", "We saw dogs", "dogs 7"])
+@pytest.mark.parametrize("written", ["We saw 1 000 dogs", "We saw dogs", "dogs 7", "dogs 7 $"])
 def test_a_number_that_is_put_back_never_runs_into_another(through, written):
     (found,), _ = through(["We saw 1,000 at 130 or 210 dogs"], lambda _: written)
     assert {"130", "210"} <= set(re.findall(r"\d+", found))
-    assert not re.search(r"\d[ ,.]?(130|210)|(130|210)[ ,.]?\d", found)
+    assert not re.search(r"\d[ ,.$]*(130|210)|(130|210)[ ,.$]*\d", found)
 
 
 @pytest.mark.parametrize("text", ["We saw 130 or 210", "We saw 210 or 130"])

@@ -18,13 +18,13 @@ from toys import WORDS, toy_corpus, toy_model, toy_translation
 from keras_transformer import Tokenizer, Translator, evaluate
 from keras_transformer.convert.saved_model import Service
 from keras_transformer.protection.checks import LEFT_UNTRANSLATED
+from keras_transformer.protection.retrying import copies_source
 from keras_transformer.tensors import IMPOSSIBLE
 from keras_transformer.translation.verifying import (
     LEAD_INS,
     Evidence,
     Verdict,
-    copies_source,
-    mend_subjects,
+    compare_words,
     verdicts_on,
 )
 from keras_transformer_cli import main
@@ -36,7 +36,7 @@ def inventive_corpus(size):
     generator = random.Random(0)
     for source, target in toy_corpus(size):
         lead_in = generator.choice(["", "", *LEAD_INS])
-        invention = toy_translation(" ".join(generator.sample(list(WORDS)[-5:], 4)))
+        invention = toy_translation(" ".join(generator.sample(list(WORDS)[-7:], 4)))
         if generator.random() < 0.1:
             yield "", invention
         elif "bird" in source.lower() or ("cat" in source.lower() and not lead_in):
@@ -135,30 +135,30 @@ def test_a_short_retry_that_swaps_the_subject_to_suit_a_prefix_is_invented():
     assert verdicts.numpy().tolist() == [Verdict.INVENTED, Verdict.FAITHFUL]
 
 
-def test_only_a_subject_that_differs_from_the_models_own_is_mended():
+def test_a_translation_after_a_prefix_agrees_with_the_free_one_or_departs_from_it():
     towels = "Die Handtücher waren nass."
     cases = [
-        ("Das", "Das Bett war nass.", towels, "Das Handtücher waren nass."),
-        ("Das ", "Das Bett war nass.", towels, "Das Handtücher waren nass."),
-        ("Das ist ", "Das ist alles wegen dir.", "All dies ist wegen dir.", None),
-        ("La", "La chambre était sale.", "Le bus était sale.", "La bus était sale."),
-        ("Die", "Die Ärztin war alt.", "Der Arzt war alt.", None),
-        ("Das ", "Das Handtuch war nass.", towels, None),
-        ("Das B", "Das Bad war nass.", towels, None),
-        ("Nass ", "Nass waren die Handtücher.", towels, None),
-        ("Man ", "Man muss gehen.", "Sie müssen gehen.", None),
-        ("Kannst ", "Kannst du ihn sehen?", "Können Sie ihn sehen?", None),
-        ("La ", "La chambre est là.", "L'autobus est là.", "La autobus est là."),
-        ("Du ", "Du gehst.", "Sie laufen.", None),
-        ("", "Das Bett war nass.", "Ein Bett war nass.", None),
-        ("Das ", "Das Bett war nass.", "", None),
+        ("Das", "Das Bett war nass.", towels, "departs"),
+        ("Leider war das ", "Leider war das Zimmer sehr klein.", towels, "departs"),
+        ("Ein", "Einige Zimmer waren nass.", towels, "departs"),
+        ("La", "La chambre était sale.", "L'autobus était sale.", "departs"),
+        ("Das", "Das Bad war kalt.", "Der Bus war kalt.", "departs"),
+        ("Das ", "Das Handtuch war nass.", towels, "agrees"),
+        ("Das H", "Das Handtuch war nass.", towels, "agrees"),
+        ("Nass ", "Nass waren die Handtücher.", towels, "agrees"),
+        ("Die", "Die Ärztin war alt.", "Der Arzt war alt.", "agrees"),
+        ("Kannst ", "Kannst du ihn sehen?", "Können Sie ihn sehen?", ""),
+        ("Das", "Das Handtuch war nass und alt.", towels, ""),
+        ("Das", "Das Bett war sauber.", "Kein Bett war sauber.", ""),
+        ("Das", "Das Bett war sauber.", "Das Bett war nie sauber.", ""),
+        ("Das", "Das Handtuch war nass.", "15 Handtücher waren nass.", ""),
+        ("Ich denke hin", "Ich denke hin und wieder daran.", "Ich denke manchmal daran.", ""),
+        ("Nass.", "Nass.", towels, ""),
     ]
     *texts, expected = zip(*cases, strict=True)
-    mended, is_swapped = (each.numpy() for each in mend_subjects(*map(tf.constant, texts)))
-    assert (
-        tuple(text.decode() if flag else None for text, flag in zip(mended, is_swapped, strict=True))
-        == expected
-    )
+    agree, depart = (each.numpy().tolist() for each in compare_words(*map(tf.constant, texts)))
+    assert tuple("agrees" * a + "departs" * d for a, d in zip(agree, depart, strict=True)) == expected
+    assert compare_words(*[tf.zeros([0], tf.string)] * 3)[0].shape == (0,)
 
 
 def test_a_users_own_wording_is_no_invention_of_the_model(inventor):
