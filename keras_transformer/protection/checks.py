@@ -13,6 +13,9 @@ from keras_transformer.protection.icu import ICU_START, in_whole_sentences, with
 from keras_transformer.protection.retrying import count_uses
 from keras_transformer.protection.spans import POSITIONAL, take_out_spans
 from keras_transformer.protection.words import (
+    DASH,
+    NUMBER,
+    SPELT_MINUS,
     WordKind,
     Words,
     lower,
@@ -27,7 +30,6 @@ from keras_transformer.text.markers import (
     ENTITY,
     contains,
     matches,
-    previous,
     select,
     spread,
     without_markers,
@@ -49,7 +51,6 @@ _OTHER_CLOCK = {hour: hour + 12 for hour in range(1, 12)} | {12: 0, 24: 0}
 _LATE_IN_THE_DAY = re.compile(
     "(?i)afternoon|evening|night|nachmittag|abend|nacht|après-midi|soir|nuit|amiaz|seara|noapte|tarde|noche"
 )
-_SPELT_MINUS = re.compile(r"(?i)\b(?:minus|moins|menos)\b")
 _MIN_UNTRANSLATED_WORDS = 4
 _MIN_SOURCE_SIZE, _MIN_LENGTH_RATIO = 25, 0.4
 
@@ -57,7 +58,8 @@ _MIN_SOURCE_SIZE, _MIN_LENGTH_RATIO = 25, 0.4
 class _Text(NamedTuple):
     words: list[str]  # The runs of letters, in lower case.
     numbers: dict[str, str]  # As they are written, by their keys.
-    negatives: set[str]  # The keys of those with a minus sign.
+    negatives: set[str]  # The keys of those that surely have a minus sign.
+    dashed: set[str]  # The keys of all those after a dash.
     spans: list[str]
     prose: str  # Without the spans.
 
@@ -116,7 +118,7 @@ def _changed_numbers(source: _Text, target: _Text) -> Iterator[str]:
         yield f"changed number: the translation lacks {', '.join(source.numbers[key] for key in changed)}"
     elif added := [key for key in invented if _is_long(key)]:
         yield f"changed number: the source lacks {', '.join(target.numbers[key] for key in added)}"
-    elif (unsigned := source.negatives - target.negatives) and not _SPELT_MINUS.search(target.prose):
+    elif (unsigned := source.negatives - target.dashed) and not re.search(SPELT_MINUS, target.prose):
         yield f"changed number: the translation lacks the minus sign of {source.numbers[min(unsigned)]}"
 
 
@@ -165,19 +167,21 @@ def _read(texts: Sequence[str], options: TextOptions) -> tuple[list[_Text], Word
     prose = tf.strings.strip(tf.strings.regex_replace(lines, f" ?{ANY_SPAN}", ""))
     letters = tf.strings.regex_replace(lower(prose), r"[^\pL\pM]+", " ")
     read = [
-        _Text(runs.decode().split(), {}, set(), [], text.decode())
+        _Text(runs.decode().split(), {}, set(), set(), [], text.decode())
         for runs, text in zip(letters.numpy(), prose.numpy(), strict=True)
     ]
     is_notable = (spans != "") | contains(words.texts, r"^X?\d")
-    follows_minus = words.follow_minus()
-    is_negative = follows_minus | (words.touches(r"\p{Sc}") & previous(follows_minus, False))
-    columns = [select(each, is_notable) for each in (words.texts, words.sentences, spans, is_negative)]
+    signs = tf.stack([words.follow_minus(), words.touches(DASH)], 1)
+    signs |= words.touches(r"\p{Sc}")[:, None] & tf.roll(signs, 1, 0)  # As in "-$5".
+    signs &= matches(words.texts, NUMBER)[:, None]
+    columns = [select(each, is_notable) for each in (words.texts, words.sentences, spans, signs)]
     columns.append(number_keys(columns[0]))
-    for word, row, span, has_sign, key in zip(*(each.numpy().tolist() for each in columns), strict=True):
+    rows = zip(*(each.numpy().tolist() for each in columns), strict=True)
+    for word, row, span, (is_negative, is_dashed), key in rows:
         if span:
             read[row].spans.append(span.decode())
         else:
             read[row].numbers[key.decode()] = word.decode()
-            if has_sign:
-                read[row].negatives.add(key.decode())
+            read[row].negatives.update([key.decode()] * is_negative)
+            read[row].dashed.update([key.decode()] * is_dashed)
     return read, words

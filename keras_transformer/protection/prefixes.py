@@ -16,7 +16,6 @@ from keras_transformer.graphs import after_bytes
 from keras_transformer.protection.icu import without_labels
 from keras_transformer.protection.preparing import Protected
 from keras_transformer.protection.words import (
-    MINUS,
     SPACED,
     WordKind,
     Words,
@@ -106,12 +105,11 @@ def take_prefixes(protected: Protected) -> tuple[Protected, Prefixes]:
     is_passed = tf.gather(is_covered, owners) | (tf.gather(is_last, owners) & (parts != 1))
     is_passed &= ~contains(sentences.spans, "^&")
     texts = without_labels(words.texts)
-    is_number = contains(texts, rf"^(?:X|{MINUS})?\d")
     partners = _partners(
         tf.concat([without_labels(sentences.spans), number_keys(tf.where(word_is_open, texts, ""))], 0),
         tf.concat([span_rows, word_rows], 0),
         tf.concat([span_in_prefix, word_in_prefix], 0),
-        tf.concat([is_passed, word_is_open & (words.are(*_COPIED) | is_number)], 0),
+        tf.concat([is_passed, word_is_open & (words.are(*_COPIED) | contains(texts, r"^X?\d"))], 0),
     )
     span_is_given, partners = partners[: tf.size(owners)] >= 0, partners[tf.size(owners) :]
     is_given, origins = partners >= 0, tf.maximum(partners - tf.size(owners), -1)

@@ -11,8 +11,10 @@ from keras_transformer.protection.glossary import Glossary
 from keras_transformer.protection.icu import branch_numbers, in_whole_sentences
 from keras_transformer.protection.spans import COUNT, take_out_spans
 from keras_transformer.protection.words import (
+    DASH,
     GUARDED,
     NUMBER,
+    SPELT_MINUS,
     TWELVE_HOUR_TIME,
     Lexicon,
     WordKind,
@@ -310,13 +312,16 @@ def _guard(
     # An amount stays with a currency sign that the model cannot see, or the model would invent one.
     is_amount = previous(is_unknown, False) & words.touches(r"\p{Sc}") & matches(written, NUMBER)
     words = words.turned_into(WordKind.SPAN, is_amount | ends_range)
-    words, is_negative = _with_signs(words, is_early)
+    # A prefix may already have a negative number, in a form of its own such as "minus 5".
+    prefixes = tf.gather(sentences.prefixes, sentences.request_rows)
+    is_left_to_prefix = tf.gather(contains(prefixes, rf"\d|{DASH}\p{{Sc}}?$|{SPELT_MINUS}"), words.sentences)
+    words, is_negative = _with_signs(words, is_early & ~is_left_to_prefix)
 
     as_written = words._replace(readings=tf.where(is_early, written, markers.MARK))
     marked, is_in_term = glossary.mark_terms(as_written, tf.gather(sentences.rows, words.sentences))
     words = marked._replace(readings=words.readings)
     # Neighbouring spans need only one stand-in, unless one is a count or a prefix may hold just one of them.
-    has_prefix = tf.gather(tf.gather(sentences.prefixes != "", sentences.request_rows), words.sentences)
+    has_prefix = tf.gather(prefixes != "", words.sentences)
     is_single = contains(words.texts, LABEL) | (has_prefix & (written == markers.SPAN))
     stays_apart = (is_single | previous(is_single, False)) & (words.gaps != "")
     is_span = words.are(WordKind.SPAN) & ~is_in_term
@@ -330,12 +335,12 @@ def _guard(
     )
 
 
-def _with_signs(words: Words, is_early: tf.Tensor) -> tuple[Words, tf.Tensor]:
+def _with_signs(words: Words, is_watched: tf.Tensor) -> tuple[Words, tf.Tensor]:
     """Guard each minus sign with its number, however short. Also gives the numbers that join their signs.
 
     "-5" is a number. "-$5" is a span, since the model may move the currency sign from between the two.
     """
-    is_number, follows_minus = is_early & matches(words.readings, NUMBER), words.follow_minus()
+    is_number, follows_minus = is_watched & matches(words.readings, NUMBER), words.follow_minus()
     is_negative = follows_minus & is_number
     is_sign = following(is_negative, False)
     is_currency = follows_minus & following(is_number & words.touches(r"\p{Sc}"), False)

@@ -15,6 +15,7 @@ from keras_transformer.protection.prefixes import Prefixes
 from keras_transformer.protection.preparing import Protected
 from keras_transformer.protection.spans import POSITIONAL
 from keras_transformer.protection.words import (
+    DASH,
     GUARDED,
     SPACED,
     Lexicon,
@@ -297,7 +298,7 @@ def find(words: Words, shown: Shown, target: Words) -> Matches:
 
     # A dash before a number counts as its sign only if the source has that negative number.
     found_keys = number_keys(target.texts)
-    is_negative = target.follow_minus() & tf.reduce_any(tf.equal(keys[:, None], "-" + found_keys), 0)
+    is_negative = target.touches(DASH) & tf.reduce_any(tf.equal(keys[:, None], "-" + found_keys), 0)
     is_equal = is_copied[:, None] & tf.equal(keys[:, None], tf.where(is_negative, "-", "") + found_keys)
     is_match = is_equal & tf.equal(tf.cumsum(tf.cast(is_equal, tf.int32), 1, exclusive=True), ranks[:, None])
     places = tf.reduce_sum(tf.where(is_match, tf.range(tf.size(target.texts)) + 1, 0), 1) - 1

@@ -29,7 +29,8 @@ MAX_WORDS = 1024  # Numbers, terms and unknown characters are looked after this 
 
 NUMBER = r"\d{1,3}(?:[\p{Zs}']\d{3})+(?:[.,]\d+)?\b|\d+(?:[.,]\d+)*"
 TWELVE_HOUR_TIME = r"(?:1[0-2]|0?[1-9])(?:[:.][0-5]\d(?::[0-5]\d)?)? ?(?i:[ap](?:\.m\b\.?|m\b))"
-MINUS = "[-−–]"
+DASH, SPELT_MINUS = "[-−–]", r"(?i:\b(?:minus|moins|menos|null\b|z[eé]ro\b))"
+_START_OF_RANGE = r"\d(?: ?[ap]\.?m\.?| %|(?: (?:st|nd|rd|th))? \pL+)?$"  # As in "5", "9 am" and "3rd May".
 _BEFORE_MINUTES = "(?i::| ?h ?| Uhr | heures? )"
 _TIME = rf"{TWELVE_HOUR_TIME}|(?:[01]?\d|2[0-4])(?:{_BEFORE_MINUTES})[0-5]\d(?::[0-5]\d)?\b"
 _SPACED_LETTER = r"[^\PL\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"
@@ -56,7 +57,7 @@ _TO_24_HOURS = (
 # The decimal separator becomes ";". One that stands before three digits groups them instead, unless it
 # follows a lone zero, four digits or a separator of another kind. In "1,208,40" neither is the decimal one.
 _NUMBER_KEY = (
-    (f"^{MINUS}", "-"),
+    (f"^{DASH}", "-"),
     (
         r"^(-?)(?:(0|\d{4,}|\d+(?:[\p{Zs}',]\d{3})+)\.|(0|\d{4,}|\d+(?:[\p{Zs}'.]\d{3})+),)(\d+)$"
         rf"|^(-?\d+)(?:[.,]|{_BEFORE_MINUTES})(\d\d?|\d{{4,}})$",
@@ -111,10 +112,15 @@ class Words(NamedTuple):
         return (self.gaps == "") & ~self.is_first() & contains(previous(self.readings, ""), f"(?:{pattern})$")
 
     def follow_minus(self) -> tf.Tensor:
-        """Which words touch a minus sign. The dashes of "5-7", "5 -7", "5%-7%" and "Covid-19" are none."""
-        is_apart = (self.gaps != "") & ~contains(previous(self.readings, ""), r"\d%?$|^%$")
-        may_be_sign = self.is_first() | is_apart | self.touches(rf"[(\[=\"'„“«{OPEN}]")
-        return self.touches(f"^{MINUS}") & previous(may_be_sign, False)
+        """Which words of a source touch what is surely a minus sign. In a translation any `DASH` will do.
+
+        There is none in "5-7", "Covid-19" and "5 May -7 June", nor at the start, where it may mark a speaker.
+        """
+        last = previous(self.readings, "")
+        before = previous(previous(last, ""), "") + " " + previous(last, "") + " " + last
+        is_range = contains(before, _START_OF_RANGE) & ~matches(last, "to|and|or")
+        may_be_sign = ((self.gaps != "") & ~is_range) | self.touches(rf"[(\[=\"'„“«»{OPEN}]")
+        return self.touches("^[-−]") & previous(may_be_sign & ~self.is_first(), False)
 
     def turned_into(self, kind: WordKind, where: tf.Tensor) -> "Words":
         return self._replace(kinds=tf.where(where, kind.value, self.kinds))

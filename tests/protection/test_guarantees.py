@@ -392,9 +392,16 @@ def test_a_negative_number_keeps_its_sign(through, number):
 def test_a_negative_number_may_be_localised_and_a_dash_is_no_sign(through):
     localised = through(["We saw -1,234.5 cats."], lambda text: text.replace("-1,234.5", "–1.234,5"))
     assert localised[0] == ["We saw –1.234,5 cats."]
-    texts = [f"We saw {words} cats." for words in ("100-200", "100 -200", "5%-7%", "A-300", "a - 300")]
+    ranges = ("100-200", "100 -200", "5%-7%", "A-300", "a - 300", "5 May -10", "3rd -5th", "9 am -5")
+    texts = [f"We saw {words} cats." for words in ranges]
     expected = [text.replace("-", " to ") for text in texts]
     assert through(texts, lambda text: text.replace("-", " to "))[0] == expected
+
+
+def test_a_negative_number_that_the_prefix_has_is_not_repeated(through):
+    texts, prefixes = ["We saw -$50.", "We saw -10 cats."], ["We saw -$50", "We saw minus 10"]
+    found, _ = through(texts, lambda text: text.replace("-10", "minus 10"), prefixes=prefixes)
+    assert found == ["We saw -$50.", "We saw minus 10 cats."]
 
 
 def test_a_retry_that_only_copies_its_source_is_not_taken(through):
