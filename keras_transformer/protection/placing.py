@@ -77,9 +77,16 @@ def place(
     is_fixed = (at_start | at_end) & tf.gather(at_start | at_end, partners)
     is_needed = tf.reduce_any(is_open_question) & (length > 0)
     gaps, places = tf.cond(is_needed, by_alignment, lambda: (tf.zeros_like(order), places))
+    # What stands before the sign that ends the source stays before the one that ends the translation.
+    both_end = _ends_in_stop(shown.texts) & _ends_in_stop(target.texts)
+    gaps = tf.where(both_end & ~at_end, tf.minimum(gaps, length - 1), gaps)
     gaps = tf.where(is_fixed, tf.where(at_start, 0, length), gaps)
     keys = tf.where(places >= 0, SLOTS_PER_GAP * places + 2, SLOTS_PER_GAP * gaps + 1)
     return _well_nested(words, keys, partners), places
+
+
+def _ends_in_stop(words: tf.Tensor) -> tf.Tensor:
+    return contains(tf.strings.reduce_join(words), "[.!?。！？] *$")
 
 
 def _with_spelt_counts(

@@ -665,6 +665,14 @@ def test_a_number_that_is_put_back_never_runs_into_one_that_had_a_stand_in(throu
     assert not re.search(r"\d \d", found)
 
 
+def test_nothing_is_placed_after_the_stop_that_it_came_before(through):
+    def on_first_word(source, target):
+        return tf.one_hot(0, len(source))[:, None] * tf.ones(len(target))
+
+    found, _ = through(["We saw <b>1,250</b>.", "We saw %s!"], lambda _: "We saw.", on_first_word)
+    assert found == ["We saw <b>1,250</b>.", "We saw %s."]
+
+
 def test_many_arguments_do_not_multiply_without_bound():
     text = " and ".join(f"{{n{index}, plural, one {{a dog}} other {{dogs}}}}" for index in range(40))
     (found,) = icu.in_whole_sentences(tf.constant([text]), tf.constant([True])).numpy()
