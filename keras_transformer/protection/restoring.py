@@ -9,7 +9,7 @@ from keras_transformer.protection.icu import without_false_quotes, without_label
 from keras_transformer.protection.placing import SLOTS_PER_GAP, Aligner, place
 from keras_transformer.protection.prefixes import WRITTEN, Prefixes
 from keras_transformer.protection.preparing import Protected
-from keras_transformer.protection.retrying import Attempt, Shown, ShownAs, find
+from keras_transformer.protection.retrying import Attempt, Shown, ShownAs, find, is_completed
 from keras_transformer.protection.spans import ADDRESS, PRINTF, PROSE
 from keras_transformer.protection.words import (
     SPACED,
@@ -206,7 +206,8 @@ def _write(
     kept = tf.strings.substr(kept, tf.minimum(repeated, _lengths(kept)), sizes, "UTF8_CHAR")
     keys = tf.maximum(keys, SLOTS_PER_GAP * tf.reduce_sum(tf.sign(repeated)))
     # The number or the term in which the prefix ends is finished here, unless the model has done that.
-    ending = tf.strings.reduce_join(tf.where(is_inserted, given.endings, ""))
+    is_unwritten = is_inserted | is_completed(words, shown, given.endings)
+    ending = tf.strings.reduce_join(tf.where(is_unwritten, given.endings, ""))
     kept = tf.where((repeated > 0) & (ending != ""), "", kept)
     kept = tf.where((repeated > 0) & given.is_closed, tf.strings.regex_replace(kept, "^[^ ]+", ""), kept)
     is_inserted &= ~given.words

@@ -160,7 +160,10 @@ def _next_inputs(
     inputs = tf.where(
         inputs == "", tf.where(sentences.is_plain, sentences.bodies, ""), sentences.language_tags + inputs
     )
-    stand_ins = tf.where(shown.are(ShownAs.ITSELF, ShownAs.TRANSLATION), CUT, shown.texts)
+    is_as_typed = shown.are(ShownAs.ITSELF, ShownAs.TRANSLATION) & ~is_completed(
+        words, shown, prefixes.endings
+    )
+    stand_ins = tf.where(is_as_typed, CUT, shown.texts)
     beginnings = prefixes.shown(stand_ins, sentences.rows)
     planned = attempt._replace(failures=failures, shown=shown, beginnings=beginnings)
     # A closing space would force the model to add a word, although the next may be one that is left out.
@@ -316,6 +319,11 @@ def may_be_spelt(words: Words, shown: Shown) -> tf.Tensor:
     """Which words are counts that the model sees as one digit, and may rightly write as a word."""
     with_next = shown.texts + following(shown.texts, "")
     return words.are(WordKind.COUNT) & matches(with_next, r" ?[1-9](?:[^\pL\pN].*)?")
+
+
+def is_completed(words: Words, shown: Shown, endings: tf.Tensor) -> tf.Tensor:
+    """Which terms the model is made to write whole, as it has failed to finish what a prefix began."""
+    return words.are(WordKind.TERM) & shown.are(ShownAs.TRANSLATION) & (endings != "")
 
 
 def is_positional_placeholder(words: Words) -> tf.Tensor:

@@ -743,6 +743,7 @@ def test_a_number_in_which_a_prefix_ends_is_finished_and_not_repeated(through, n
 )
 def test_a_prefix_takes_only_the_number_or_the_term_that_it_begins(through, text, prefix, expected):
     def model(sentence):
-        return re.sub("1,250|wallet|Rote Geldbörse|5:30 pm|17:30", "", sentence)
+        """It writes other words for the term, which are as long, so that a prefix can replace them."""
+        return re.sub("1,250|wallet|5:30 pm|17:30", "", sentence.replace("Rote Geldbörse", "Alte Tragtüten"))
 
     assert through([text], model, prefixes=[prefix], glossary={"wallet": "Rote Geldbörse"})[0] == [expected]
