@@ -182,6 +182,8 @@ def _read(texts: Sequence[str], options: TextOptions) -> tuple[list[_Text], Word
             read[row].spans.append(span.decode())
         else:
             read[row].numbers[key.decode()] = word.decode()
-            read[row].negatives.update([key.decode()] * is_negative)
-            read[row].dashed.update([key.decode()] * is_dashed)
+            if is_negative:
+                read[row].negatives.add(key.decode())
+            if is_dashed:
+                read[row].dashed.add(key.decode())
     return read, words

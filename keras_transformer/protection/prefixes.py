@@ -15,15 +15,7 @@ import tensorflow as tf
 from keras_transformer.graphs import after_bytes
 from keras_transformer.protection.icu import without_labels
 from keras_transformer.protection.preparing import Protected
-from keras_transformer.protection.words import (
-    SPACED,
-    WordKind,
-    Words,
-    capitalized,
-    lower,
-    number_keys,
-    upper,
-)
+from keras_transformer.protection.words import SPACED, WordKind, Words, capitalized, lower, number_keys, upper
 from keras_transformer.text.markers import (
     ANY_MARKER,
     CUT,
