@@ -284,6 +284,8 @@ def test_an_interrupt_waits_only_for_the_running_batches_and_leaves_nothing_behi
                 os.kill(os.getpid(), signal.SIGINT)
             return next(results)
 
+    # Python ignores an interrupt that arrives within a `__del__`, such as that of an earlier test's table.
+    gc.collect()
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(trace, "_results", Interrupting())
         translator.translate(SOURCES * 25, batch_size=2)
