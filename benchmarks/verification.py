@@ -1,11 +1,14 @@
 """Measure what verification repairs and what it costs.
 
 python benchmarks/verification.py google-t5/t5-small changes benchmarks/everyday_sentences.txt
+python benchmarks/verification.py google-t5/t5-small misled benchmarks/everyday_sentences.txt
+python benchmarks/verification.py google-t5/t5-small prefixed tatoeba.en tatoeba.de --every 7
 python benchmarks/verification.py google-t5/t5-small quality newstest2014.en newstest2014.de
 python benchmarks/verification.py google-t5/t5-small speed newstest2014.en --every 15
 """
 
 import argparse
+import itertools
 import statistics
 import time
 from pathlib import Path
@@ -15,22 +18,37 @@ from sacrebleu import corpus_bleu
 from keras_transformer import Translator, tune_process
 from keras_transformer.protection.checks import LEFT_UNTRANSLATED
 
+# Most of these suit neither the gender nor the number of a sentence's subject.
+MISLEADING_PREFIXES = ("Das", "Der", "Die", "Unser", "Ein", "Leider war das", "Auch der")
+
 
 def report_untranslated(translator, sources, translations):
     left = sum(LEFT_UNTRANSLATED in warnings for warnings in translator.check(sources, translations))
     print(f"{left} of {len(sources)} texts ({left / len(sources):.2%}) have an untranslated sentence.")
 
 
-def changes(translator, sources):
+def changes(translator, sources, prefixes=None):
     """Print each source, the model's own translation, and ours if it differs, for a reader to judge."""
-    bare, translations = translator.translate(sources, protect=False), translator.translate(sources)
+    bare = translator.translate(sources, prefixes=prefixes, protect=False)
+    translations = translator.translate(sources, prefixes=prefixes)
     for source, first, final in zip(sources, bare, translations, strict=True):
         print(source, first, "=" if final == first else final, sep="\t")
     report_untranslated(translator, sources, translations)
 
 
-def quality(translator, sources, references):
-    translations = translator.translate(sources)
+def misled(translator, sources):
+    """The same, with each of the misleading prefixes in turn."""
+    changes(translator, sources, list(itertools.islice(itertools.cycle(MISLEADING_PREFIXES), len(sources))))
+
+
+def prefixed(translator, sources, references):
+    """The quality after the first one, two or three words of each reference."""
+    prefixes = [" ".join(text.split()[: 1 + index % 3]) for index, text in enumerate(references)]
+    quality(translator, sources, references, prefixes)
+
+
+def quality(translator, sources, references, prefixes=None):
+    translations = translator.translate(sources, prefixes=prefixes)
     print(f"BLEU {corpus_bleu(translations, [references]).score:.2f}")
     report_untranslated(translator, sources, translations)
 
@@ -51,11 +69,13 @@ def speed(translator, sources, rounds=3):
 
 
 if __name__ == "__main__":
-    tasks = {task.__name__: task for task in (changes, quality, speed)}
+    tasks = {task.__name__: task for task in (changes, misled, prefixed, quality, speed)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("model")
     parser.add_argument("task", choices=tasks)
-    parser.add_argument("files", nargs="+", type=Path, help="sources, and for quality also references")
+    parser.add_argument(
+        "files", nargs="+", type=Path, help="sources, and for prefixed and quality also references"
+    )
     parser.add_argument("--every", type=int, default=1, help="take every nth line")
     parser.add_argument("--target-language", default="de")
     parser.add_argument("--no-verify", action="store_true")
