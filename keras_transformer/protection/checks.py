@@ -51,6 +51,8 @@ _OTHER_CLOCK = {hour: hour + 12 for hour in range(1, 12)} | {12: 0, 24: 0}
 _LATE_IN_THE_DAY = re.compile(
     "(?i)afternoon|evening|night|nachmittag|abend|nacht|après-midi|soir|nuit|amiaz|seara|noapte|tarde|noche"
 )
+_SIGN_IN_WORDS = re.compile(rf"{SPELT_MINUS}|^{DASH}[^\W\d]")  # As in "minus 5" and "-Five".
+_MAY_BE_NEGATIVE = re.compile(rf"{SPELT_MINUS}|(?i:\bnegativ)|{DASH} \d|\(\W?\d")  # Accounts write "(5)".
 _MIN_UNTRANSLATED_WORDS = 4
 _MIN_SOURCE_SIZE, _MIN_LENGTH_RATIO = 25, 0.4
 
@@ -118,8 +120,10 @@ def _changed_numbers(source: _Text, target: _Text) -> Iterator[str]:
         yield f"changed number: the translation lacks {', '.join(source.numbers[key] for key in changed)}"
     elif added := [key for key in invented if _is_long(key)]:
         yield f"changed number: the source lacks {', '.join(target.numbers[key] for key in added)}"
-    elif (unsigned := source.negatives - target.dashed) and not re.search(SPELT_MINUS, target.prose):
+    elif (unsigned := source.negatives - target.dashed) and not _SIGN_IN_WORDS.search(target.prose):
         yield f"changed number: the translation lacks the minus sign of {source.numbers[min(unsigned)]}"
+    elif (signed := target.negatives - source.dashed) and not _MAY_BE_NEGATIVE.search(source.prose):
+        yield f"changed number: the source lacks the minus sign of {target.numbers[min(signed)]}"
 
 
 def _meanings(text: _Text, open_hour: str) -> dict[str, set[str]]:
@@ -171,8 +175,8 @@ def _read(texts: Sequence[str], options: TextOptions) -> tuple[list[_Text], Word
         for runs, text in zip(letters.numpy(), prose.numpy(), strict=True)
     ]
     is_notable = (spans != "") | contains(words.texts, r"^X?\d")
-    signs = tf.stack([words.follow_minus(), words.touches(DASH)], 1)
-    signs |= words.touches(r"\p{Sc}")[:, None] & tf.roll(signs, 1, 0)  # As in "-$5".
+    after_signs = words.follow_minus(), words.touches(DASH)
+    signs = tf.stack([flags | words.follow_with_currency(flags) for flags in after_signs], 1)
     signs &= matches(words.texts, NUMBER)[:, None]
     columns = [select(each, is_notable) for each in (words.texts, words.sentences, spans, signs)]
     columns.append(number_keys(columns[0]))

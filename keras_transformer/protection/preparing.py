@@ -41,6 +41,7 @@ from keras_transformer.text.markers import (
     OPEN,
     PREFIX_END,
     WRAP,
+    any_equal,
     any_in,
     contains,
     fill,
@@ -312,16 +313,13 @@ def _guard(
     # An amount stays with a currency sign that the model cannot see, or the model would invent one.
     is_amount = previous(is_unknown, False) & words.touches(r"\p{Sc}") & matches(written, NUMBER)
     words = words.turned_into(WordKind.SPAN, is_amount | ends_range)
-    # A prefix may already have a negative number, in a form of its own such as "minus 5".
-    prefixes = tf.gather(sentences.prefixes, sentences.request_rows)
-    is_left_to_prefix = tf.gather(contains(prefixes, rf"\d|{DASH}\p{{Sc}}?$|{SPELT_MINUS}"), words.sentences)
-    words, is_negative = _with_signs(words, is_early & ~is_left_to_prefix)
+    words, is_negative = _with_signs(words, is_early & ~_are_typed(words, sentences))
 
     as_written = words._replace(readings=tf.where(is_early, written, markers.MARK))
     marked, is_in_term = glossary.mark_terms(as_written, tf.gather(sentences.rows, words.sentences))
     words = marked._replace(readings=words.readings)
     # Neighbouring spans need only one stand-in, unless one is a count or a prefix may hold just one of them.
-    has_prefix = tf.gather(prefixes != "", words.sentences)
+    has_prefix = tf.gather(sentences.prefixes != "", tf.gather(sentences.request_rows, words.sentences))
     is_single = contains(words.texts, LABEL) | (has_prefix & (written == markers.SPAN))
     stays_apart = (is_single | previous(is_single, False)) & (words.gaps != "")
     is_span = words.are(WordKind.SPAN) & ~is_in_term
@@ -335,6 +333,15 @@ def _guard(
     )
 
 
+def _are_typed(words: Words, sentences: Sentences) -> tf.Tensor:
+    """Which numbers a prefix has or may have begun. It may give their signs in its own way, as "minus 5"."""
+    rows = tf.gather(sentences.request_rows, words.sentences)
+    is_in_prefix = tf.not_equal(tf.gather(sentences.rows, words.sentences), rows)
+    digits = tf.strings.regex_replace(words.readings, r"\D+", "")
+    ends_in_sign = contains(sentences.prefixes, rf"(?:{DASH}|(?:{DASH}\p{{Sc}}|{SPELT_MINUS} ?)[\d.,]*)$")
+    return any_equal(is_in_prefix, digits, rows) | tf.gather(ends_in_sign, rows)
+
+
 def _with_signs(words: Words, is_watched: tf.Tensor) -> tuple[Words, tf.Tensor]:
     """Guard each minus sign with its number, however short. Also gives the numbers that join their signs.
 
@@ -343,7 +350,7 @@ def _with_signs(words: Words, is_watched: tf.Tensor) -> tuple[Words, tf.Tensor]:
     is_number, follows_minus = is_watched & matches(words.readings, NUMBER), words.follow_minus()
     is_negative = follows_minus & is_number
     is_sign = following(is_negative, False)
-    is_currency = follows_minus & following(is_number & words.touches(r"\p{Sc}"), False)
+    is_currency = following(is_number & words.follow_with_currency(follows_minus), False)
     is_debt = following(is_currency, False) | is_currency | previous(is_currency, False)
     words = words._replace(readings=tf.where(is_sign, "-", words.readings))
     return words.turned_into(WordKind.NUMBER, is_sign).turned_into(WordKind.SPAN, is_debt), is_negative

@@ -28,6 +28,7 @@ from keras_transformer.protection.words import (
 )
 from keras_transformer.text.markers import (
     CUT,
+    any_equal,
     any_in,
     contains,
     following,
@@ -147,11 +148,10 @@ def _next_inputs(
     words, sentences = protected.words, protected.sentences
     failures = attempt.failures + tf.cast(attempt.is_lost, tf.int32)
     shown = show(words, protected.digits, failures)
-    is_skipped = words.are(WordKind.NUMBER, WordKind.TIME) & tf.equal(failures, 2)
-    is_divided = protected.any_word(is_skipped) & ~prefixes.is_continued & splits
+    is_skipped = _are_skipped(words, failures) & ~tf.gather(prefixes.is_continued, words.sentences) & splits
     texts = tf.cond(
-        tf.reduce_any(is_divided),
-        lambda: _in_halves(words, shown.texts, is_divided, lexicon),
+        tf.reduce_any(is_skipped),
+        lambda: _in_halves(words, shown.texts, is_skipped, lexicon),
         lambda: shown.texts,
     )
     inputs = join(texts, words.sentences, tf.size(sentences.rows))
@@ -160,10 +160,8 @@ def _next_inputs(
     inputs = tf.where(
         inputs == "", tf.where(sentences.is_plain, sentences.bodies, ""), sentences.language_tags + inputs
     )
-    is_as_typed = shown.are(ShownAs.ITSELF, ShownAs.TRANSLATION) & ~is_completed(
-        words, shown, prefixes.endings
-    )
-    stand_ins = tf.where(is_as_typed, CUT, shown.texts)
+    is_as_typed = shown.are(ShownAs.ITSELF, ShownAs.TRANSLATION)
+    stand_ins = tf.where(is_as_typed & ~is_completed(words, shown, prefixes.endings), CUT, shown.texts)
     beginnings = prefixes.shown(stand_ins, sentences.rows)
     planned = attempt._replace(failures=failures, shown=shown, beginnings=beginnings)
     # A closing space would force the model to add a word, although the next may be one that is left out.
@@ -172,8 +170,13 @@ def _next_inputs(
     return planned, tf.where(attempt.is_due, inputs, ""), beginnings
 
 
-def _in_halves(words: Words, texts: tf.Tensor, is_divided: tf.Tensor, lexicon: Lexicon) -> tf.Tensor:
-    """Make two sentences of a long one, since a number that is lost twice is in a passage that is skipped.
+def _are_skipped(words: Words, failures: tf.Tensor) -> tf.Tensor:
+    """A number that is lost twice is usually in a passage that the model skips."""
+    return words.are(WordKind.NUMBER, WordKind.TIME) & tf.equal(failures, 2)
+
+
+def _in_halves(words: Words, texts: tf.Tensor, is_skipped: tf.Tensor, lexicon: Lexicon) -> tf.Tensor:
+    """Make two sentences of a long one in which a number is skipped.
 
     The second begins near the middle, outside brackets: after a comma, or else with a frequent word that
     follows a number or a bracket.
@@ -181,10 +184,13 @@ def _in_halves(words: Words, texts: tf.Tensor, is_divided: tf.Tensor, lexicon: L
     "... at up to 130mph (210km/h) with a hot drink ..." -> "... (210km/h). With a hot drink ..."
     """
     owners, ones = words.sentences, tf.ones_like(words.sentences)
-    lengths = tf.gather(tf.math.segment_sum(ones, owners), owners)
+    counted = tf.cast(tf.stack([ones > 0, texts == ",", is_skipped], 1), tf.int32)
+    lengths, commas, skipped = tf.unstack(tf.gather(tf.math.segment_sum(counted, owners), owners), 3, 1)
     distances = tf.abs(sum_before(ones, owners) / lengths - 0.5)  # From the middle.
     opens, closes = (tf.cast(contains(texts, signs), tf.int32) for signs in (r"[(\[]", r"[)\]]"))
-    may_begin = tf.gather(is_divided, owners) & (lengths >= _LONG_SENTENCE) & (distances <= 0.3)
+    # Two commas may stand between a subject and its verb. One number is not worth the risk of parting those.
+    is_worth_it = skipped >= tf.where(commas < 2, 1, 2)
+    may_begin = is_worth_it & (lengths >= _LONG_SENTENCE) & (distances <= 0.3)
     may_begin &= words.are(WordKind.PLAIN) & matches(texts, r" \p{Ll}+")
     may_begin &= sum_before(opens - closes, owners) <= 0
     after_comma = matches(previous(texts, ""), " ?[,;:]")
@@ -214,9 +220,13 @@ def _with_translations(
     stays as it was in the last round, so its lost words are put back. A retry that gives up translating and
     copies its source counts as untranslated.
     """
-    had_copied = copies_source(inputs, last.translations.texts)[:, 0] & ~last.translations.untranslated
-    is_copy = (last.rounds > 0) & copies_source(inputs, new.texts)[:, 0] & contains(inputs, _FOUR_WORDS)
-    new = new._replace(untranslated=new.untranslated | (is_copy & ~had_copied))
+    may_be_halved = protected.any_word(_are_skipped(protected.words, planned.failures))
+    gives_up = tf.cond(
+        last.rounds > 0,
+        lambda: _gives_up(inputs, last.translations, new, may_be_halved),
+        lambda: tf.zeros_like(may_be_halved),
+    )
+    new = new._replace(untranslated=new.untranslated | gives_up)
     is_new = last.is_due & ~((last.rounds > 0) & new.truncated & tf.equal(new.scores[:, 0], 0))
     is_new_word = tf.gather(is_new, protected.words.sentences)
     attempt = Attempt(
@@ -231,6 +241,14 @@ def _with_translations(
     return attempt, indices_of(is_new & protected.any_word(protected.words.are(*GUARDED)))
 
 
+def _gives_up(inputs: tf.Tensor, last: Translations, new: Translations, is_halved: tf.Tensor) -> tf.Tensor:
+    """Which retries copy their source, or its second half, although the last attempt did not."""
+    had_copied = copies_source(inputs, last.texts)[:, 0] & ~last.untranslated
+    is_copy = copies_source(inputs, new.texts)[:, 0] & contains(inputs, _FOUR_WORDS)
+    ends = (tf.strings.regex_replace(texts, r"^.*\. (\p{Lu})", r"\1") for texts in (inputs, new.texts))
+    return (is_copy | (is_halved & copies_source(*ends)[:, 0])) & ~had_copied
+
+
 def copies_source(sources: tf.Tensor, translations: tf.Tensor) -> tf.Tensor:
     """For `(sentences, n)` translations, whether nearly all the words of each, if any, are its source's.
 
@@ -239,8 +257,7 @@ def copies_source(sources: tf.Tensor, translations: tf.Tensor) -> tf.Tensor:
     texts = tf.concat([sources[:, None], translations], 1)
     words, owners = split(tf.strings.regex_replace(lower(tf.reshape(texts, (-1,))), r"[^\pL\pM]+", CUT))
     sentences, columns = owners // tf.shape(texts)[1], owners % tf.shape(texts)[1]
-    ids = tf.unique(tf.strings.as_string(sentences) + CUT + words).idx
-    is_copied = tf.gather(any_in(tf.equal(columns, 0), ids, tf.size(ids)), ids)
+    is_copied = any_equal(tf.equal(columns, 0), words, sentences)
     votes = tf.where(tf.equal(words, ""), 0, tf.where(is_copied, 1, -_COPIED_FOR_EACH_NEW_WORD))
     return tf.reshape(tf.math.segment_sum(votes, owners), tf.shape(texts))[:, 1:] >= 0
 

@@ -112,15 +112,20 @@ class Words(NamedTuple):
         return (self.gaps == "") & ~self.is_first() & contains(previous(self.readings, ""), f"(?:{pattern})$")
 
     def follow_minus(self) -> tf.Tensor:
-        """Which words of a source touch what is surely a minus sign. In a translation any `DASH` will do.
+        """Which words of a source touch a minus sign. In a translation any `DASH` will do.
 
-        There is none in "5-7", "Covid-19" and "5 May -7 June", nor at the start, where it may mark a speaker.
+        There is none in "5-7", "Covid-19" and "5 May -7 June".
         """
         last = previous(self.readings, "")
         before = previous(previous(last, ""), "") + " " + previous(last, "") + " " + last
         is_range = contains(before, _START_OF_RANGE) & ~matches(last, "to|and|or")
-        may_be_sign = ((self.gaps != "") & ~is_range) | self.touches(rf"[(\[=\"'„“«»{OPEN}]")
-        return self.touches("^[-−]") & previous(may_be_sign & ~self.is_first(), False)
+        is_apart = (self.gaps != "") & (~is_range | (self.readings == "−"))
+        may_be_sign = self.is_first() | is_apart | self.touches(rf"[(\[=\"'„“«»{OPEN}]")
+        return self.touches("^[-−]") & previous(may_be_sign, False)
+
+    def follow_with_currency(self, flags: tf.Tensor) -> tf.Tensor:
+        """Which words touch a currency sign that has the flag, as the "5" of "-$5" does after a minus."""
+        return self.touches(r"\p{Sc}") & previous(flags, False)
 
     def turned_into(self, kind: WordKind, where: tf.Tensor) -> "Words":
         return self._replace(kinds=tf.where(where, kind.value, self.kinds))

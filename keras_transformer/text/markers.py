@@ -104,6 +104,12 @@ def any_in(flags: tf.Tensor, owners: tf.Tensor, count: tf.Tensor) -> tf.Tensor:
     return tf.math.unsorted_segment_sum(tf.cast(flags, tf.int32), owners, count) > 0
 
 
+def any_equal(flags: tf.Tensor, texts: tf.Tensor, owners: tf.Tensor) -> tf.Tensor:
+    """For each text, whether the flag is true of an equal text of the same owner, or of itself."""
+    ids = tf.unique(tf.strings.as_string(owners) + CUT + texts).idx
+    return tf.gather(any_in(flags, ids, tf.size(ids)), ids)
+
+
 def sum_before(amounts: tf.Tensor, owners: tf.Tensor) -> tf.Tensor:
     """For each amount, the sum of the earlier ones of the same owner. The owners must be sorted."""
     before = tf.cumsum(amounts, exclusive=True)

@@ -21,7 +21,16 @@ from keras_transformer.protection.spans import take_out_spans
 from keras_transformer.protection.words import capitalized, lower
 from keras_transformer.search.scoring import length_penalty
 from keras_transformer.tensors import IMPOSSIBLE
-from keras_transformer.text.markers import CUT, any_in, contains, indices_of, rewrite, split, spread
+from keras_transformer.text.markers import (
+    CUT,
+    any_equal,
+    any_in,
+    contains,
+    indices_of,
+    rewrite,
+    split,
+    spread,
+)
 from keras_transformer.text.sentences import (
     Translations,
     is_blank,
@@ -50,9 +59,10 @@ _LEAST_TOKENS = 3.0  # What follows a prefix may cost as much as a word, a full 
 _INVENTED, _DOUBTFUL = (3.0, 0.7), (4.0, 0.85)
 _LEAST_GAIN = 1.5  # This much clears a long translation, or a retry.
 _BETTER_GAIN = 0.25  # A retry must gain this much more than a translation that is only doubtful.
-# After a prefix, another subject is taken for a synonym if the whole translation costs no more than the first
-# number, and what follows the prefix no more than the second.
+# In the first attempt after a prefix, another subject is taken for a synonym if the whole translation costs
+# no more than the first number, and what follows the prefix no more than the second.
 _SYNONYM_COST, _SYNONYM_COST_OF_ENDING = 0.7, 0.45
+_STEM = r"[b-df-hj-np-tv-xz]{3,}\pL|\pL{3}"
 _RAMBLING = 4  # No translation has this many times the bytes of its source.
 # A person translates more freely than a model. So `check` clears a sentence that gains this much in all.
 _FREE_TOTAL_GAIN = 15.0
@@ -272,9 +282,15 @@ def _judge(
     is_strained = candidates.is_rescored & candidates.is_short & is_costly
     of_best = tf.nest.map_structure(lambda field: field[:, 0], (evidence, verdicts, is_strained))
     new = Judged(_without_invented(found, verdicts), *of_best)
-    old, new = (_held_against(free, prefixes, each) for each in (state.best, new))
+    old, is_same = state.best, is_repeated[:, 0]
+    old_verdicts, new_verdicts = tf.cond(
+        tf.reduce_any((prefixes != "") & (free != "")),
+        lambda: (_held_against(free, prefixes, old, False), _held_against(free, prefixes, new, ~is_same)),
+        lambda: (old.verdicts, new.verdicts),
+    )
+    old, new = old._replace(verdicts=old_verdicts), new._replace(verdicts=new_verdicts)
 
-    is_sound, is_same = new.verdicts < Verdict.INVENTED.value, is_repeated[:, 0]
+    is_sound = new.verdicts < Verdict.INVENTED.value
     is_better = (new.evidence.gain > old.evidence.gain + _BETTER_GAIN) & ~is_same
     is_better |= old.verdicts >= Verdict.INVENTED.value
     is_taken = state.is_due & (tf.equal(state.rounds, 0) | (is_sound & is_better))
@@ -336,50 +352,53 @@ def _without_invented(found: Translations, verdicts: tf.Tensor) -> Translations:
     return found._replace(texts=tf.gather(texts, order, batch_dims=1), scores=scores)
 
 
-def _held_against(free: tf.Tensor, prefixes: tf.Tensor, forced: Judged) -> Judged:
-    """Judge translations that follow a prefix by the `free` ones, where those are known.
+def _held_against(free: tf.Tensor, prefixes: tf.Tensor, forced: Judged, is_new: tf.Tensor) -> tf.Tensor:
+    """The verdicts on translations that follow a prefix, by the `free` ones where those are known.
 
-    Gains say little here, since any sentence gains from its source after a beginning that is unlikely.
+    Gains say little here, since any sentence gains from its source after a beginning that is unlikely. A
+    model that knows a synonym writes it at once. So a retry whose ending `is_new` must keep the subject.
     """
-    agrees, departs = compare_words(prefixes, forced.translations.texts[:, 0], free)
-    verdicts = tf.where(departs & forced.is_strained, Verdict.INVENTED.value, forced.verdicts)
+    agrees, lacks_subject, has_other = compare_words(prefixes, forced.translations.texts[:, 0], free)
+    is_invented = lacks_subject & (is_new | (has_other & forced.is_strained))
+    verdicts = tf.where(is_invented, Verdict.INVENTED.value, forced.verdicts)
     verdicts = tf.where(agrees, Verdict.FAITHFUL.value, verdicts)
     applies = (prefixes != "") & (free != "") & (forced.verdicts < Verdict.UNUSABLE.value)
-    return forced._replace(verdicts=tf.where(applies, verdicts, forced.verdicts))
+    return tf.where(applies, verdicts, forced.verdicts)
 
 
-def compare_words(prefixes: tf.Tensor, forced: tf.Tensor, free: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """Whether each translation that was `forced` after a prefix agrees with the `free` one, or departs.
+def compare_words(prefixes: tf.Tensor, forced: tf.Tensor, free: tf.Tensor) -> tuple[tf.Tensor, ...]:
+    """Compare each translation that was `forced` after a prefix with the `free` one.
 
-    A short first word of the free one is taken for an article. The forced one agrees if it has all the other
-    words, and adds none to the prefix. It departs if it lacks the first of them and goes on with a new word,
-    as a model does that looks for a subject to suit the prefix. With "Die Tür war laut." and "Nur das":
+    A short first word of the free one is taken for an article, and the next for the subject. The examples are
+    for "Die Tür war laut." and the prefix "Nur das".
 
-    "Nur das Tür war laut." agrees, "Nur das Zimmer war laut." departs, and "Nur das Tür lärmte." does neither
+    Returns:
+        Whether it has all the words after the article, and adds none to the prefix: "Nur das Tür war laut."
+        Whether it lacks the subject: "Nur das war laut."
+        Whether it goes on from the prefix with a word that is new: "Nur das Zimmer war laut."
     """
     own = _stems(tf.strings.regex_replace(_after(tf.strings.strip(prefixes), forced), r"^[\pL\pM]+", ""))
     needed = _stems(tf.strings.regex_replace(free, r"^\pP*\pL{1,3}[ '’]", ""))
     stems, known = tf.stack([needed, own]), _stems(tf.stack([forced, free]))
     firsts = tf.strings.regex_replace(stems, f"{CUT}.*", "")
     has_all, has_first = tf.unstack(_are_among(tf.stack([stems, firsts]), tf.stack([known, known])), 2)
-    return tf.reduce_all(has_all, 0), ~tf.reduce_any(has_first, 0)
+    return tf.reduce_all(has_all, 0), ~has_first[0], ~has_first[1]
 
 
 def _stems(texts: tf.Tensor) -> tf.Tensor:
-    """The numbers, and the first three letters of each word that has so many, as the rest may be inflected.
+    """The numbers, and the start of each word, as the rest may be inflected: three letters, or up to a vowel.
 
-    "Die 15 Türen, ja." -> "die", "15" and "tur", each before a `CUT`
+    "Die 15 Türen, ja, schwer." -> "die", "15", "tur" and "schwe", each before a `CUT`
     """
     plain = tf.strings.regex_replace(tensorflow_text.normalize_utf8(lower(texts), "NFD"), r"\pM", "")
-    return rewrite(plain, ((r"(\pL{3})\pL*|(\d+)|.", rf"\1\2{CUT}"), (f"^{CUT}+|({CUT})+", r"\1")))
+    return rewrite(plain, ((rf"({_STEM})\pL*|(\d+)|.", rf"\1\2{CUT}"), (f"^{CUT}+|({CUT})+", r"\1")))
 
 
 def _are_among(stems: tf.Tensor, others: tf.Tensor) -> tf.Tensor:
     """For each entry of `stems`, whether the same entry of `others` has them all."""
     count = tf.size(stems)
     words, owners = split(tf.reshape(tf.stack([stems, others]), (-1,)))
-    ids = tf.unique(tf.strings.as_string(owners % count) + CUT + words).idx
-    is_known = tf.gather(any_in(owners >= count, ids, tf.size(ids)), ids)
+    is_known = any_equal(owners >= count, words, owners % count)
     return tf.reshape(~any_in(~is_known, owners % count, count), tf.shape(stems))
 
 

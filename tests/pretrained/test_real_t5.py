@@ -131,7 +131,12 @@ def test_t5s_own_faults_are_repaired():
         ("The pillow was old.", "Gestern war das", "Gestern war das Kissen alt."),
         ("Neither bed was clean.", "Der", "Der Neither bed was clean."),
         ("15 towels were wet.", "Das", "Das .*15 .*"),
-        ("The car was old.", "Der", "Der Wagen war alt."),
+        ("The train was late.", "Die", "Die Bahn war verspätet."),
+        ("You must go.", "Man", "Man muss gehen."),
+        ("The coffee was expensive.", "Das", "Das (Kaffee war teuer|The coffee was expensive)."),
+        ("The shower was cold.", "Das", "Das (Dusch.* war kalt|The shower was cold)."),
+        ("No fridge was cold.", "Der", "Der (Kühlschrank war nicht kalt|No fridge was cold)."),
+        ("-12.5 degrees were measured at night.", "", ".*-12[.,]5 Grad .*"),
         ("The end of {n, plural, one {# hour}}", "", "{n, plural, one {Ende # Stunde}}"),
         (f"{fined} with a child asleep on the back seat.", "", ".* Geldstrafe von £2,000 .*"),
     ]

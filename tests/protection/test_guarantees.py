@@ -384,9 +384,9 @@ def test_a_time_or_a_decimal_keeps_its_value(through, text, change, expected):
 
 @pytest.mark.parametrize("number", ["-5", "-12.5", "−12.5", "(-1,250)", "<b>-7</b>", "-$5", "-$1,250.50"])
 def test_a_negative_number_keeps_its_sign(through, number):
-    texts = [f"We saw {number} and 12.5 cats."]
+    texts = [f"We saw {number} and 12.5 cats.", f"{number} is red."]
     assert through(texts, lambda text: text.replace("-", ""))[0] == texts
-    assert len(through(texts)[1]) == 1
+    assert len(through(texts)[1]) == 2
 
 
 def test_a_negative_number_may_be_localised_and_a_dash_is_no_sign(through):
@@ -402,6 +402,16 @@ def test_a_negative_number_that_the_prefix_has_is_not_repeated(through):
     texts, prefixes = ["We saw -$50.", "We saw -10 cats."], ["We saw -$50", "We saw minus 10"]
     found, _ = through(texts, lambda text: text.replace("-10", "minus 10"), prefixes=prefixes)
     assert found == ["We saw -$50.", "We saw minus 10 cats."]
+
+
+def test_a_prefix_with_another_number_leaves_a_sign_protected(through):
+    texts, prefixes = ["In 2020 we saw -10 cats.", "We saw -5, and -10 cats."], ["In 2020", "We saw -5"]
+    assert through(texts, lambda text: text.replace("-10", "10"), prefixes=prefixes)[0] == texts
+
+
+def test_a_true_minus_sign_never_ends_a_range(through):
+    text = "We saw 3 dogs −5 cats."
+    assert through([text], lambda text: text.replace("-", ""))[0] == [text]
 
 
 def test_a_retry_that_only_copies_its_source_is_not_taken(through):
@@ -622,8 +632,12 @@ def _skipping(sentence):
     ("text", "expected"),
     [
         (
-            "We saw a red dog in the snow, and a cat, and the dog runs in 1,250 cats.",
-            "We saw a red dog in the snow. And a cat, and the dog runs in 1,250 cats.",
+            "We saw a red dog in the snow, and a red cat and the dog runs in 1,250 cats.",
+            "We saw a red dog in the snow. And a red cat and the dog runs in 1,250 cats.",
+        ),
+        (
+            "We saw a red dog in the snow, and a cat, and the dog runs 300 in 1,250 cats.",
+            "We saw a red dog in the snow. And a cat, and the dog runs 300 in 1,250 cats.",
         ),
         (
             "We saw a red dog in the snow of 1999 in the red snow and a cat in 1,250 dogs.",
@@ -639,13 +653,28 @@ def test_a_sentence_of_which_the_model_skips_a_number_is_translated_in_halves(th
 
 @pytest.mark.parametrize(
     ("middle", "options"),
-    [("snow, and", {"split_sentences": False}), ("B, and", {}), ("(red snow, and snow) and", {})],
+    [
+        ("snow, and", {"split_sentences": False}),
+        ("B, and", {}),
+        ("(red snow, and snow) and", {}),
+        ("snow, in the red snow, and", {}),
+    ],
 )
-def test_a_sentence_is_halved_only_outside_brackets_and_where_the_search_splits(through, middle, options):
+def test_a_sentence_is_halved_only_where_that_is_safe_and_the_search_splits(through, middle, options):
     text = f"We saw a red dog in the {middle} a cat and the dog runs in 1,250 cats."
     (found,), seen = through([text], _skipping, **options)
     assert len(seen) > 2 and "1,250" in found
     assert all(", and" in each for each in seen)
+
+
+def test_halves_of_which_the_second_is_only_copied_are_not_taken(through):
+    def copies_the_second_half(text):
+        return " ".join(["Wir sahen einen Hund.", *re.split(r"(?<=\.) ", text)[1:]])
+
+    text = "We saw a red dog in the snow, and a red cat and the dog runs in 1,250 cats."
+    (found,), seen = through([text], copies_the_second_half)
+    assert any(". And a red cat" in each for each in seen)
+    assert "1,250" in found and "cat" not in found
 
 
 @pytest.mark.parametrize("written", ["We saw 1 000 dogs", "We saw dogs", "dogs 7", "dogs 7 $"])

@@ -138,26 +138,28 @@ def test_a_short_retry_that_swaps_the_subject_to_suit_a_prefix_is_invented():
 def test_a_translation_after_a_prefix_agrees_with_the_free_one_or_departs_from_it():
     towels = "Die Handtücher waren nass."
     cases = [
-        ("Das", "Das Bett war nass.", towels, "departs"),
-        ("Leider war das ", "Leider war das Zimmer sehr klein.", towels, "departs"),
-        ("Ein", "Einige Zimmer waren nass.", towels, "departs"),
-        ("La", "La chambre était sale.", "L'autobus était sale.", "departs"),
-        ("Das", "Das Bad war kalt.", "Der Bus war kalt.", "departs"),
+        ("Das", "Das Bett war nass.", towels, "lacks other"),
+        ("Leider war das ", "Leider war das Zimmer sehr klein.", towels, "lacks other"),
+        ("Ein", "Einige Zimmer waren nass.", towels, "lacks other"),
+        ("La", "La chambre était sale.", "L'autobus était sale.", "lacks other"),
+        ("Das", "Das Bad war kalt.", "Der Bus war kalt.", "lacks other"),
+        ("Der", "Der Schlaf war schwach.", "Die Suppe war schwach.", "lacks other"),
         ("Das ", "Das Handtuch war nass.", towels, "agrees"),
         ("Das H", "Das Handtuch war nass.", towels, "agrees"),
         ("Nass ", "Nass waren die Handtücher.", towels, "agrees"),
         ("Die", "Die Ärztin war alt.", "Der Arzt war alt.", "agrees"),
-        ("Kannst ", "Kannst du ihn sehen?", "Können Sie ihn sehen?", ""),
+        ("Kannst ", "Kannst du ihn sehen?", "Können Sie ihn sehen?", "lacks"),
         ("Das", "Das Handtuch war nass und alt.", towels, ""),
-        ("Das", "Das Bett war sauber.", "Kein Bett war sauber.", ""),
+        ("Das", "Das Bett war sauber.", "Kein Bett war sauber.", "lacks"),
         ("Das", "Das Bett war sauber.", "Das Bett war nie sauber.", ""),
-        ("Das", "Das Handtuch war nass.", "15 Handtücher waren nass.", ""),
-        ("Ich denke hin", "Ich denke hin und wieder daran.", "Ich denke manchmal daran.", ""),
-        ("Nass.", "Nass.", towels, ""),
+        ("Das", "Das Handtuch war nass.", "15 Handtücher waren nass.", "lacks"),
+        ("Ich denke hin", "Ich denke hin und wieder daran.", "Ich denke manchmal daran.", "other"),
+        ("Nass.", "Nass.", towels, "lacks"),
     ]
     *texts, expected = zip(*cases, strict=True)
-    agree, depart = (each.numpy().tolist() for each in compare_words(*map(tf.constant, texts)))
-    assert tuple("agrees" * a + "departs" * d for a, d in zip(agree, depart, strict=True)) == expected
+    names = np.array(["agrees", "lacks", "other"])
+    rows = np.transpose(compare_words(*map(tf.constant, texts)))
+    assert tuple(" ".join(names[flags]) for flags in rows) == expected
     assert compare_words(*[tf.zeros([0], tf.string)] * 3)[0].shape == (0,)
 
 
