@@ -74,7 +74,7 @@ if __name__ == "__main__":
     parser.add_argument("model")
     parser.add_argument("task", choices=tasks)
     parser.add_argument(
-        "files", nargs="+", type=Path, help="sources, and for prefixed and quality also references"
+        "files", nargs="+", type=Path, help="sources, and references if BLEU is measured"
     )
     parser.add_argument("--every", type=int, default=1, help="take every nth line")
     parser.add_argument("--target-language", default="de")
