@@ -73,9 +73,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("model")
     parser.add_argument("task", choices=tasks)
-    parser.add_argument(
-        "files", nargs="+", type=Path, help="sources, and references if BLEU is measured"
-    )
+    parser.add_argument("files", nargs="+", type=Path, help="sources, and references if BLEU is measured")
     parser.add_argument("--every", type=int, default=1, help="take every nth line")
     parser.add_argument("--target-language", default="de")
     parser.add_argument("--no-verify", action="store_true")

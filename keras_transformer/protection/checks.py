@@ -51,8 +51,6 @@ _OTHER_CLOCK = {hour: hour + 12 for hour in range(1, 12)} | {12: 0, 24: 0}
 _LATE_IN_THE_DAY = re.compile(
     "(?i)afternoon|evening|night|nachmittag|abend|nacht|après-midi|soir|nuit|amiaz|seara|noapte|tarde|noche"
 )
-_SIGN_IN_WORDS = re.compile(rf"{SPELT_MINUS}|^{DASH}[^\W\d]")  # As in "minus 5" and "-Five".
-_MAY_BE_NEGATIVE = re.compile(rf"{SPELT_MINUS}|(?i:\bnegativ)|{DASH} \d|\(\W?\d")  # Accounts write "(5)".
 _MIN_UNTRANSLATED_WORDS = 4
 _MIN_SOURCE_SIZE, _MIN_LENGTH_RATIO = 25, 0.4
 
@@ -120,10 +118,14 @@ def _changed_numbers(source: _Text, target: _Text) -> Iterator[str]:
         yield f"changed number: the translation lacks {', '.join(source.numbers[key] for key in changed)}"
     elif added := [key for key in invented if _is_long(key)]:
         yield f"changed number: the source lacks {', '.join(target.numbers[key] for key in added)}"
-    elif (unsigned := source.negatives - target.dashed) and not _SIGN_IN_WORDS.search(target.prose):
+    elif (unsigned := source.negatives - target.dashed) and not _may_have_sign(source, target):
         yield f"changed number: the translation lacks the minus sign of {source.numbers[min(unsigned)]}"
-    elif (signed := target.negatives - source.dashed) and not _MAY_BE_NEGATIVE.search(source.prose):
-        yield f"changed number: the source lacks the minus sign of {target.numbers[min(signed)]}"
+
+
+def _may_have_sign(source: _Text, target: _Text) -> bool:
+    """The sign may be a word. A dash that begins the source may also mark a speaker or an item."""
+    is_marker = re.match(DASH, source.prose) and re.match(r"\W", target.prose)
+    return bool(is_marker or re.search(SPELT_MINUS, target.prose))
 
 
 def _meanings(text: _Text, open_hour: str) -> dict[str, set[str]]:

@@ -184,8 +184,10 @@ def _in_halves(words: Words, texts: tf.Tensor, is_skipped: tf.Tensor, lexicon: L
     "... at up to 130mph (210km/h) with a hot drink ..." -> "... (210km/h). With a hot drink ..."
     """
     owners, ones = words.sentences, tf.ones_like(words.sentences)
-    counted = tf.cast(tf.stack([ones > 0, texts == ",", is_skipped], 1), tf.int32)
-    lengths, commas, skipped = tf.unstack(tf.gather(tf.math.segment_sum(counted, owners), owners), 3, 1)
+    lengths, commas, skipped = (
+        tf.gather(tf.math.segment_sum(tf.cast(counted, tf.int32), owners), owners)
+        for counted in (ones, texts == ",", is_skipped)
+    )
     distances = tf.abs(sum_before(ones, owners) / lengths - 0.5)  # From the middle.
     opens, closes = (tf.cast(contains(texts, signs), tf.int32) for signs in (r"[(\[]", r"[)\]]"))
     # Two commas may stand between a subject and its verb. One number is not worth the risk of parting those.
@@ -241,12 +243,15 @@ def _with_translations(
     return attempt, indices_of(is_new & protected.any_word(protected.words.are(*GUARDED)))
 
 
-def _gives_up(inputs: tf.Tensor, last: Translations, new: Translations, is_halved: tf.Tensor) -> tf.Tensor:
+def _gives_up(
+    inputs: tf.Tensor, last: Translations, new: Translations, may_be_halved: tf.Tensor
+) -> tf.Tensor:
     """Which retries copy their source, or its second half, although the last attempt did not."""
     had_copied = copies_source(inputs, last.texts)[:, 0] & ~last.untranslated
     is_copy = copies_source(inputs, new.texts)[:, 0] & contains(inputs, _FOUR_WORDS)
-    ends = (tf.strings.regex_replace(texts, r"^.*\. (\p{Lu})", r"\1") for texts in (inputs, new.texts))
-    return (is_copy | (is_halved & copies_source(*ends)[:, 0])) & ~had_copied
+    halves, ends = (tf.strings.regex_replace(each, r"^.*\. (\p{Lu})", r"\1") for each in (inputs, new.texts))
+    is_copy |= may_be_halved & copies_source(halves, ends)[:, 0] & contains(halves, r" \p{Ll}\p{Ll}")
+    return is_copy & ~had_copied
 
 
 def copies_source(sources: tf.Tensor, translations: tf.Tensor) -> tf.Tensor:

@@ -119,7 +119,7 @@ class Words(NamedTuple):
         last = previous(self.readings, "")
         before = previous(previous(last, ""), "") + " " + previous(last, "") + " " + last
         is_range = contains(before, _START_OF_RANGE) & ~matches(last, "to|and|or")
-        is_apart = (self.gaps != "") & (~is_range | (self.readings == "−"))
+        is_apart = (self.gaps != "") & ~is_range
         may_be_sign = self.is_first() | is_apart | self.touches(rf"[(\[=\"'„“«»{OPEN}]")
         return self.touches("^[-−]") & previous(may_be_sign, False)
 

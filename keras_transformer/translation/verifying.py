@@ -59,10 +59,11 @@ _LEAST_TOKENS = 3.0  # What follows a prefix may cost as much as a word, a full 
 _INVENTED, _DOUBTFUL = (3.0, 0.7), (4.0, 0.85)
 _LEAST_GAIN = 1.5  # This much clears a long translation, or a retry.
 _BETTER_GAIN = 0.25  # A retry must gain this much more than a translation that is only doubtful.
-# In the first attempt after a prefix, another subject is taken for a synonym if the whole translation costs
-# no more than the first number, and what follows the prefix no more than the second.
+# After a prefix, another subject is taken for a synonym if the whole translation costs no more than the first
+# number, and what follows the prefix no more than the second.
 _SYNONYM_COST, _SYNONYM_COST_OF_ENDING = 0.7, 0.45
-_STEM = r"[b-df-hj-np-tv-xz]{3,}\pL|\pL{3}"
+_SYNONYM_SHARE = 0.8  # A retry must also gain this share of its cost given an empty source.
+_STEM = r"[b-df-hj-np-tv-xz]{3,}\pL|\pL{3}"  # Three letters, or as many more as it takes to reach a vowel.
 _RAMBLING = 4  # No translation has this many times the bytes of its source.
 # A person translates more freely than a model. So `check` clears a sentence that gains this much in all.
 _FREE_TOTAL_GAIN = 15.0
@@ -355,38 +356,41 @@ def _without_invented(found: Translations, verdicts: tf.Tensor) -> Translations:
 def _held_against(free: tf.Tensor, prefixes: tf.Tensor, forced: Judged, is_new: tf.Tensor) -> tf.Tensor:
     """The verdicts on translations that follow a prefix, by the `free` ones where those are known.
 
-    Gains say little here, since any sentence gains from its source after a beginning that is unlikely. A
-    model that knows a synonym writes it at once. So a retry whose ending `is_new` must keep the subject.
+    Any sentence gains from its source after a beginning that is unlikely, so the usual gain proves little.
+    A retry whose ending `is_new` shows that the model is in doubt, and must gain more to change the subject.
     """
-    agrees, lacks_subject, has_other = compare_words(prefixes, forced.translations.texts[:, 0], free)
-    is_invented = lacks_subject & (is_new | (has_other & forced.is_strained))
+    words = compare_words(prefixes, forced.translations.texts[:, 0], free)
+    is_unproven = is_new & forced.evidence.is_weak(np.inf, _SYNONYM_SHARE)
+    is_invented = words.lacks_subject & (is_unproven | (words.goes_on_anew & forced.is_strained))
     verdicts = tf.where(is_invented, Verdict.INVENTED.value, forced.verdicts)
-    verdicts = tf.where(agrees, Verdict.FAITHFUL.value, verdicts)
+    verdicts = tf.where(words.agrees, Verdict.FAITHFUL.value, verdicts)
     applies = (prefixes != "") & (free != "") & (forced.verdicts < Verdict.UNUSABLE.value)
     return tf.where(applies, verdicts, forced.verdicts)
 
 
-def compare_words(prefixes: tf.Tensor, forced: tf.Tensor, free: tf.Tensor) -> tuple[tf.Tensor, ...]:
+class Comparison(NamedTuple):
+    """The examples are for the free translation "Die Tür war laut." and the prefix "Nur das"."""
+
+    agrees: tf.Tensor  # It has all the words but the article, and adds none: "Nur das Tür war laut."
+    lacks_subject: tf.Tensor  # "Nur das war laut."
+    goes_on_anew: tf.Tensor  # Its first word after the prefix is new: "Nur das Zimmer war laut."
+
+
+def compare_words(prefixes: tf.Tensor, forced: tf.Tensor, free: tf.Tensor) -> Comparison:
     """Compare each translation that was `forced` after a prefix with the `free` one.
 
-    A short first word of the free one is taken for an article, and the next for the subject. The examples are
-    for "Die Tür war laut." and the prefix "Nur das".
-
-    Returns:
-        Whether it has all the words after the article, and adds none to the prefix: "Nur das Tür war laut."
-        Whether it lacks the subject: "Nur das war laut."
-        Whether it goes on from the prefix with a word that is new: "Nur das Zimmer war laut."
+    A short first word of the free one is taken for an article, and the next for the subject.
     """
     own = _stems(tf.strings.regex_replace(_after(tf.strings.strip(prefixes), forced), r"^[\pL\pM]+", ""))
     needed = _stems(tf.strings.regex_replace(free, r"^\pP*\pL{1,3}[ '’]", ""))
     stems, known = tf.stack([needed, own]), _stems(tf.stack([forced, free]))
     firsts = tf.strings.regex_replace(stems, f"{CUT}.*", "")
     has_all, has_first = tf.unstack(_are_among(tf.stack([stems, firsts]), tf.stack([known, known])), 2)
-    return tf.reduce_all(has_all, 0), ~has_first[0], ~has_first[1]
+    return Comparison(tf.reduce_all(has_all, 0), ~has_first[0], ~has_first[1])
 
 
 def _stems(texts: tf.Tensor) -> tf.Tensor:
-    """The numbers, and the start of each word, as the rest may be inflected: three letters, or up to a vowel.
+    """The numbers, and the `_STEM` of each word that has one, as the rest may be inflected.
 
     "Die 15 Türen, ja, schwer." -> "die", "15", "tur" and "schwe", each before a `CUT`
     """

@@ -132,6 +132,8 @@ def test_t5s_own_faults_are_repaired():
         ("Neither bed was clean.", "Der", "Der Neither bed was clean."),
         ("15 towels were wet.", "Das", "Das .*15 .*"),
         ("The train was late.", "Die", "Die Bahn war verspätet."),
+        ("The car was old.", "Der", "Der Wagen war alt."),
+        ("The flat was cheap.", "Das", "Das Apartment war billig."),
         ("You must go.", "Man", "Man muss gehen."),
         ("The coffee was expensive.", "Das", "Das (Kaffee war teuer|The coffee was expensive)."),
         ("The shower was cold.", "Das", "Das (Dusch.* war kalt|The shower was cold)."),

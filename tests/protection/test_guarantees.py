@@ -409,9 +409,19 @@ def test_a_prefix_with_another_number_leaves_a_sign_protected(through):
     assert through(texts, lambda text: text.replace("-10", "10"), prefixes=prefixes)[0] == texts
 
 
-def test_a_true_minus_sign_never_ends_a_range(through):
-    text = "We saw 3 dogs −5 cats."
-    assert through([text], lambda text: text.replace("-", ""))[0] == [text]
+@pytest.mark.parametrize(
+    ("number", "typed", "written"),
+    [
+        ("-5", "minus five", "minus five"),
+        ("-5", "minus", "minus 5"),
+        ("-15", "1", "15"),
+        ("-2.50", "-2,5", "-2,50"),
+    ],
+)
+def test_a_prefix_may_spell_or_begin_a_negative_number(through, number, typed, written):
+    texts, prefixes = [f"We saw {number} cats."], [f"We saw {typed}"]
+    found, _ = through(texts, lambda text: text.replace(number, written), prefixes=prefixes)
+    assert found == [f"We saw {written} cats."]
 
 
 def test_a_retry_that_only_copies_its_source_is_not_taken(through):
