@@ -210,6 +210,8 @@ class _HeadStartRunner(_PythonRunner):
 class _TracingRunner(_PythonRunner):
     """Traces each step of the search, and runs the batches in threads."""
 
+    _most_batches = 0
+
     def run(self, step: Callable[..., Result], *tensors: Any, **fixed: Any) -> Result:
         return self._traces.of(step, **fixed).call(tensors)
 
@@ -218,7 +220,7 @@ class _TracingRunner(_PythonRunner):
     ) -> list[tf.Tensor]:
         calls = [(tf.constant(chosen), *tensors) for chosen in plan.batches()]
         with self._traces.turn:
-            self.engine.expect(len(calls))
+            self._announce(len(calls))
             results = self._traces.of(step, **fixed).map(calls, self.machine) if calls else []
         return _joined(results, dtypes)
 
@@ -227,9 +229,14 @@ class _TracingRunner(_PythonRunner):
     ) -> list[tf.Tensor]:
         batches = plan.batches()
         with self._traces.turn:
-            self.engine.expect(len(batches))
+            self._announce(len(batches))
             results = _in_lanes(lambda chosen: (chosen, *function(chosen)), batches, self.machine)
         return _joined(results, dtypes)
+
+    def _announce(self, batches: int) -> None:
+        """The lone retry of a large request stays in a lane, which saves the engine a copy of its weights."""
+        self._most_batches = max(self._most_batches, batches)
+        self.engine.expect(self._most_batches)
 
 
 class _Trace:

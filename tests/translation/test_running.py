@@ -1,12 +1,15 @@
 """Running the steps from Python: op by op or traced, and on made-up machines."""
 
+import types
+
 import pytest
+import tensorflow as tf
 from toys import toy_corpus, toy_model
 
 from keras_transformer import InputError, Transformer, Translator, search
-from keras_transformer.machine import GIB, Machine
+from keras_transformer.machine import GIB, SMALL_MACHINE, Machine
 from keras_transformer.translation import running
-from keras_transformer.translation.running import Plan
+from keras_transformer.translation.running import Plan, Traces, plan_batches
 
 SOURCES, TARGETS = zip(*toy_corpus(300, seed=4), strict=True)
 
@@ -80,3 +83,14 @@ def test_a_translator_follows_a_model_that_is_put_in_place_of_its_own(translator
     pair = SOURCES[:1], TARGETS[:1]
     before, swapped.model = swapped.score(*pair), other
     assert before != swapped.score(*pair) == Translator(other, translator.tokenizer).score(*pair)
+
+
+def test_only_a_request_that_has_had_no_other_batches_gives_one_all_the_cores():
+    announced = []
+    traces = Traces(types.SimpleNamespace(expect=announced.append), SMALL_MACHINE)
+    for request in ([4, 1], [1, 1]):
+        runner = traces.runner_for([], "graph")
+        for count in request:
+            ones = tf.ones(count, tf.int32)
+            runner.run_python_batches(lambda _: (), plan_batches(ones, ones, 2), ())
+    assert [batches == 1 for batches in announced] == [False, False, True, True]
