@@ -104,6 +104,7 @@ _REFERENCES = {f"&{name};": chr(code) for name, code in _NAMED.items()} | {
 _RANGE_OF_HOURS = r"(?:1[0-2]|[1-9])(?:[:.]\d\d)? (?:[-–]|to|and|or|until|till) [\d:.]+ ?[pP].*"
 # In a prefix, a sign whose number is spelt out or still to come: "minus five", "-Five", "minus" or "-$".
 _SIGN_OF_ANY_NUMBER = rf"{SPELT_MINUS}(?:\D\D|\D?$)|^{DASH}\pL|{DASH}(?:\p{{Sc}}[\d.,]*)?$"
+_MAX_DIGITS = 20  # Of a number that a prefix has begun. Each word gets a copy of them.
 _LEADING_ZEROS = (("^&#0+", "&#"), ("^&#[xX]0*", "&#x"))
 # The digits of stand-ins. They are no hour, no day of a month and no round number, which a model might
 # rewrite or spell out.
@@ -340,7 +341,8 @@ def _are_typed(words: Words, sentences: Sentences) -> tf.Tensor:
     rows = tf.gather(sentences.request_rows, words.sentences)
     is_in_prefix = tf.not_equal(tf.gather(sentences.rows, words.sentences), rows)
     digits = tf.strings.regex_replace(words.readings, r"\D|0+$", "")  # "2.50" may have become "2,5".
-    begun = tf.gather(tf.strings.regex_replace(sentences.prefixes, r"(?s)^.*[^\d.,]|\D", ""), rows)
+    last_digits = tf.strings.regex_replace(sentences.prefixes, r"(?s)^.*[^\d.,]|\D", "")
+    begun = tf.gather(tf.strings.substr(last_digits, 0, _MAX_DIGITS), rows)
     starts = tf.strings.substr(digits, tf.zeros_like(rows), tf.strings.length(begun))
     has_open_sign = tf.gather(contains(sentences.prefixes, _SIGN_OF_ANY_NUMBER), rows)
     return any_equal(is_in_prefix, digits, rows) | ((begun != "") & (starts == begun)) | has_open_sign
