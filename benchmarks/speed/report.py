@@ -95,7 +95,8 @@ def chart(rows: Rows, path: Path) -> None:
         axes.scatter(rates, scores, facecolors=faces, edgecolors=color, marker=marker, label=row["name"])
         for point, place in zip(row["curve"], zip(rates, scores, strict=True), strict=True):
             text = _described({**point["search"], "shortlisted": False})
-            axes.annotate(text, place, (5, 3), textcoords="offset points", color=color, fontsize=8)
+            offset = (5, 3) if row is rows[0] else (5, -10)  # So our labels do not cover the peer's.
+            axes.annotate(text, place, offset, textcoords="offset points", color=color, fontsize=8)
     axes.axhline(rows[0]["least_bleu"], color="#444444", linestyle=":", label="The bar for equal quality")
     axes.margins(0.15)
     axes.set(xlabel="Sentences a second", ylabel="BLEU on a sample of newstest2013", xlim=(0, None))
